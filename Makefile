@@ -1,0 +1,53 @@
+# Each target sets up what it needs, in .venv.
+
+PYTHON ?= python3
+BIN := .venv/bin
+C_FILES := $(wildcard native/*.[ch] native/*/*.[ch])
+
+.PHONY: isx setup test test-packaging lint format bench clean
+
+isx: setup
+	$(BIN)/pgasrun -n 2 -m pgas.bench.isx
+
+setup: .venv/installed
+
+test: .venv/test-tools
+	$(BIN)/pytest
+
+test-packaging: .venv/test-tools
+	$(BIN)/pytest -m packaging
+
+# Needs clang-format and clang-tidy, version 14.
+lint: .venv/lint-tools
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	clang-format --dry-run --Werror $(C_FILES)
+	clang-tidy --quiet $(filter %.c,$(C_FILES)) -- -std=gnu11 -D_GNU_SOURCE \
+	    -isystem "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
+	    -isystem "$$($(BIN)/python -c 'import numpy; print(numpy.get_include())')"
+
+format: .venv/lint-tools
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	clang-format -i $(C_FILES)
+
+bench: setup
+	$(BIN)/python benchmarks/compare.py
+
+clean:
+	rm -rf .venv build dist src/*.egg-info
+	find src -name '*.so' -delete
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml setup.py native/build.py $(C_FILES) | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/test-tools: EXTRAS = test
+.venv/lint-tools: EXTRAS = test,lint
+.venv/test-tools .venv/lint-tools: pyproject.toml | setup
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]'
+	@touch $@

@@ -1,0 +1,54 @@
+/* Sleeping and waking: an eventfd for a PE's event loop, a futex for its other threads. */
+#include <limits.h>
+#include <linux/futex.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "board.h"
+
+static pgas_bell_t *own_bell(const pgas_node_t *node) { return &node->board->bells[node->my_pe]; }
+
+static void arm(_Atomic uint64_t *armed, uint64_t topics) {
+    atomic_fetch_or(armed, topics);
+    atomic_thread_fence(memory_order_seq_cst); /* the partner is in pgas_bell_ring's callers */
+}
+
+/* Of all the writers that find a bell armed, one pays for the system call. */
+static bool take(_Atomic uint64_t *armed, uint64_t topics) {
+    return (atomic_load(armed) & topics) && atomic_exchange(armed, 0);
+}
+
+void pgas_bell_arm_loop(pgas_node_t *node, uint64_t topics) {
+    arm(&own_bell(node)->loop_topics, topics);
+}
+
+void pgas_bell_disarm_loop(pgas_node_t *node) { atomic_store(&own_bell(node)->loop_topics, 0); }
+
+uint32_t pgas_bell_arm_thread(pgas_node_t *node, uint64_t topics) {
+    /* Counted first: a writer that clears these topics is then sure to change the count. */
+    uint32_t rings = atomic_load(&own_bell(node)->rings);
+    arm(&own_bell(node)->thread_topics, topics);
+    return rings;
+}
+
+void pgas_bell_sleep(pgas_node_t *node, uint32_t rings, double seconds) {
+    struct timespec nap = {.tv_sec = (time_t)seconds};
+    nap.tv_nsec = (long)((seconds - (double)nap.tv_sec) * 1e9);
+    syscall(SYS_futex, &own_bell(node)->rings, FUTEX_WAIT, rings, &nap, NULL, 0);
+}
+
+void pgas_bell_wake(const pgas_node_t *node, int32_t pe, uint64_t topics) {
+    pgas_bell_t *bell = &node->board->bells[pe];
+    if (take(&bell->loop_topics, topics)) eventfd_write(node->bell_fds[pe], 1);
+    if (take(&bell->thread_topics, topics)) {
+        atomic_fetch_add(&bell->rings, 1);
+        syscall(SYS_futex, &bell->rings, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    }
+}
+
+void pgas_bell_ring_own(pgas_node_t *node, uint64_t topics) {
+    atomic_thread_fence(memory_order_seq_cst);
+    pgas_bell_ring(node, node->my_pe, topics);
+}

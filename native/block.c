@@ -1,0 +1,33 @@
+/* The checks that callers make for themselves: a block's state, a PE, an index, a slice. */
+#include "block.h"
+
+void pgas_block_close(pgas_block_t *block, pgas_status_t state) {
+    __atomic_store_n(&block->state, state, __ATOMIC_RELAXED);
+    pgas_bell_ring_own(block->node, block->topic);
+}
+
+pgas_status_t pgas_block_state(const pgas_block_t *block) { return pgas_check_open(block); }
+
+pgas_status_t pgas_block_check_pe(const pgas_block_t *block, int64_t pe) {
+    return pgas_is_member(block, pe) ? PGAS_OK : PGAS_BAD_PE;
+}
+
+int64_t pgas_index_position(int64_t length, int64_t index) { return pgas_position(length, index); }
+
+int64_t pgas_slice_count(int64_t length, const pgas_slice_t *slice, int64_t *first) {
+    if (slice->step == 0) return -1;
+    /* Going backwards, a slice ends just before position 0. */
+    bool forwards = slice->step > 0;
+    int64_t lowest = forwards ? 0 : -1;
+    int64_t start = forwards ? 0 : length - 1, stop = forwards ? length : -1;
+    if (slice->has_start) start = slice->start < 0 ? slice->start + length : slice->start;
+    if (slice->has_stop) stop = slice->stop < 0 ? slice->stop + length : slice->stop;
+    if (start < lowest || start > length || stop < lowest || stop > length) return -1;
+
+    int64_t span = forwards ? stop - start : start - stop;
+    if (span > 0 && start == length) return -1;
+    *first = span > 0 ? start : 0;
+    if (span <= 0) return 0;
+    int64_t further = (span - 1) / slice->step;
+    return 1 + (forwards ? further : -further);
+}

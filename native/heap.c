@@ -1,0 +1,74 @@
+/* The system calls behind the heap. Python decides what goes where. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stddef.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "board.h"
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23 /* Linux 5.14 */
+#endif
+
+static int64_t round_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit * unit; }
+
+int64_t pgas_heap_claim(pgas_node_t *node, int64_t nbytes) {
+    int64_t start = round_up(pgas_node_board_nbytes(node->n_pes), PGAS_MAX_ALIGN);
+    return start + atomic_fetch_add(&node->board->claimed, round_up(nbytes, PGAS_MAX_ALIGN));
+}
+
+int64_t pgas_heap_promise(pgas_node_t *node, int64_t nbytes) {
+    return atomic_fetch_add(&node->board->promised, nbytes) + nbytes;
+}
+
+/* mmap aligns only to a page, so this reserves a little more and maps inside that. */
+int pgas_heap_map(const pgas_node_t *node, int64_t offset, int64_t nbytes, char **address) {
+    size_t length = (size_t)round_up(nbytes, getpagesize());
+    char *room = mmap(NULL, length + PGAS_MAX_ALIGN, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED) return errno;
+    size_t before = -(uintptr_t)room % PGAS_MAX_ALIGN;
+    char *start = room + before;
+    if (mmap(start, length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, node->heap_fd,
+             offset) == MAP_FAILED) {
+        int error = errno;
+        munmap(room, length + PGAS_MAX_ALIGN);
+        return error;
+    }
+    if (before > 0) munmap(room, before);
+    munmap(start + length, PGAS_MAX_ALIGN - before);
+    *address = start;
+    return 0;
+}
+
+void pgas_heap_unmap(char *address, int64_t nbytes) { munmap(address, (size_t)nbytes); }
+
+static int allocate_pages(const pgas_node_t *node, int mode, int64_t offset, int64_t nbytes) {
+    while (fallocate(node->heap_fd, mode, offset, nbytes) != 0)
+        if (errno != EINTR) return errno;
+    return 0;
+}
+
+/* Unlike ftruncate, this cannot shrink the file when two PEs race. */
+int pgas_heap_extend(const pgas_node_t *node, int64_t end) {
+    return allocate_pages(node, 0, end - 1, 1);
+}
+
+/* Populating maps the pages as well, and lets all PEs work at once, where fallocate holds the
+ * file's lock. fallocate is for older kernels, and names the cause of a failure. */
+int pgas_heap_back(const pgas_node_t *node, int64_t offset, char *address, int64_t nbytes) {
+    int64_t lead = offset % getpagesize();
+    if (madvise(address - lead, (size_t)(lead + nbytes), MADV_POPULATE_WRITE) == 0) return 0;
+    return allocate_pages(node, 0, offset, nbytes);
+}
+
+static _Atomic int64_t *pins(char *address, int64_t nbytes) {
+    return (_Atomic int64_t *)(address + nbytes) - 1;
+}
+
+void pgas_heap_pin(char *address, int64_t nbytes) { atomic_fetch_add(pins(address, nbytes), 1); }
+
+void pgas_heap_unpin(const pgas_node_t *node, int64_t offset, char *address, int64_t nbytes) {
+    if (!node->forked && atomic_fetch_sub(pins(address, nbytes), 1) == 1)
+        allocate_pages(node, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, nbytes);
+}

@@ -1,0 +1,233 @@
+/* The core's one interface. cffi and the fast door both call it.
+ *
+ * The core allocates nothing and never calls Python: callers own every struct, and keep a
+ * block's memory mapped for the length of a call. A call that fails has written nothing.
+ *
+ * cffi parses this file, less its guard and includes, so it holds only plain declarations and
+ * integer constants.
+ */
+#ifndef PGAS_H
+#define PGAS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define PGAS_MAX_DIMS 65 /* NumPy's 64, and one for a list of targets */
+#define PGAS_MAX_ALIGN 2097152
+#define PGAS_MESSAGE_CAPACITY 2032
+#define PGAS_NOTE_CAPACITY 448
+
+typedef enum {
+    PGAS_OK,
+    PGAS_PENDING, /* not a fault: look again later */
+    PGAS_BAD_PE,
+    PGAS_BAD_INDEX,
+    PGAS_BAD_TYPE,
+    PGAS_MISALIGNED,
+    PGAS_FREED,
+    PGAS_JOB_OVER,
+    PGAS_FORKED,
+    PGAS_PEER_FAILED,
+    PGAS_MEMBER_GONE,
+} pgas_status_t;
+
+/* ---- The node: what the PEs of one machine share for as long as their processes live ---- */
+
+typedef struct {
+    struct pgas_board *board; /* the start of the heap file */
+    const int *bell_fds;      /* an eventfd for each PE */
+    int heap_fd;
+    int32_t my_pe, n_pes;
+    uint32_t generation; /* counts the jobs that this process has joined */
+    bool crowded;        /* there are more PEs than cores */
+    bool forked;         /* this process is a PE's child, and must touch nothing */
+} pgas_node_t;
+
+int64_t pgas_node_board_nbytes(int32_t n_pes);
+
+/* Tells every PE that this one has dropped out of the job, and why. An orderly exit only ends
+ * the others' waits; a failure also stops their transfers. */
+void pgas_node_drop_out(pgas_node_t *node, bool orderly, const char *note);
+
+/* The first PE to fail in this job, else the first to exit, else -1. */
+int32_t pgas_node_dropout(const pgas_node_t *node, const char **note);
+
+/* ---- Bells: how a sleeping PE is woken ----
+ *
+ * A sleeper arms its bell with the topics that it waits for, looks once more, and sleeps. A
+ * writer rings only a bell that is armed for the topic of the block that it wrote to. */
+
+void pgas_bell_arm_loop(pgas_node_t *node, uint64_t topics);
+void pgas_bell_disarm_loop(pgas_node_t *node);
+/* The result is for pgas_bell_sleep, which returns at once if the bell has rung since. */
+uint32_t pgas_bell_arm_thread(pgas_node_t *node, uint64_t topics);
+void pgas_bell_sleep(pgas_node_t *node, uint32_t rings, double seconds);
+void pgas_bell_ring_own(pgas_node_t *node, uint64_t topics);
+
+/* ---- The heap: one sparse file, whose offsets are never used twice ----
+ *
+ * Functions that return int give 0 or an errno. */
+
+/* A fresh range of the file; it starts at a multiple of PGAS_MAX_ALIGN. */
+int64_t pgas_heap_claim(pgas_node_t *node, int64_t nbytes);
+/* Adds to the bytes that PEs are about to back, and returns the new total. */
+int64_t pgas_heap_promise(pgas_node_t *node, int64_t nbytes);
+int pgas_heap_map(const pgas_node_t *node, int64_t offset, int64_t nbytes, char **address);
+void pgas_heap_unmap(char *address, int64_t nbytes);
+/* Makes the file reach at least this far. */
+int pgas_heap_extend(const pgas_node_t *node, int64_t end);
+/* Gives a mapped range real pages, so that no later access can fault for lack of them. */
+int pgas_heap_back(const pgas_node_t *node, int64_t offset, char *address, int64_t nbytes);
+/* An extent's last 8 bytes count the PEs that use it. The last to unpin returns its pages. */
+void pgas_heap_pin(char *address, int64_t nbytes);
+void pgas_heap_unpin(const pgas_node_t *node, int64_t offset, char *address, int64_t nbytes);
+
+/* ---- Blocks: one allocation, with a part for each member of a team ---- */
+
+typedef struct {
+    pgas_node_t *node;
+    char *base;             /* member 0's part */
+    int64_t stride, nbytes; /* from one part to the next; in a part */
+    int64_t my_pe, n_pes;
+    const int32_t *node_pes; /* each member's number on the node */
+    uint64_t topic;
+    pgas_status_t state; /* PGAS_OK, or why the block can no longer be used */
+} pgas_block_t;
+
+/* Refuses all further use, and wakes this PE's waits on the block. */
+void pgas_block_close(pgas_block_t *block, pgas_status_t state);
+pgas_status_t pgas_block_state(const pgas_block_t *block);
+pgas_status_t pgas_block_check_pe(const pgas_block_t *block, int64_t pe);
+
+/* ---- Indices: the bounds rule for one axis ---- */
+
+typedef struct {
+    bool has_start, has_stop;
+    int64_t start, stop, step;
+} pgas_slice_t;
+
+/* The position that an index names, or -1 if there is none. */
+int64_t pgas_index_position(int64_t length, int64_t index);
+/* How many positions a slice names, and the first; -1 if it reaches past an end. */
+int64_t pgas_slice_count(int64_t length, const pgas_slice_t *slice, int64_t *first);
+
+/* ---- Transfers. Each is complete, and visible to every PE, on return. ---- */
+
+typedef enum {
+    PGAS_PUT,
+    PGAS_GET,
+    PGAS_FETCH, /* the atomics start here */
+    PGAS_SWAP,
+    PGAS_COMPARE_SWAP,
+    PGAS_ADD,
+    PGAS_MIN,
+    PGAS_MAX,
+    PGAS_AND, /* the bitwise ones start here */
+    PGAS_OR,
+    PGAS_XOR,
+} pgas_op_t;
+
+typedef struct {
+    char kind; /* NumPy's letter */
+    int64_t size;
+} pgas_type_t;
+
+/* Private memory in a transfer's shape, at any alignment. No data means not used. */
+typedef struct {
+    char *data;
+    int64_t strides[PGAS_MAX_DIMS];
+} pgas_buffer_t;
+
+/* The buffers that are written must not overlap those that are read. */
+typedef struct {
+    pgas_op_t op;
+    pgas_type_t type;
+    int32_t ndim;
+    int64_t offset; /* of the first element, within a part */
+    int64_t shape[PGAS_MAX_DIMS], strides[PGAS_MAX_DIMS];
+    pgas_buffer_t value, expected, result;
+} pgas_transfer_t;
+
+/* One number for each target: a PE, or an index into an axis of that length and stride. */
+typedef struct {
+    const int64_t *numbers;
+    int64_t step; /* in elements; 0 repeats one number */
+    int64_t length, stride;
+} pgas_column_t;
+
+typedef struct {
+    pgas_column_t pes;
+    int32_t n_axes;
+    pgas_column_t axes[PGAS_MAX_DIMS];
+    int64_t bad_target; /* set with PGAS_BAD_PE, PGAS_BAD_INDEX and PGAS_MISALIGNED */
+    int32_t bad_axis;   /* set with PGAS_BAD_INDEX */
+} pgas_targets_t;
+
+bool pgas_type_supports(pgas_type_t type, pgas_op_t op);
+
+/* Contiguous bytes, which may overlap. */
+pgas_status_t pgas_put(const pgas_block_t *block, int64_t pe, int64_t offset, const void *value,
+                       int64_t nbytes);
+pgas_status_t pgas_get(const pgas_block_t *block, int64_t pe, int64_t offset, void *result,
+                       int64_t nbytes);
+/* One element. Numbers travel as their bits, zero-extended. */
+pgas_status_t pgas_atomic(const pgas_block_t *block, int64_t pe, int64_t offset, pgas_op_t op,
+                          pgas_type_t type, uint64_t value, uint64_t expected, uint64_t *old);
+
+pgas_status_t pgas_transfer_check(const pgas_block_t *block, int64_t pe,
+                                  const pgas_transfer_t *transfer);
+pgas_status_t pgas_transfer(const pgas_block_t *block, int64_t pe, const pgas_transfer_t *transfer);
+/* The transfer's axis 0 runs over the targets. */
+pgas_status_t pgas_transfer_many_check(const pgas_block_t *block, pgas_targets_t *targets,
+                                       const pgas_transfer_t *transfer);
+pgas_status_t pgas_transfer_many(const pgas_block_t *block, pgas_targets_t *targets,
+                                 const pgas_transfer_t *transfer);
+
+/* ---- Waits. With `spin`, a poll keeps looking for a fraction of a millisecond. ---- */
+
+typedef enum { PGAS_EQ, PGAS_NE, PGAS_LT, PGAS_LE, PGAS_GT, PGAS_GE } pgas_cmp_t;
+
+typedef struct {
+    const pgas_block_t *block;
+    int64_t offset;
+    pgas_type_t type;
+    pgas_cmp_t cmp;
+    uint64_t value, seen; /* as bits */
+} pgas_watch_t;
+
+pgas_status_t pgas_watch_poll(pgas_watch_t *watch, bool spin);
+
+/* ---- Rounds: every member of a team posts a message, and then reads all of them ---- */
+
+typedef struct {
+    const pgas_block_t *block; /* of pgas_team_part_nbytes() zeros for each member */
+    uint64_t round;
+    int64_t missing; /* the first member that has not been seen in this round */
+    bool posted;
+    bool queued; /* the Python path has the team, and the fast door must keep out */
+} pgas_team_t;
+
+int64_t pgas_team_part_nbytes(void);
+/* Posts the first PGAS_MESSAGE_CAPACITY bytes, unless this round's are already posted. */
+void pgas_team_post(pgas_team_t *team, const char *message, int64_t nbytes);
+pgas_status_t pgas_team_poll(pgas_team_t *team, bool spin);
+/* Valid from a successful poll until the next post. The length is that of the whole message. */
+const char *pgas_team_message(const pgas_team_t *team, int64_t pe, int64_t *nbytes);
+void pgas_team_end_round(pgas_team_t *team);
+/* Says that this member will post no more, so that nobody waits for it. */
+void pgas_team_depart(pgas_team_t *team);
+pgas_status_t pgas_team_poll_departures(pgas_team_t *team, bool spin);
+
+/* ---- Locks: the smallest ticket that any member shows holds the lock ---- */
+
+int64_t pgas_lock_part_nbytes(void);
+/* Draws a ticket, and shows it if this member shows none. */
+uint64_t pgas_lock_draw(const pgas_block_t *block);
+/* Shows this member's next ticket instead, or none for 0. */
+void pgas_lock_show(const pgas_block_t *block, uint64_t ticket);
+/* Says that this member will never release the lock. */
+void pgas_lock_desert(const pgas_block_t *block);
+/* `ahead` gets a member with a smaller ticket, or -1 if that is not yet known. */
+pgas_status_t pgas_lock_poll(const pgas_block_t *block, bool spin, int64_t *ahead);
+
+#endif

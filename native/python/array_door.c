@@ -1,0 +1,310 @@
+/* The doors of SymmetricArray: contiguous puts and gets, and atomics and waits on one element. */
+#include "door.h"
+
+#include "../element.h"
+
+enum {
+    DOOR_MAX_DIMS = 6,
+    /* Releasing the GIL costs about as much as a small put, so only large copies do it. */
+    LARGE_COPY = 1 << 16,
+};
+
+typedef struct {
+    int64_t offset;
+    int ndim;
+    npy_intp shape[DOOR_MAX_DIMS], strides[DOOR_MAX_DIMS];
+} layout_t;
+
+typedef struct {
+    PyObject ob_base;
+    const pgas_block_t *block; /* NULL keeps the doors shut */
+    PyObject *allocation;      /* owns the block */
+    PyArray_Descr *dtype;
+    pgas_type_t type;
+    layout_t layout;
+} array_t;
+
+static array_t *as_array(PyObject *object) {
+    /* The first test settles SymmetricArray itself without a call. */
+    bool is_array =
+        Py_TYPE(object)->tp_base == &ArrayBaseType || PyObject_TypeCheck(object, &ArrayBaseType);
+    return is_array && ((array_t *)object)->block != NULL ? (array_t *)object : NULL;
+}
+
+/* ---- Arguments ---- */
+
+static bool read_slice(const PySliceObject *object, pgas_slice_t *slice) {
+    *slice = (pgas_slice_t){object->start != Py_None, object->stop != Py_None, .step = 1};
+    return object->step == Py_None &&
+           (!slice->has_start || scalar_to_integer(object->start, &slice->start)) &&
+           (!slice->has_stop || scalar_to_integer(object->stop, &slice->stop));
+}
+
+/* Knows integers, slices without a step, and tuples of those. */
+static bool select_part(const layout_t *whole, PyObject *index, layout_t *part) {
+    PyObject *const *items = &index;
+    Py_ssize_t n_items = index == NULL || index == Py_Ellipsis ? 0 : 1;
+    if (n_items && PyTuple_CheckExact(index))
+        items = PySequence_Fast_ITEMS(index), n_items = PyTuple_GET_SIZE(index);
+    if (n_items > whole->ndim) return false;
+
+    part->offset = whole->offset;
+    part->ndim = 0;
+    for (int axis = 0; axis < whole->ndim; axis++) {
+        int64_t length = whole->shape[axis], first = 0, number;
+        if (axis < n_items && scalar_to_integer(items[axis], &number)) {
+            first = pgas_index_position(length, number);
+            if (first < 0) return false;
+        } else {
+            pgas_slice_t slice;
+            if (axis < n_items) {
+                if (!PySlice_Check(items[axis]) ||
+                    !read_slice((PySliceObject *)items[axis], &slice))
+                    return false;
+                length = pgas_slice_count(length, &slice, &first);
+            }
+            if (length <= 0) return false;
+            part->shape[part->ndim] = length;
+            part->strides[part->ndim++] = whole->strides[axis];
+        }
+        part->offset += first * whole->strides[axis];
+    }
+    return true;
+}
+
+/* The size in bytes, or -1 if the elements do not follow each other in C order. */
+static int64_t contiguous_nbytes(const layout_t *layout, int64_t nbytes) {
+    for (int axis = layout->ndim - 1; axis >= 0; axis--) {
+        if (layout->shape[axis] != 1 && layout->strides[axis] != nbytes) return -1;
+        nbytes *= layout->shape[axis];
+    }
+    return nbytes;
+}
+
+typedef struct {
+    array_t *array;
+    int64_t pe, nbytes;
+    layout_t part;
+} target_t;
+
+static bool read_target(PyObject *self, PyObject *pe, PyObject *index, PyObject *ctx,
+                        target_t *target) {
+    target->array = as_array(self);
+    if (target->array == NULL || pe == NULL || !is_omitted(ctx) ||
+        !scalar_to_integer(pe, &target->pe) ||
+        !select_part(&target->array->layout, index, &target->part))
+        return false;
+    target->nbytes = contiguous_nbytes(&target->part, target->array->type.size);
+    return target->nbytes > 0;
+}
+
+/* The data of an ndarray that is laid out just as the target is, or NULL. */
+static void *twin_data(PyObject *object, const target_t *target, int flags) {
+    if (!PyArray_CheckExact(object)) return NULL;
+    PyArrayObject *twin = (PyArrayObject *)object;
+    bool alike = PyArray_DESCR(twin) == target->array->dtype &&
+                 PyArray_CHKFLAGS(twin, NPY_ARRAY_C_CONTIGUOUS | flags) &&
+                 PyArray_NDIM(twin) == target->part.ndim &&
+                 PyArray_CompareLists(PyArray_DIMS(twin), target->part.shape, target->part.ndim);
+    return alike ? PyArray_DATA(twin) : NULL;
+}
+
+/* ---- Put and get ---- */
+
+static pgas_status_t copy_now(pgas_op_t op, const target_t *target, void *data) {
+    const pgas_block_t *block = target->array->block;
+    return op == PGAS_PUT ? pgas_put(block, target->pe, target->part.offset, data, target->nbytes)
+                          : pgas_get(block, target->pe, target->part.offset, data, target->nbytes);
+}
+
+static bool copy(pgas_op_t op, const target_t *target, void *data) {
+    if (target->nbytes < LARGE_COPY) return copy_now(op, target, data) == PGAS_OK;
+    /* Without the GIL, another thread could free the array, so this holds on to its memory. */
+    static PyObject *name;
+    if (name == NULL) name = PyUnicode_InternFromString("memory");
+    PyObject *memory = name ? PyObject_GetAttr(target->array->allocation, name) : NULL;
+    if (memory == NULL) return false;
+    PyThreadState *thread = PyEval_SaveThread();
+    pgas_status_t status = copy_now(op, target, data);
+    PyEval_RestoreThread(thread);
+    Py_DECREF(memory);
+    return status == PGAS_OK;
+}
+
+static PyObject *put(const door_t *door, const call_t *call) {
+    enum { SELF, VALUE, PE, INDEX, CTX };
+    PyObject *given[MAX_PARAMETERS];
+    target_t target;
+    if (!door_bind(door, call, given) || given[VALUE] == NULL ||
+        !read_target(given[SELF], given[PE], given[INDEX], given[CTX], &target))
+        return NULL;
+
+    uint64_t bits, element;
+    void *data = twin_data(given[VALUE], &target, 0);
+    if (data == NULL) {
+        if (target.part.ndim > 0 || !scalar_to_bits(given[VALUE], target.array->type, &bits))
+            return NULL;
+        data = &element;
+        pgas_bits_store(data, target.nbytes, bits);
+    }
+    return copy(PGAS_PUT, &target, data) ? request_finished(Py_NewRef(Py_None)) : NULL;
+}
+
+static PyObject *get(const door_t *door, const call_t *call) {
+    enum { SELF, PE, INDEX, OUT, CTX };
+    PyObject *given[MAX_PARAMETERS];
+    target_t target;
+    if (!door_bind(door, call, given) ||
+        !read_target(given[SELF], given[PE], given[INDEX], given[CTX], &target))
+        return NULL;
+
+    if (!is_omitted(given[OUT])) {
+        void *data = twin_data(given[OUT], &target, NPY_ARRAY_WRITEABLE);
+        bool copied = data != NULL && copy(PGAS_GET, &target, data);
+        return copied ? request_finished(Py_NewRef(given[OUT])) : NULL;
+    }
+    if (target.part.ndim == 0) {
+        pgas_type_t type = target.array->type;
+        uint64_t element = 0;
+        if (!pgas_supports(type, PGAS_FETCH) || !copy(PGAS_GET, &target, &element)) return NULL;
+        return request_finished(scalar_from_bits(type, pgas_bits_load(&element, type.size)));
+    }
+    PyObject *result =
+        PyArray_Empty(target.part.ndim, target.part.shape,
+                      (PyArray_Descr *)Py_NewRef((PyObject *)target.array->dtype), false);
+    if (result != NULL && !copy(PGAS_GET, &target, PyArray_DATA((PyArrayObject *)result)))
+        Py_CLEAR(result);
+    return request_finished(result);
+}
+
+/* ---- Atomics: (self, [expected,] [value,] pe, *, index, [out,] ctx) ---- */
+
+static PyObject *atomic(const door_t *door, const call_t *call) {
+    PyObject *given[MAX_PARAMETERS];
+    if (!door_bind(door, call, given)) return NULL;
+    pgas_op_t op = door->spec->op;
+    bool fetches = door->spec->fetches;
+    int n_operands = op == PGAS_FETCH ? 0 : op == PGAS_COMPARE_SWAP ? 2 : 1;
+    PyObject **rest = &given[1 + n_operands];
+    target_t target;
+    if (!read_target(given[0], rest[0], rest[1], rest[fetches ? 3 : 2], &target) ||
+        target.part.ndim > 0 || (fetches && !is_omitted(rest[2])))
+        return NULL;
+
+    pgas_type_t type = target.array->type;
+    uint64_t value_and_expected[2] = {0}, old;
+    for (int i = 0; i < n_operands; i++) {
+        PyObject *operand = given[n_operands - i];
+        if (operand == NULL || !scalar_to_bits(operand, type, &value_and_expected[i])) return NULL;
+    }
+    if (pgas_atomic(target.array->block, target.pe, target.part.offset, op, type,
+                    value_and_expected[0], value_and_expected[1], &old) != PGAS_OK)
+        return NULL;
+    return request_finished(fetches ? scalar_from_bits(type, old) : Py_NewRef(Py_None));
+}
+
+/* ---- wait_until ---- */
+
+static pgas_status_t poll_watch(request_t *request, bool spin, PyObject **result) {
+    pgas_watch_t *watch = &request->early.watch;
+    pgas_status_t status = pgas_watch_poll(watch, spin);
+    if (status == PGAS_OK) *result = scalar_from_bits(watch->type, watch->seen);
+    return status;
+}
+
+static const early_ops_t watch_ops = {poll_watch, request_forward};
+
+static PyObject *wait_until(const door_t *door, const call_t *call) {
+    enum { SELF, CMP, VALUE, INDEX };
+    static const char *const comparisons[] = {[PGAS_EQ] = "==",
+                                              [PGAS_NE] = "!=",
+                                              [PGAS_LT] = "<",
+                                              [PGAS_LE] = "<=",
+                                              [PGAS_GT] = ">",
+                                              [PGAS_GE] = ">=",
+                                              NULL};
+    PyObject *given[MAX_PARAMETERS];
+    if (!door_bind(door, call, given) || given[CMP] == NULL || given[VALUE] == NULL) return NULL;
+    array_t *array = as_array(given[SELF]);
+    int cmp = door_find_word(given[CMP], comparisons);
+    layout_t part;
+    if (array == NULL || cmp < 0 || !select_part(&array->layout, given[INDEX], &part) ||
+        contiguous_nbytes(&part, array->type.size) != array->type.size)
+        return NULL;
+
+    pgas_watch_t watch = {array->block, part.offset, array->type, (pgas_cmp_t)cmp, 0, 0};
+    if (!scalar_to_bits(given[VALUE], array->type, &watch.value)) return NULL;
+    pgas_status_t status = pgas_watch_poll(&watch, false);
+    if (status == PGAS_OK) return request_finished(scalar_from_bits(watch.type, watch.seen));
+    request_t *request = status == PGAS_PENDING ? request_early(&watch_ops, door, call) : NULL;
+    if (request != NULL) request->early.watch = watch;
+    return (PyObject *)request;
+}
+
+const door_spec_t array_doors[] = {
+    {.method = "put", .handler = put},
+    {.method = "get", .handler = get},
+    {.method = "wait_until", .handler = wait_until},
+    {"atomic_fetch", atomic, PGAS_FETCH, true},
+    {"atomic_compare_swap", atomic, PGAS_COMPARE_SWAP, true},
+    {"atomic_set", atomic, PGAS_SWAP, false},
+    {"atomic_swap", atomic, PGAS_SWAP, true},
+#define BOTH_FORMS(name, op)                                                                       \
+    {"atomic_" name, atomic, op, false}, { "atomic_fetch_" name, atomic, op, true }
+    BOTH_FORMS("add", PGAS_ADD),
+    BOTH_FORMS("min", PGAS_MIN),
+    BOTH_FORMS("max", PGAS_MAX),
+    BOTH_FORMS("and", PGAS_AND),
+    BOTH_FORMS("or", PGAS_OR),
+    BOTH_FORMS("xor", PGAS_XOR),
+    {0},
+};
+
+/* ---- ArrayBase: what the doors need to know of a SymmetricArray ---- */
+
+static PyObject *open_doors(PyObject *self, PyObject *args) {
+    array_t *array = (array_t *)self;
+    PyObject *allocation, *block;
+    PyArrayObject *local;
+    long long offset;
+    if (!PyArg_ParseTuple(args, "OO!LO!", &allocation, &PyLong_Type, &block, &offset, &PyArray_Type,
+                          &local))
+        return NULL;
+    if (array->block != NULL || PyArray_NDIM(local) > DOOR_MAX_DIMS) Py_RETURN_NONE;
+
+    array->block = PyLong_AsVoidPtr(block);
+    array->allocation = Py_NewRef(allocation);
+    array->dtype = (PyArray_Descr *)Py_NewRef((PyObject *)PyArray_DESCR(local));
+    array->type = (pgas_type_t){array->dtype->kind, PyArray_ITEMSIZE(local)};
+    array->layout = (layout_t){.offset = offset, .ndim = PyArray_NDIM(local)};
+    for (int axis = 0; axis < array->layout.ndim; axis++) {
+        array->layout.shape[axis] = PyArray_DIM(local, axis);
+        array->layout.strides[axis] = PyArray_STRIDE(local, axis);
+    }
+    Py_RETURN_NONE;
+}
+
+static int array_traverse(PyObject *self, visitproc visit, void *arg) {
+    Py_VISIT(((array_t *)self)->allocation);
+    return 0;
+}
+
+static void array_dealloc(PyObject *self) {
+    PyObject_GC_UnTrack(self);
+    Py_XDECREF(((array_t *)self)->allocation);
+    Py_XDECREF(((array_t *)self)->dtype);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyMethodDef array_methods[] = {{"_open_doors", open_doors, METH_VARARGS, NULL}, {0}};
+
+PyTypeObject ArrayBaseType = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "pgas._fast.ArrayBase",
+    .tp_basicsize = sizeof(array_t),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+    .tp_new = PyType_GenericNew,
+    .tp_traverse = array_traverse,
+    .tp_dealloc = array_dealloc,
+    .tp_methods = array_methods,
+};

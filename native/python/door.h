@@ -1,0 +1,124 @@
+/* The fast door: C versions of the hottest methods, for their commonest arguments.
+ *
+ * A door never raises for a bad argument and never decides what one means. Whatever it does not
+ * recognise, and whatever the core refuses, goes to the Python method that it stands in front of.
+ */
+#ifndef PGAS_DOOR_H
+#define PGAS_DOOR_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <structmember.h>
+
+#define PY_ARRAY_UNIQUE_SYMBOL pgas_numpy_api
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#ifndef PGAS_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include "../pgas.h"
+
+/* ---- Doors ---- */
+
+/* A method call, as vectorcall gives it. args[0] is self. */
+typedef struct {
+    PyObject *const *args;
+    Py_ssize_t n_positional;
+    PyObject *keywords;
+} call_t;
+
+typedef struct door door_t;
+
+/* Returns a request; or NULL, which without an exception means "not for me". */
+typedef PyObject *(*handler_t)(const door_t *door, const call_t *call);
+
+typedef struct {
+    const char *method;
+    handler_t handler;
+    pgas_op_t op;
+    bool fetches;
+} door_spec_t;
+
+enum { MAX_PARAMETERS = 8 };
+
+struct door {
+    PyObject ob_base;
+    vectorcallfunc vectorcall;
+    const door_spec_t *spec;
+    PyObject *python_path;
+    PyObject *parameters; /* the Python method's parameter names, self included */
+    Py_ssize_t max_positional;
+    PyObject *dict;
+};
+
+extern PyTypeObject DoorType, ArrayBaseType, TeamBaseType, RequestType;
+extern const door_spec_t array_doors[], team_doors[];
+
+/* Lays a call out in the order of the Python method's parameters; those not given are NULL. */
+bool door_bind(const door_t *door, const call_t *call, PyObject *bound[MAX_PARAMETERS]);
+
+static inline bool is_omitted(const PyObject *argument) {
+    return argument == NULL || argument == Py_None;
+}
+
+/* The position of a str in a list that ends with NULL, or -1. */
+int door_find_word(PyObject *word, const char *const *words);
+
+/* ---- Scalars ---- */
+
+bool scalar_to_integer(PyObject *object, int64_t *integer);
+/* Succeeds only for a number that the type plainly holds. */
+bool scalar_to_bits(PyObject *object, pgas_type_t type, uint64_t *bits);
+PyObject *scalar_from_bits(pgas_type_t type, uint64_t bits);
+
+/* ---- Requests ---- */
+
+typedef struct request request_t;
+
+/* How a door finishes a request that it has begun. */
+typedef struct {
+    /* PGAS_OK with the result, or PGAS_PENDING; anything else is for the Python path. */
+    pgas_status_t (*poll)(request_t *request, bool spin, PyObject **result);
+    /* Has the Python path start the same operation, by way of request_forward. */
+    int (*hand_over)(request_t *request);
+} early_ops_t;
+
+typedef enum {
+    REQUEST_FINISHED,  /* `subject` is the result */
+    REQUEST_FAILED,    /* `subject` is the exception */
+    REQUEST_PENDING,   /* `subject` is the Python source that will settle it */
+    REQUEST_EARLY,     /* `subject` is the call to repeat: (method, keywords, self, *args) */
+    REQUEST_FORWARDED, /* `subject` is the request that the repeated call gave */
+} request_state_t;
+
+struct request {
+    PyObject ob_base;
+    request_state_t state;
+    bool awaited;   /* __await__ has been called, so iterating is no mistake */
+    bool owes_turn; /* the next send gives the loop a turn first */
+    bool raised;    /* somebody has been given the exception */
+    bool tracked;   /* by the garbage collector */
+    PyObject *subject;
+    PyObject *weakrefs;
+    const early_ops_t *early_ops;
+    union {
+        pgas_watch_t watch;
+        struct {
+            int op; /* -1 if there is nothing to reduce */
+            bool real;
+        } reduction;
+    } early;
+};
+
+/* Steals the result, which may be NULL after an error. */
+PyObject *request_finished(PyObject *result);
+request_t *request_early(const early_ops_t *ops, const door_t *door, const call_t *call);
+/* The array or team of an early request; borrowed. */
+PyObject *request_owner(const request_t *request);
+/* Repeats an early request's call on the Python path, whose outcome becomes the request's. */
+int request_forward(request_t *request);
+
+extern PyMethodDef request_functions[];
+
+#endif

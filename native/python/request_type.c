@@ -1,0 +1,244 @@
+/* Request as Python sees it: a coroutine object that keeps no state for its awaiters.
+ *
+ * Each send looks at the operation afresh and, if it is pending, yields a new future. That is
+ * what lets any number of tasks await one request, any number of times, and cancel freely.
+ */
+#include "request.h"
+
+#include <time.h>
+
+static PyObject *outcome_of(request_t *settled) {
+    if (settled->state == REQUEST_FINISHED) return Py_NewRef(settled->subject);
+    settled->raised = true;
+    PyErr_SetObject((PyObject *)Py_TYPE(settled->subject), settled->subject);
+    return NULL;
+}
+
+/* Calls a method of Source, in _progress.py. Settling the request drops its own reference. */
+static PyObject *ask_source(request_t *pending, const char *method, PyObject *argument) {
+    PyObject *source = Py_NewRef(pending->subject);
+    PyObject *answer = PyObject_CallMethod(source, method, "OO", pending, argument);
+    Py_DECREF(source);
+    return answer;
+}
+
+/* ---- Awaiting ---- */
+
+/* The coarse clock costs a few nanoseconds to read, and ticks every few milliseconds. */
+static bool loop_is_due_a_turn(void) {
+    static long last_tick;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    bool ticked = now.tv_nsec != last_tick;
+    last_tick = now.tv_nsec;
+    return ticked;
+}
+
+/* The turn is decided here, once for each `await`. Deciding in send would find the clock ticked
+ * again after every slow turn, and never finish. */
+static PyObject *request_await(PyObject *self) {
+    request_t *request = (request_t *)self;
+    request->awaited = true;
+    request->owes_turn = loop_is_due_a_turn();
+    return Py_NewRef(self);
+}
+
+static PySendResult request_am_send(PyObject *self, PyObject *Py_UNUSED(value), PyObject **result) {
+    request_t *request = (request_t *)self;
+    if (request->owes_turn) {
+        request->owes_turn = false;
+        *result = Py_NewRef(Py_None);
+        return PYGEN_NEXT;
+    }
+    *result = NULL;
+    if (request->state != REQUEST_FINISHED) {
+        /* A request that is handed over just now has had its spin. */
+        PyObject *spin = request->state == REQUEST_EARLY ? Py_False : Py_True;
+        request = request_resolve(request, true);
+        if (request == NULL) return PYGEN_ERROR;
+        if (request->state == REQUEST_PENDING) {
+            *result = ask_source(request, "suspend", spin);
+            if (*result != Py_None) return *result != NULL ? PYGEN_NEXT : PYGEN_ERROR;
+            if (request->state == REQUEST_PENDING) return PYGEN_NEXT;
+            Py_DECREF(Py_None);
+        }
+    }
+    *result = outcome_of(request);
+    return *result != NULL ? PYGEN_RETURN : PYGEN_ERROR;
+}
+
+/* Steals the result. */
+static void raise_stop_iteration(PyObject *result) {
+#if PY_VERSION_HEX >= 0x030C0000
+    /* From 3.12 on, every `await` comes this way, and a new exception would double its cost. Only
+     * numbers go into the one that is reused, since it keeps its last value alive. */
+    static PyObject *reused;
+    if (PyLong_CheckExact(result) || PyFloat_CheckExact(result)) {
+        if (reused == NULL || Py_REFCNT(reused) > 1 ||
+            ((PyBaseExceptionObject *)reused)->traceback != NULL)
+            Py_XSETREF(reused, PyObject_CallNoArgs(PyExc_StopIteration));
+        if (reused != NULL) {
+            Py_XSETREF(((PyStopIterationObject *)reused)->value, result);
+            PyErr_SetRaisedException(Py_NewRef(reused));
+            return;
+        }
+        Py_DECREF(result);
+        return;
+    }
+#endif
+    PyObject *stop = PyObject_CallOneArg(PyExc_StopIteration, result);
+    if (stop != NULL) PyErr_SetObject(PyExc_StopIteration, stop);
+    Py_XDECREF(stop);
+    Py_DECREF(result);
+}
+
+static PyObject *request_send(PyObject *self, PyObject *value) {
+    PyObject *result;
+    if (request_am_send(self, value, &result) != PYGEN_RETURN) return result;
+    raise_stop_iteration(result);
+    return NULL;
+}
+
+static PyObject *request_next(PyObject *self) {
+    PyObject *result;
+    if (request_am_send(self, Py_None, &result) != PYGEN_RETURN) return result;
+    if (result == Py_None)
+        Py_DECREF(result); /* an iterator may end with no exception at all */
+    else
+        raise_stop_iteration(result);
+    return NULL;
+}
+
+/* The exception is for one awaiter; the operation goes on. */
+static PyObject *request_throw(PyObject *Py_UNUSED(self), PyObject *args) {
+    PyObject *thrown, *value = NULL, *traceback = NULL;
+    if (!PyArg_UnpackTuple(args, "throw", 1, 3, &thrown, &value, &traceback)) return NULL;
+    if (PyExceptionInstance_Check(thrown))
+        PyErr_SetObject((PyObject *)Py_TYPE(thrown), thrown);
+    else if (PyExceptionClass_Check(thrown))
+        PyErr_SetObject(thrown, value);
+    else
+        PyErr_SetString(PyExc_TypeError, "exceptions must derive from BaseException");
+    return NULL;
+}
+
+static PyObject *request_close(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(args)) {
+    Py_RETURN_NONE;
+}
+
+/* ---- Without a loop ---- */
+
+static PyObject *request_done(PyObject *self, PyObject *Py_UNUSED(args)) {
+    request_t *request = request_resolve((request_t *)self, false);
+    if (request == NULL) return NULL;
+    if (request->state == REQUEST_PENDING) {
+        PyObject *none = ask_source(request, "poll", Py_False);
+        if (none == NULL) return NULL;
+        Py_DECREF(none);
+    }
+    return PyBool_FromLong(request->state != REQUEST_PENDING);
+}
+
+static PyObject *request_wait(PyObject *self, PyObject *args, PyObject *kwargs) {
+    static char *names[] = {"timeout", NULL};
+    PyObject *timeout = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|O:wait", names, &timeout)) return NULL;
+    request_t *request = request_resolve((request_t *)self, true);
+    if (request == NULL) return NULL;
+    while (request->state == REQUEST_PENDING) {
+        PyObject *none = ask_source(request, "wait", timeout);
+        if (none == NULL) return NULL;
+        Py_DECREF(none);
+    }
+    return outcome_of(request);
+}
+
+/* ---- Catching a forgotten await ---- */
+
+static PyObject *refuse(const char *use) {
+    return PyErr_Format(PyExc_TypeError,
+                        "a pgas Request cannot be %s; is an `await` missing? "
+                        "`await request` or `request.wait()` gives its result",
+                        use);
+}
+
+static int request_bool(PyObject *Py_UNUSED(self)) {
+    refuse("true or false");
+    return -1;
+}
+
+static PyObject *request_compare(PyObject *Py_UNUSED(self), PyObject *other, int Py_UNUSED(op)) {
+    if (PyNumber_Check(other)) return refuse("compared with a number");
+    Py_RETURN_NOTIMPLEMENTED;
+}
+
+static PyObject *request_iter(PyObject *self) {
+    return ((request_t *)self)->awaited ? Py_NewRef(self) : refuse("iterated or unpacked");
+}
+
+static PyObject *request_array(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(args),
+                               PyObject *Py_UNUSED(kwargs)) {
+    return refuse("used as an array");
+}
+
+/* ---- The type ---- */
+
+static Py_hash_t request_hash(PyObject *self) { return PyBaseObject_Type.tp_hash(self); }
+
+static PyObject *request_repr(PyObject *self) {
+    const request_t *request = (request_t *)self;
+    if (request->state == REQUEST_FORWARDED) request = (request_t *)request->subject;
+    const char *state = request->state == REQUEST_FINISHED ? "finished"
+                        : request->state == REQUEST_FAILED ? "failed"
+                                                           : "pending";
+    return PyUnicode_FromFormat("<pgas.Request, %s>", state);
+}
+
+static int request_traverse(PyObject *self, visitproc visit, void *arg) {
+    Py_VISIT(((request_t *)self)->subject);
+    return 0;
+}
+
+static int request_clear(PyObject *self) {
+    request_become((request_t *)self, REQUEST_FINISHED, Py_NewRef(Py_None));
+    return 0;
+}
+
+#define WITH_KEYWORDS(function)                                                                    \
+    (PyCFunction)(void (*)(void))(function), METH_VARARGS | METH_KEYWORDS
+
+static PyMethodDef request_methods[] = {
+    {"done", request_done, METH_NOARGS,
+     "done($self, /)\n--\n\nAdvance the operation, and say whether it is complete or has failed."},
+    {"wait", WITH_KEYWORDS(request_wait),
+     "wait($self, /, timeout=None)\n--\n\nBlock this thread, and give the result.\n\n"
+     "After `timeout` seconds it raises TimeoutError, and the operation goes on."},
+    {"send", request_send, METH_O, NULL},
+    {"throw", request_throw, METH_VARARGS, NULL},
+    {"close", request_close, METH_NOARGS, NULL},
+    {"__array__", WITH_KEYWORDS(request_array), NULL},
+    {"__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL},
+    {0},
+};
+
+PyTypeObject RequestType = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "pgas.Request",
+    .tp_doc = "An operation that has been started. Awaiting it gives the result.\n\n"
+              "Any number of tasks may await it, any number of times. Cancelling an await ends\n"
+              "that wait, not the operation.",
+    .tp_basicsize = sizeof(request_t),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .tp_dealloc = request_dealloc,
+    .tp_traverse = request_traverse,
+    .tp_clear = request_clear,
+    .tp_weaklistoffset = offsetof(request_t, weakrefs),
+    .tp_as_async = &(PyAsyncMethods){.am_await = request_await, .am_send = request_am_send},
+    .tp_as_number = &(PyNumberMethods){.nb_bool = request_bool},
+    .tp_iter = request_iter,
+    .tp_iternext = request_next,
+    .tp_richcompare = request_compare,
+    .tp_hash = request_hash,
+    .tp_repr = request_repr,
+    .tp_methods = request_methods,
+};

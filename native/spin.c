@@ -1,0 +1,61 @@
+/* Going to sleep and being woken costs tens of microseconds, and most waits between busy PEs are
+ * shorter. So a wait spins first, and does so ever more rarely while spinning does not pay. */
+#include "spin.h"
+
+#include <sched.h>
+#include <time.h>
+
+enum {
+    EAGER_LOOKS = 128, /* a few microseconds' worth, before the first system call */
+    /* Longer than a wake-up. Otherwise two PEs that have both slept once never catch each other
+     * spinning again. */
+    SPIN_NANOSECONDS = 200000,
+    MAX_SKIPPED_SPINS = 255,
+};
+
+static _Thread_local unsigned spins_to_skip, next_penalty;
+
+static inline void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+static pgas_status_t keep_looking(const pgas_node_t *node, pgas_look_t look, void *subject) {
+    pgas_status_t status = PGAS_PENDING;
+    for (int i = 0; !node->crowded && i < EAGER_LOOKS; i++) {
+        relax();
+        status = look(subject);
+        if (status != PGAS_PENDING) return status;
+    }
+    /* The PE that is awaited may be waiting for this very core. */
+    int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
+    do {
+        sched_yield();
+        status = look(subject);
+    } while (status == PGAS_PENDING && nanoseconds() < deadline);
+    return status;
+}
+
+pgas_status_t pgas_spin(const pgas_node_t *node, pgas_look_t look, void *subject) {
+    if (spins_to_skip > 0) {
+        spins_to_skip--;
+        return PGAS_PENDING;
+    }
+    pgas_status_t status = keep_looking(node, look, subject);
+    if (status == PGAS_PENDING) {
+        spins_to_skip = next_penalty;
+        if (next_penalty < MAX_SKIPPED_SPINS) next_penalty = 2 * next_penalty + 1;
+    } else {
+        next_penalty = 0;
+    }
+    return status;
+}

@@ -1,0 +1,17 @@
+#ifndef PGAS_SPIN_H
+#define PGAS_SPIN_H
+
+#include "pgas.h"
+
+typedef pgas_status_t (*pgas_look_t)(void *subject);
+
+/* Looks again and again, briefly, until the answer is no longer PGAS_PENDING. */
+pgas_status_t pgas_spin(const pgas_node_t *node, pgas_look_t look, void *subject);
+
+static inline pgas_status_t pgas_poll(const pgas_node_t *node, pgas_look_t look, void *subject,
+                                      bool spin) {
+    pgas_status_t status = look(subject);
+    return status == PGAS_PENDING && spin ? pgas_spin(node, look, subject) : status;
+}
+
+#endif

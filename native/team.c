@@ -1,0 +1,98 @@
+/* Rounds, from which every collective is built.
+ *
+ * Each member has two slots, for odd and even rounds. Two are enough: a member posts round r + 2
+ * only after it has seen everybody's r + 1, and they posted that after reading round r.
+ */
+#include <string.h>
+
+#include "block.h"
+#include "spin.h"
+
+typedef struct {
+    /* The member stores it (seq_cst) after filling the slot; readers load it before the rest.
+     * A short message shares its cache line. */
+    alignas(PGAS_CACHE_LINE) _Atomic uint64_t round;
+    int64_t nbytes;
+    char message[PGAS_MESSAGE_CAPACITY];
+} slot_t;
+
+typedef struct {
+    slot_t slots[2];
+    /* The member stores it after its last post. */
+    alignas(PGAS_CACHE_LINE) _Atomic bool departed;
+} member_t;
+
+static member_t *member(const pgas_team_t *team, int64_t pe) {
+    return (member_t *)pgas_part(team->block, pe);
+}
+
+static slot_t *slot(const pgas_team_t *team, int64_t pe) {
+    return &member(team, pe)->slots[team->round % 2];
+}
+
+static bool has_posted(const pgas_team_t *team, int64_t pe) {
+    return atomic_load(&slot(team, pe)->round) == team->round;
+}
+
+static bool all_have_posted(pgas_team_t *team) {
+    while (team->missing < team->block->n_pes && has_posted(team, team->missing)) team->missing++;
+    return team->missing == team->block->n_pes;
+}
+
+int64_t pgas_team_part_nbytes(void) { return sizeof(member_t); }
+
+void pgas_team_post(pgas_team_t *team, const char *message, int64_t nbytes) {
+    if (team->posted) return;
+    team->posted = true;
+    team->round++;
+    team->missing = 0;
+    slot_t *mine = slot(team, team->block->my_pe);
+    mine->nbytes = nbytes;
+    memcpy(mine->message, message,
+           (size_t)(nbytes < PGAS_MESSAGE_CAPACITY ? nbytes : PGAS_MESSAGE_CAPACITY));
+    atomic_store(&mine->round, team->round);
+    /* The last member to post is sure to see all the others, so it alone need ring. */
+    if (all_have_posted(team)) pgas_block_ring_all(team->block);
+}
+
+static pgas_status_t look_at_round(void *subject) {
+    pgas_team_t *team = subject;
+    bool hopeless = pgas_peer_dropped_out(team->block->node);
+    if (all_have_posted(team)) return PGAS_OK;
+    if (hopeless) return PGAS_PEER_FAILED;
+    bool gone = atomic_load(&member(team, team->missing)->departed);
+    return gone && !has_posted(team, team->missing) ? PGAS_MEMBER_GONE : PGAS_PENDING;
+}
+
+pgas_status_t pgas_team_poll(pgas_team_t *team, bool spin) {
+    pgas_status_t status = pgas_check_open(team->block);
+    return status != PGAS_OK ? status : pgas_poll(team->block->node, look_at_round, team, spin);
+}
+
+const char *pgas_team_message(const pgas_team_t *team, int64_t pe, int64_t *nbytes) {
+    *nbytes = slot(team, pe)->nbytes;
+    return slot(team, pe)->message;
+}
+
+void pgas_team_end_round(pgas_team_t *team) { team->posted = false; }
+
+void pgas_team_depart(pgas_team_t *team) {
+    atomic_store(&member(team, team->block->my_pe)->departed, true);
+    pgas_block_ring_all(team->block);
+}
+
+/* A PE that exits in good order has departed too, so only a failure ends this wait. */
+static pgas_status_t look_at_departures(void *subject) {
+    const pgas_team_t *team = subject;
+    bool hopeless = pgas_peer_failed(team->block->node);
+    for (int64_t pe = 0; pe < team->block->n_pes; pe++)
+        if (!atomic_load(&member(team, pe)->departed))
+            return hopeless ? PGAS_PEER_FAILED : PGAS_PENDING;
+    return PGAS_OK;
+}
+
+pgas_status_t pgas_team_poll_departures(pgas_team_t *team, bool spin) {
+    pgas_status_t status = pgas_check_open(team->block);
+    if (status != PGAS_OK) return status;
+    return pgas_poll(team->block->node, look_at_departures, team, spin);
+}
