@@ -1,0 +1,18 @@
+"""Why a job cannot start."""
+
+USAGE = 2
+CANNOT_RUN = 126
+NOT_FOUND = 127
+
+
+class LaunchError(Exception):
+    """One line for the user, and the status to exit with."""
+
+    def __init__(self, message: str, status: int = USAGE) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelled out, so it stays one line and stays text."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

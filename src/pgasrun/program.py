@@ -1,0 +1,56 @@
+"""The command that each PE runs. A program that is missing is reported once, not by every PE."""
+
+import importlib.machinery
+import importlib.util
+import os
+import shutil
+import sys
+
+from .errors import CANNOT_RUN, NOT_FOUND, LaunchError
+
+
+def command_for(program: list[str]) -> list[str]:
+    name, *arguments = program
+    if name == "-m" and not _module_exists(arguments[0]):
+        raise LaunchError(f"no module named {arguments[0]!r} for {sys.executable}", NOT_FOUND)
+    if name in ("-m", "-c"):
+        return [sys.executable, *program]
+    if not name.endswith(".py"):
+        return [_find_executable(name), *arguments]
+    path = name if os.path.exists(name) else shutil.which(name)
+    if path is None:
+        raise LaunchError(f"cannot find the program {name!r}", NOT_FOUND)
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        raise LaunchError(f"cannot run {name!r}: it is not a readable file", CANNOT_RUN)
+    return [sys.executable, "--", path, *arguments]
+
+
+def _find_executable(name: str) -> str:
+    """On the PATH or else, as under mpirun, in the working directory."""
+    if shutil.which(name):
+        return name
+    if not os.path.exists(name):
+        raise LaunchError(f"cannot find the program {name!r}", NOT_FOUND)
+    if os.path.isfile(name) and os.access(name, os.X_OK):
+        return os.path.join(os.curdir, name)
+    raise LaunchError(f"cannot run {name!r}: it is no executable and no .py file", CANNOT_RUN)
+
+
+def _module_exists(name: str) -> bool:
+    """Looks as `python -m` would, but runs no package's __init__."""
+    top, *rest = name.split(".")
+    if not top or not all(rest):
+        return False
+    finder = importlib.machinery.PathFinder
+    specs = [
+        finder.find_spec(top, [""]),
+        None if top == "__main__" else importlib.util.find_spec(top),
+    ]
+    for top_spec in specs:
+        spec = top_spec
+        for part in rest:
+            folders = list(spec.submodule_search_locations or ()) if spec else []
+            spec = finder.find_spec(part, folders)
+        if spec is not None:
+            return True
+    return False
