@@ -1,0 +1,52 @@
+"""An OpenSHMEM-style PGAS runtime for async Python."""
+
+from pgasrun import __version__
+
+from ._array import SymmetricArray
+from ._binding import Request
+from ._context import Context
+from ._errors import (
+    AlignmentError,
+    BoundsError,
+    DTypeError,
+    FreedError,
+    MismatchError,
+    OutOfMemoryError,
+    PeerError,
+    PgasError,
+    ShapeError,
+    StateError,
+)
+from ._lock import Lock
+from ._start import current_world, init, run
+from ._team import Team
+from ._world import World
+
+__all__ = [
+    "AlignmentError",
+    "BoundsError",
+    "Context",
+    "DTypeError",
+    "FreedError",
+    "Lock",
+    "MismatchError",
+    "OutOfMemoryError",
+    "PeerError",
+    "PgasError",
+    "Request",
+    "ShapeError",
+    "StateError",
+    "SymmetricArray",
+    "Team",
+    "World",
+    "__version__",
+    "current_world",
+    "init",
+    "run",
+]
+
+# Tracebacks and reprs should show the names that users type.
+for _name in __all__:
+    if _name not in ("Request", "__version__"):
+        globals()[_name].__module__ = __name__
+del _name

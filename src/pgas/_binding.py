@@ -1,0 +1,36 @@
+"""The two doors into the C core: cffi's `lib`, and the fast door for the hottest methods."""
+
+import functools
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
+
+from . import _native
+from ._native import ffi, lib
+
+__all__ = ["CData", "Request", "fast", "fast_door", "ffi", "lib"]
+
+CData: TypeAlias = Any
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+if TYPE_CHECKING:
+    from . import _fast as fast
+    from ._fast import Request
+else:
+    # One library holds both extension modules (PEP 489), so that they share one core.
+    _spec = importlib.util.spec_from_file_location("pgas._fast", _native.__file__)
+    fast = sys.modules[_spec.name] = importlib.util.module_from_spec(_spec)
+    Request = fast.Request
+
+
+def fast_door(method: Method) -> Method:
+    """Put the C method of the same name in front of this one, which stays as `__wrapped__`.
+
+    The C method takes the parameters by their order here.
+    """
+    parameters = inspect.signature(method).parameters
+    n_positional = sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters.values())
+    door = fast.Door(method, method.__name__, tuple(parameters), n_positional)
+    return cast(Method, functools.update_wrapper(door, method))

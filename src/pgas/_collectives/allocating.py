@@ -1,0 +1,131 @@
+"""Collective allocation: either every member gets the memory, or every member raises."""
+
+import contextlib
+import struct
+from typing import Any
+
+import numpy as np
+
+from .. import _values
+from .._allocation import Allocation, Members
+from .._arguments import show
+from .._binding import lib
+from .._errors import OutOfMemoryError
+from .._heap import CACHE_LINE, Place, round_up
+from .._layout import Layout, as_dtype, as_layout
+from .._values import Array
+from . import pieces
+from .calls import Call, announce
+from .channel import Channel, Steps
+
+_PLACE = struct.Struct("=4q")
+_FINE, _REFUSED = b"+", b"-"
+_SLICE_NBYTES = 4 << 20  # backed or filled between two chances for other tasks to run
+
+
+def allocate(
+    channel: Channel,
+    call: Call,
+    members: Members,
+    nbytes: int,
+    subject: str,
+    *,
+    align: int = CACHE_LINE,
+    contents: Array | None = None,
+) -> Steps[Allocation]:
+    """A part of zeros, or of `contents`, for each of `members`.
+
+    They are the channel's own or, in a split, some of them; their first finds the place.
+    """
+    heap, stride = channel.heap, round_up(nbytes, max(align, CACHE_LINE))
+    with contextlib.ExitStack() as until_agreed:
+        verdict = _FINE
+        try:
+            if members.my_pe == 0:
+                place = until_agreed.enter_context(heap.reserve(members.n_pes, stride, align))
+                verdict += _PLACE.pack(*place)
+        except OutOfMemoryError as error:
+            verdict = _REFUSED + str(error).encode()
+        offers = yield from _vote(channel, call, verdict)
+        place = Place(*_PLACE.unpack(offers[channel.members.pe_of[members.world_pes[0]]]))
+
+        with contextlib.ExitStack() as on_failure:
+            verdict = _FINE
+            try:
+                block = Allocation(heap, members, place, stride, nbytes, subject)
+                on_failure.callback(block.close, lib.PGAS_FREED)
+                yield from _prepare_own_part(channel, block, nbytes, contents)
+            except OutOfMemoryError as error:
+                me = members.world_pes[members.my_pe]
+                verdict = _REFUSED + f"PE {me} {error}".encode()
+            yield from _vote(channel, Call(call.name), verdict)
+            on_failure.pop_all()
+    return block
+
+
+def stand_by(channel: Channel, call: Call) -> Steps[None]:
+    """Keep in step with an `allocate` that leaves this member out."""
+    yield from _vote(channel, call, _FINE)
+    yield from _vote(channel, Call(call.name), _FINE)
+
+
+def _vote(channel: Channel, call: Call, verdict: bytes) -> Steps[list[bytes]]:
+    _, verdicts = yield from announce(channel, call, verdict)
+    for theirs in verdicts:
+        if theirs.startswith(_REFUSED):
+            raise OutOfMemoryError(theirs[1:].decode())
+    return [theirs[1:] for theirs in verdicts]
+
+
+def _prepare_own_part(
+    channel: Channel, block: Allocation, nbytes: int, contents: Array | None
+) -> Steps[None]:
+    """Each member backs its own part, so that the pages are near the core that uses them most."""
+    own_start = block.members.my_pe * block.stride
+    for start in range(0, nbytes, _SLICE_NBYTES):
+        yield from channel.breathe()
+        block.back(own_start + start, min(_SLICE_NBYTES, nbytes - start))
+    if contents is not None:
+        step = max(1, _SLICE_NBYTES // contents.itemsize)
+        for start in range(0, contents.size, step):
+            yield from channel.breathe()
+            local = np.ndarray(contents.size, contents.dtype, block.pin(), own_start)
+            pieces.read(contents, start, local[start : start + step])
+
+
+def allocate_array(
+    channel: Channel, name: str, layout: Layout, contents: Array | None
+) -> Steps[Allocation]:
+    shape = f"({', '.join(map(show, layout.shape))}{',' * (len(layout.shape) == 1)})"
+    call = Call(name, f"shape={shape}, dtype={layout.dtype}, align={layout.align}")
+    members, nbytes = channel.members, layout.nbytes
+    return allocate(channel, call, members, nbytes, "array", align=layout.align, contents=contents)
+
+
+def initial_value(value: Any, dtype: Any) -> Array:
+    """The contents of a new array. A dtype that is asked for is meant, so all goes by value."""
+    value = _values.unwrap(value)
+    if isinstance(value, np.ndarray):
+        array = np.asarray(value)
+    elif dtype is not None:
+        return _values.convert(value, as_dtype(dtype).base)
+    elif isinstance(value, (int, float, complex, bytes, *_values.SEQUENCES)):
+        array = _values.from_python(value)
+    else:
+        array = _values.as_array(value)
+    if dtype is None and not array.dtype.hasobject:
+        dtype = array.dtype.newbyteorder("=")
+    return _values.convert_by_value(array, as_dtype(array.dtype if dtype is None else dtype).base)
+
+
+def plan_full(shape: Any, fill: Any, dtype: Any, align: Any) -> tuple[Layout, Array | None]:
+    value = initial_value(fill, dtype)
+    layout = as_layout(shape, value.dtype if dtype is None else dtype, align)
+    if layout.nbytes > np.iinfo(np.intp).max:
+        return layout, None  # NumPy cannot even describe it, and the heap will refuse it
+    return layout, _values.broadcast(value, layout.shape)
+
+
+def plan_array(value: Any, dtype: Any, align: Any) -> tuple[Layout, Array]:
+    contents = initial_value(value, dtype)
+    return as_layout(contents.shape, contents.dtype, align), contents

@@ -1,0 +1,198 @@
+"""The collectives that only move data: broadcast, collect and alltoall."""
+
+import itertools
+import math
+import pickle
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .. import _indexing, _values
+from .._arguments import show
+from .._errors import ArgumentError, DTypeError, ShapeError
+from .._values import Array, Shape
+from . import operands, staging
+from .calls import Call
+from .channel import Channel, Steps
+from .operands import Destination, Meeting, Operand
+
+_NOTHING = np.empty(0, np.uint8)
+
+
+def broadcast(channel: Channel, value: Any, root: object, out: Any) -> Steps[Any]:
+    root = channel.block.as_pe(root, "root")
+    destination, operand = Destination(out), None
+    if value is not None or root == channel.members.my_pe:
+        operand = operands.as_operand(value, keep_bool=True)
+        destination.check_now(operand)
+    return _broadcast(channel, "broadcast", operand, root, destination)
+
+
+def broadcast_pickle(channel: Channel, obj: object, root: object) -> Steps[Array]:
+    root = channel.block.as_pe(root, "root")
+    operand = _pickled(obj) if root == channel.members.my_pe else None
+    return _broadcast(channel, "broadcast_object", operand, root, Destination(None))
+
+
+def _broadcast(
+    channel: Channel, name: str, operand: Operand | None, root: int, destination: Destination
+) -> Steps[Any]:
+    is_root = root == channel.members.my_pe
+    call = Call(name, f"root={root}")
+    meeting = yield from operands.meet(channel, call, operand, operands.whole_shape, sends=is_root)
+    result = destination.prepare(meeting.shape(root), meeting.dtype)
+    if meeting.is_inline(root):
+        result[...] = meeting.inline_value(root)
+    else:
+        value = operands.safe_from(meeting.mine, result, result)
+        yield from staging.stream(channel, meeting.dtype, [value], {root: result}, result.size)
+    return destination.deliver(result, as_scalar=meeting.calls[root].shape is None)
+
+
+def collect(channel: Channel, value: Any, root: object, out: Any) -> Steps[Any]:
+    operand, destination = operands.as_operand(value), Destination(out)
+    call, receives = _rooted(channel, "collect", root)
+
+    def steps() -> Steps[Any]:
+        gathered = yield from _gather(channel, call, operand, destination if receives else None)
+        return gathered and destination.deliver(gathered[0])
+
+    return steps()
+
+
+def collect_pickles(channel: Channel, obj: object, root: object) -> Steps[Any]:
+    operand = _pickled(obj)
+    call, receives = _rooted(channel, "collect_objects", root)
+    return _gather(channel, call, operand, Destination(None) if receives else None)
+
+
+def unpickle_all(gathered: tuple[Array, list[Array]] | None) -> list[Any] | None:
+    return None if gathered is None else [unpickle(part) for part in gathered[1]]
+
+
+def unpickle(data: Array) -> Any:
+    return pickle.loads(data.data)
+
+
+def _pickled(obj: object) -> Operand:
+    try:
+        data = pickle.dumps(obj, pickle.HIGHEST_PROTOCOL)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise DTypeError(f"{show(obj)} cannot be pickled: {error}") from error
+    return operands.as_operand(np.frombuffer(data, np.uint8))
+
+
+def _rooted(channel: Channel, name: str, root: object) -> tuple[Call, bool]:
+    """The call, and whether this member gets the result."""
+    if root is None:
+        return Call(name), True
+    root = channel.block.as_pe(root, "root")
+    return Call(name, f"root={root}"), root == channel.members.my_pe
+
+
+def _gather(
+    channel: Channel, call: Call, operand: Operand, destination: Destination | None
+) -> Steps[tuple[Array, list[Array]] | None]:
+    """The joined values, and each member's part of them."""
+    meeting = yield from operands.meet(channel, call, operand, operands.row_shape)
+    pes = range(channel.members.n_pes)
+    row, lengths = _row_shape(meeting), [(*meeting.shape(pe), 1)[0] for pe in pes]
+    value, gathered, parts = np.atleast_1d(meeting.mine), None, []
+    if destination is not None:
+        result = destination.prepare((sum(lengths), *row), meeting.dtype)
+        parts = _cut(result, lengths)
+        value = operands.safe_from(value, result, parts[channel.members.my_pe])
+        gathered = result, parts
+    if all(map(meeting.is_inline, pes)):
+        for pe, part in enumerate(parts):
+            part[...] = meeting.inline_value(pe).reshape(part.shape)
+    else:
+        longest = max(lengths) * math.prod(row)
+        yield from staging.stream(channel, meeting.dtype, [value], dict(enumerate(parts)), longest)
+    return gathered
+
+
+def alltoall(channel: Channel, value: Any, out: Any) -> Steps[Any]:
+    operand, destination = operands.as_operand(value), Destination(out)
+    n_pes, shape = channel.members.n_pes, operand.array.shape
+    if not shape or shape[0] % n_pes:
+        raise ShapeError(
+            f"axis 0 of shape {shape} cannot be cut into {n_pes} equal blocks; "
+            "alltoallv takes unequal ones"
+        )
+    destination.check_now(operand)
+
+    def steps() -> Steps[Any]:
+        meeting = yield from operands.meet(channel, Call("alltoall"), operand, operands.whole_shape)
+        result = destination.prepare(shape, meeting.dtype)
+        counts = np.broadcast_to(shape[0] // n_pes, (n_pes, n_pes))
+        value = operands.safe_from(meeting.mine, result, result)
+        yield from _deal(channel, meeting, value, result, counts, preamble_nbytes=0)
+        return destination.deliver(result)
+
+    return steps()
+
+
+def alltoallv(channel: Channel, value: Any, counts: Any, out: Any) -> Steps[tuple[Any, Array]]:
+    operand, destination = operands.as_operand(value), Destination(out)
+    n_pes = channel.members.n_pes
+    preamble = _as_counts(counts, n_pes, operand.array.shape).tobytes()
+
+    def steps() -> Steps[tuple[Any, Array]]:
+        meeting = yield from operands.meet(
+            channel, Call("alltoallv"), operand, operands.row_shape, preamble=preamble
+        )
+        table = np.array([np.frombuffer(theirs, np.int64, n_pes) for theirs in meeting.payloads])
+        received = table[:, channel.members.my_pe].copy()
+        result = destination.prepare((int(received.sum()), *_row_shape(meeting)), meeting.dtype)
+        # Blocks shift, so even a value that is its own `out` needs a copy.
+        value = operands.safe_from(meeting.mine, result, own_place=_NOTHING)
+        yield from _deal(channel, meeting, value, result, table, len(preamble))
+        return destination.deliver(result), received
+
+    return steps()
+
+
+def _as_counts(counts: Any, n_pes: int, shape: Shape) -> Array:
+    numbers = _indexing.as_numbers(_values.unwrap(counts), "counts")
+    if numbers.shape != (n_pes,):
+        raise ShapeError(f"counts must have one entry for each of {n_pes} PEs, not {show(counts)}")
+    if numbers.min() < 0:
+        raise ArgumentError(f"counts cannot be negative, and one is {numbers.min()}")
+    total = sum(numbers.tolist())
+    if shape[:1] != (total,):
+        raise ShapeError(f"counts add up to {total} rows, and the value has shape {shape}")
+    return numbers
+
+
+def _deal(
+    channel: Channel,
+    meeting: Meeting,
+    value: Array,
+    result: Array,
+    counts: Array,
+    preamble_nbytes: int,
+) -> Steps[None]:
+    """Member i sends `counts[i, j]` rows to member j."""
+    me = channel.members.my_pe
+    parts = _cut(result, counts[:, me].tolist())
+    if all(map(meeting.is_inline, range(len(parts)))):
+        starts = counts[:, :me].sum(axis=1).tolist()
+        for pe, (part, start) in enumerate(zip(parts, starts, strict=True)):
+            if part.size:
+                part[...] = meeting.inline_value(pe, preamble_nbytes)[start : start + len(part)]
+    else:
+        blocks = _cut(value, counts[me].tolist())
+        longest = int(counts.max()) * math.prod(result.shape[1:])
+        yield from staging.stream(channel, meeting.dtype, blocks, dict(enumerate(parts)), longest)
+
+
+def _row_shape(meeting: Meeting) -> Shape:
+    shapes = map(operands.row_shape, meeting.calls)
+    return next((shape for shape in shapes if shape is not None), ())
+
+
+def _cut(array: Array, lengths: Iterable[int]) -> list[Array]:
+    edges = itertools.accumulate(lengths, initial=0)
+    return [array[start:stop] for start, stop in itertools.pairwise(edges)]

@@ -1,0 +1,71 @@
+"""The three ways to split a team. Each gives the blocks that the new teams' channels run on."""
+
+import pickle
+from collections.abc import Sequence
+
+from .._allocation import Allocation, Members
+from .._arguments import as_integer, show
+from .._binding import lib
+from .._errors import ArgumentError, PgasError
+from .allocating import allocate, stand_by
+from .calls import Call, announce
+from .channel import Channel, Steps
+
+
+def split(channel: Channel, color: object, key: object) -> Steps[Allocation | None]:
+    wish = (None if color is None else as_integer(color, "color"), as_integer(key, "key"))
+
+    def steps() -> Steps[Allocation | None]:
+        _, payloads = yield from announce(channel, Call("split"), pickle.dumps(wish))
+        wishes = enumerate(map(pickle.loads, payloads))
+        ranked = sorted((key, pe) for pe, (color, key) in wishes if color == wish[0])
+        pes = [] if wish[0] is None else [pe for _, pe in ranked]
+        return (yield from _form(channel, Call("split"), pes))
+
+    return steps()
+
+
+def split_strided(
+    channel: Channel, start: object, stride: object, size: object
+) -> Steps[Allocation | None]:
+    first = channel.block.as_pe(start, "start")
+    step, count = as_integer(stride, "stride"), as_integer(size, "size")
+    if count < 1:
+        raise ArgumentError(f"a team has at least one member, so size cannot be {show(count)}")
+    if step == 0 and count > 1:
+        raise ArgumentError(f"stride=0 would name PE {first} {show(count)} times")
+    channel.block.as_pe(first + (count - 1) * step, "start + (size - 1) * stride")
+    call = Call("split_strided", f"start={first}, stride={show(step)}, size={count}")
+    return _form(channel, call, [first + i * step for i in range(count)])
+
+
+def split_2d(channel: Channel, n_columns: object) -> Steps[tuple[Allocation, Allocation]]:
+    width = as_integer(n_columns, "n_columns")
+    if width < 1:
+        raise ArgumentError(f"n_columns must be at least 1, not {show(width)}")
+    call = Call("split_2d", f"n_columns={show(width)}")
+    pes = range(channel.members.n_pes)
+    y, x = divmod(channel.members.my_pe, width)
+
+    def steps() -> Steps[tuple[Allocation, Allocation]]:
+        row = yield from _join(channel, call, pes[y * width : (y + 1) * width])
+        try:
+            return row, (yield from _join(channel, call, pes[x::width]))
+        except PgasError:
+            row.close(lib.PGAS_FREED)
+            raise
+
+    return steps()
+
+
+def _form(channel: Channel, call: Call, pes: Sequence[int]) -> Steps[Allocation | None]:
+    if channel.members.my_pe in pes:
+        return (yield from _join(channel, call, pes))
+    yield from stand_by(channel, call)
+    return None
+
+
+def _join(channel: Channel, call: Call, pes: Sequence[int]) -> Steps[Allocation]:
+    world_pes = channel.members.world_pes
+    members = Members([world_pes[pe] for pe in pes], world_pes[channel.members.my_pe])
+    return allocate(channel, call, members, lib.pgas_team_part_nbytes(), "team")

@@ -1,0 +1,94 @@
+"""The exceptions, and the "PE 2: put():" that starts their messages."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+E = TypeVar("E", bound=BaseException)
+
+
+class PgasError(Exception):
+    """The base of every error that pgas raises."""
+
+    _labelled = False
+
+
+class BoundsError(PgasError, IndexError):
+    """An index, slice, `pe` or `root` is out of range."""
+
+
+class AlignmentError(PgasError, ValueError):
+    """An atomic, signal or wait names an element whose address is no multiple of its size."""
+
+
+class DTypeError(PgasError, TypeError):
+    """A value does not fit its target, or the operation lacks that dtype."""
+
+
+class ShapeError(PgasError, ValueError):
+    """Shapes do not broadcast, or do not suit the operation."""
+
+
+class OutOfMemoryError(PgasError, MemoryError):
+    """An allocation cannot be backed or mapped. Every member raises it, and the job can go on."""
+
+
+class MismatchError(PgasError, RuntimeError):
+    """Members disagree on a collective, or one left the job while others wait for it."""
+
+
+class FreedError(PgasError, ValueError):
+    """An array, team, lock or context is used after `free` or `close`."""
+
+
+class PeerError(PgasError, ConnectionError):
+    """Another PE has failed."""
+
+
+class StateError(PgasError, RuntimeError):
+    """A call is made outside a job or in a forked child, or releases a lock that is not held."""
+
+
+# Users catch these two as PgasError or as their built-in bases.
+
+
+class ArgumentError(PgasError, ValueError):
+    """An argument is none of the values that it may have."""
+
+
+class IndexKindError(DTypeError, IndexError):
+    """An index is of the wrong type. NumPy calls that an IndexError, and Python a TypeError."""
+
+
+_pe_prefix = ""
+
+
+def speak_as(pe: int) -> None:
+    global _pe_prefix  # noqa: PLW0603 - a process is one PE for life
+    _pe_prefix = f"PE {pe}: "
+
+
+def label(error: E, name: str) -> E:
+    """Make the message name this PE and the operation, unless it already does."""
+    if isinstance(error, PgasError) and not error._labelled:
+        error.args = (f"{_pe_prefix}{name}: {error}",)
+        error._labelled = True
+    return error
+
+
+def operation(function: Callable[P, T]) -> Callable[P, T]:
+    """Label the errors of a public function, so that the code below it need not know its name."""
+    name = "indexing" if function.__name__ == "__getitem__" else function.__name__
+
+    @functools.wraps(function)
+    def labelled(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except PgasError as error:
+            # The frames below are of no use to the caller, and would keep arrays pinned.
+            label(error, name).__traceback__ = None
+            raise
+
+    return labelled

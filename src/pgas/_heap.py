@@ -1,0 +1,126 @@
+"""The symmetric heap: extents of one sparse file that all PEs of the node have open.
+
+An allocation is one extent, which holds all members' parts. File offsets are never used twice, so
+there is no free list, fresh memory is always zero, and a stale address can never name another
+array. Small extents share a mapping; a large one has its own.
+"""
+
+import contextlib
+import errno
+import mmap
+import os
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+from ._arguments import show_size
+from ._binding import CData, ffi, lib
+from ._errors import OutOfMemoryError
+from ._memory import available_memory
+from ._node import Node
+
+# An extent as a buffer. It pins the extent for as long as anything refers to it.
+Memory: TypeAlias = Any
+
+CACHE_LINE = 64
+_SLAB = 8 << 20
+_LARGEST_IN_A_SLAB = 512 << 10
+
+
+def round_up(n: int, unit: int) -> int:
+    return -(-n // unit) * unit
+
+
+class Place(NamedTuple):
+    """Where in the file an extent lies, and the range around it that is mapped."""
+
+    offset: int
+    nbytes: int
+    window_offset: int
+    window_nbytes: int
+
+
+class _Window:
+    def __init__(self, node: Node, offset: int, nbytes: int) -> None:
+        address = ffi.new("char **")
+        _check(lib.pgas_heap_map(node.core, offset, nbytes, address), "map", nbytes)
+        self.address: CData = address[0]
+        weakref.finalize(self, lib.pgas_heap_unmap, self.address, nbytes).atexit = False
+
+
+class Heap:
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self._windows = weakref.WeakValueDictionary[int, _Window]()
+        self._slab_offset = 0
+        self._slab_used = _SLAB
+
+    @contextlib.contextmanager
+    def reserve(self, n_parts: int, stride: int, align: int) -> Iterator[Place]:
+        """Find a place for an extent. One member does so, and holds it until all have backed it."""
+        # The last line holds the count of pins.
+        nbytes = round_up(n_parts * stride + CACHE_LINE, mmap.PAGESIZE)
+        purpose = f"{n_parts} x {show_size(stride)}"
+        if nbytes > _LARGEST_IN_A_SLAB:
+            with self._promise(nbytes, purpose):
+                offset = lib.pgas_heap_claim(self.node.core, nbytes)
+                yield Place(offset, nbytes, offset, nbytes)
+            return
+        start = round_up(self._slab_used, align)
+        if start + nbytes > _SLAB:
+            # Asking how much memory is left takes longer than a small allocation does.
+            with self._promise(_SLAB, f"room for small arrays, such as this one of {purpose}"):
+                self._slab_offset, start = lib.pgas_heap_claim(self.node.core, _SLAB), 0
+        self._slab_used = start + nbytes
+        yield Place(self._slab_offset + start, nbytes, self._slab_offset, _SLAB)
+
+    @contextlib.contextmanager
+    def _promise(self, nbytes: int, purpose: str) -> Iterator[None]:
+        """Check that the memory is there, counting what other teams are about to take."""
+        room = available_memory()
+        mine = min(nbytes, room.nbytes)  # keeps the shared total within 64 bits
+        others = lib.pgas_heap_promise(self.node.core, mine) - mine
+        try:
+            if nbytes > room.nbytes - others:
+                raise OutOfMemoryError(
+                    f"needs {show_size(nbytes)} ({purpose}), and "
+                    f"{show_size(max(0, room.nbytes - others))} is available {room.limited_by}. "
+                    "Free an array, or use smaller ones"
+                )
+            yield
+        finally:
+            lib.pgas_heap_promise(self.node.core, -mine)
+
+    def attach(self, place: Place) -> Memory:
+        """Map and pin an extent. Its pages return when the last PE drops the result."""
+        window = self._windows.get(place.window_offset)
+        if window is None:
+            window = _Window(self.node, place.window_offset, place.window_nbytes)
+            self._windows[place.window_offset] = window
+        end = place.offset + place.nbytes
+        _check(lib.pgas_heap_extend(self.node.core, end), "grow the heap by", place.nbytes)
+        address = window.address + (place.offset - place.window_offset)
+        memory = ffi.buffer(address, place.nbytes)
+        lib.pgas_heap_pin(address, place.nbytes)
+        weakref.finalize(memory, self._unpin, place, address, window).atexit = False
+        return memory
+
+    def _unpin(self, place: Place, address: CData, _kept_mapped: _Window) -> None:
+        lib.pgas_heap_unpin(self.node.core, place.offset, address, place.nbytes)
+
+    def back(self, place: Place, memory: Memory, start: int, nbytes: int) -> None:
+        address = ffi.from_buffer(memory) + start
+        error = lib.pgas_heap_back(self.node.core, place.offset + start, address, nbytes)
+        _check(error, "get pages for", nbytes)
+
+
+def _check(error: int, verb: str, nbytes: int) -> None:
+    if not error:
+        return
+    if error == errno.EFBIG:
+        advice = "`ulimit -f` caps the sum of all allocations, freed ones too"
+    elif verb == "map":
+        advice = "See `ulimit -v` and vm.max_map_count"
+    else:
+        advice = "Free an array, or use smaller ones"
+    raise OutOfMemoryError(f"cannot {verb} {show_size(nbytes)}: {os.strerror(error)}. {advice}")

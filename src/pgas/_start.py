@@ -1,0 +1,196 @@
+"""`init`, `run` and `current_world`: the ways into and out of the job."""
+
+import asyncio
+import contextlib
+import inspect
+import os
+import select
+import socket
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from types import TracebackType
+from typing import TypeVar, TypeVarTuple
+
+from ._arguments import show
+from ._errors import DTypeError, StateError, label, operation
+from ._job import Job, Process
+from ._link import Joining
+from ._world import World
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+
+class _Membership:
+    """This process's part in at most one job at a time."""
+
+    def __init__(self) -> None:
+        self.job: Job | None = None
+        self._process: Process | None = None
+        self._pid: int | None = None
+        self._entered = threading.Lock()
+
+    def is_forked(self) -> bool:
+        return self._pid not in (None, os.getpid())
+
+    def check_not_forked(self) -> None:
+        if self.is_forked():
+            raise StateError("this process is a forked child of a PE, and cannot use the job")
+
+    def enter(self) -> Joining[Job]:
+        self.check_not_forked()
+        if not self._entered.acquire(blocking=False):
+            raise StateError("this process is already in the job; use pgas.current_world()")
+        try:
+            self._process = self._process or Process()
+            self._pid = os.getpid()
+            self.job = yield from self._process.join()
+        except BaseException as error:
+            self._entered.release()
+            if self._process is not None:
+                self._process.link.report_failure(error)
+            raise
+        return self.job
+
+    @contextlib.contextmanager
+    def exiting(self, error: BaseException | None) -> Iterator[Job | None]:
+        """Gives the job if there is still the need to leave it."""
+        job = self.job
+        if job is None or self.is_forked():  # a child's exit is not its parent's
+            yield None
+            return
+        try:
+            if error is not None:
+                job.drop_out(error)
+            yield None if job.is_over else job
+            if not job.is_over:
+                job.close()
+        except BaseException as failure:
+            job.drop_out(label(failure, "leaving the job"))
+            raise
+        finally:
+            self.job = None
+            self._entered.release()
+
+
+_membership = _Membership()
+
+
+class _Entry:
+    def __enter__(self) -> World:
+        with _joining() as steps:
+            while True:
+                poller = select.poll()
+                try:
+                    poller.register(next(steps), select.POLLIN)
+                except StopIteration as stop:
+                    return _world_of(stop.value)
+                poller.poll()
+
+    async def __aenter__(self) -> World:
+        with _joining() as steps:
+            while True:
+                try:
+                    awaited = next(steps)
+                except StopIteration as stop:
+                    return _world_of(stop.value)
+                await _readable(awaited)
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        with _membership.exiting(error) as job:
+            if job is not None:
+                job.leave().wait()
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        with _membership.exiting(error) as job:
+            if job is not None:
+                await job.leave()
+
+
+@contextlib.contextmanager
+def _joining() -> Iterator[Joining[Job]]:
+    steps = _membership.enter()
+    try:
+        yield steps
+    except BaseException as error:
+        steps.throw(label(error, "init"))  # so that an interrupted join is reported for what it is
+
+
+def _world_of(job: Job) -> World:
+    job.progress.use_running_loop()
+    return job.world
+
+
+async def _readable(awaited: socket.socket) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(awaited.fileno(), ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(awaited.fileno())
+
+
+def init() -> _Entry:
+    """Join the job for the length of a `with` or `async with` block, which gives the World.
+
+    Leaving waits for all PEs, and frees all arrays, teams, locks and contexts. A PE that leaves
+    by an exception waits for nobody, and the others get PeerError.
+    """
+    return _Entry()
+
+
+def run(main: Callable[[World, *Args], Awaitable[T]], *args: *Args) -> T:
+    """Join the job, run `main(world, *args)` on uvloop, leave the job, and return the result."""
+    import uvloop  # noqa: PLC0415 - programs with a loop of their own need not load it
+
+    _check_can_run(main)
+
+    async def supervise(job: Job) -> T:
+        try:
+            outcome = main(_world_of(job), *args)
+            return await outcome if inspect.isawaitable(outcome) else outcome
+        except BaseException as error:
+            # Now, and not once the loop has wound down, which may wait for tasks and threads.
+            if not _membership.is_forked():
+                job.drop_out(error)
+            raise
+
+    with init():
+        assert _membership.job is not None
+        with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+            return runner.run(supervise(_membership.job))
+
+
+def _check_can_run(main: object) -> None:
+    if not callable(main):
+        if inspect.iscoroutine(main):
+            main.close()
+        error = DTypeError(
+            f"pass the async function itself, as in pgas.run(main), not {show(main)}"
+        )
+        raise label(error, "run")
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return
+    raise label(StateError("a loop is running here; use `async with pgas.init()` in it"), "run")
+
+
+@operation
+def current_world() -> World:
+    """The world of the job that this process is in."""
+    _membership.check_not_forked()
+    job = _membership.job
+    if job is None or job.is_over:
+        raise StateError("this process is in no job; use pgas.run(main) or pgas.init()")
+    return job.world

@@ -1,0 +1,136 @@
+"""What a transfer's `pe` and `index` select: a view on one PE, or a list of rows on many."""
+
+import abc
+import math
+from typing import Any
+
+import numpy as np
+
+from . import _indexing
+from ._allocation import Allocation
+from ._arguments import show
+from ._binding import CData, fast, ffi, lib
+from ._errors import AlignmentError, BoundsError, IndexKindError, PgasError, ShapeError
+from ._values import Array, Shape, unwrap
+
+
+class Targets(abc.ABC):
+    """The core sees `core_shape` and `core_strides`; users see `shape`."""
+
+    shape: Shape
+    core_shape: Shape
+    core_strides: Shape
+    pes: int | Array
+
+    def __init__(self, allocation: Allocation, view: Array) -> None:
+        self.allocation = allocation
+        self.dtype = view.dtype
+        self.offset = allocation.offset_of(view)
+        self._pinned = view
+
+    @abc.abstractmethod
+    def overlap(self, array: Array) -> bool:
+        """Whether the array may share memory with the targets, or with what names them."""
+
+    @abc.abstractmethod
+    def submit(self, transfer: CData, *, only_check: bool) -> None: ...
+
+
+class OneTarget(Targets):
+    def __init__(self, allocation: Allocation, view: Array, pe: int) -> None:
+        super().__init__(allocation, view)
+        self.shape = self.core_shape = view.shape
+        self.core_strides = view.strides
+        self.pes = pe
+
+    def overlap(self, array: Array) -> bool:
+        return bool(self.allocation.owner_of(array) == self.pes)
+
+    def submit(self, transfer: CData, *, only_check: bool) -> None:
+        function = lib.pgas_transfer_check if only_check else lib.pgas_transfer
+        status = function(self.allocation.core, self.pes, transfer)
+        if status == lib.PGAS_MISALIGNED:
+            raise misaligned(self._pinned, self.offset)
+        self.allocation.check(status)
+
+
+class ManyTargets(Targets):
+    def __init__(self, allocation: Allocation, whole: Array, pe: Any, items: list[Any]) -> None:
+        super().__init__(allocation, whole)
+        _indexing.check_axis_count(len(items), whole.shape)
+        many_pes = _indexing.is_many(pe)
+        self.pes = _indexing.as_numbers(pe, "pe") if many_pes else allocation.as_pe(pe)
+        columns = [np.asarray(self.pes)]
+        for axis, item in enumerate(items):
+            if _indexing.is_many(item):
+                columns.append(_indexing.as_numbers(item, "an index"))
+            else:
+                columns.append(np.asarray(_indexing.checked_index(item, axis, whole.shape[axis])))
+        try:
+            list_shape = np.broadcast_shapes(*(column.shape for column in columns))
+        except ValueError:
+            shapes = ", ".join(str(column.shape) for column in columns)
+            raise ShapeError(f"the shapes of pe and index do not broadcast: {shapes}") from None
+
+        self.shape = list_shape + whole.shape[len(items) :]
+        self.core_shape = (math.prod(list_shape), *whole.shape[len(items) :])
+        self.core_strides = (0, *whole.strides[len(items) :])
+        self._columns = [self._flatten(column, list_shape) for column in columns]
+
+    def _flatten(self, column: Array, shape: Shape) -> Array:
+        if self.allocation.owner_of(column) is not None:
+            column = column.copy()  # the transfer may write over it
+        return (column if column.shape == shape else np.broadcast_to(column, shape)).reshape(-1)
+
+    def overlap(self, array: Array) -> bool:
+        return self.allocation.owner_of(array) is not None or any(
+            np.may_share_memory(array, column) for column in self._columns
+        )
+
+    def submit(self, transfer: CData, *, only_check: bool) -> None:
+        whole = self._pinned
+        pes, *axes = (
+            (ffi.cast("int64_t *", fast.address_of(column)), column.strides[0] // column.itemsize)
+            for column in self._columns
+        )
+        indices = [(*column, whole.shape[i], whole.strides[i]) for i, column in enumerate(axes)]
+        targets = ffi.new("pgas_targets_t *", (pes, len(indices), indices))
+        function = lib.pgas_transfer_many_check if only_check else lib.pgas_transfer_many
+        status = function(self.allocation.core, targets, transfer)
+        if status == lib.PGAS_MISALIGNED:
+            raise misaligned(whole, self.offset)
+        if status in (lib.PGAS_BAD_PE, lib.PGAS_BAD_INDEX):
+            raise self._out_of_range(status, targets.bad_target, targets.bad_axis)
+        self.allocation.check(status)
+
+    def _out_of_range(self, status: int, target: int, axis: int) -> PgasError:
+        if status == lib.PGAS_BAD_PE:
+            error = self.allocation.members.out_of_range(int(self._columns[0][target]))
+        else:
+            index = int(self._columns[1 + axis][target])
+            error = _indexing.index_out_of_range(index, axis, self._pinned.shape[axis])
+        return BoundsError(f"at target {target} of {self.core_shape[0]}, {error}")
+
+
+def find_targets(allocation: Allocation, local: Array, pe: Any, index: Any) -> Targets:
+    pe = unwrap(pe)
+    index = tuple(map(unwrap, index)) if isinstance(index, tuple) else unwrap(index)
+    if _indexing.is_many(pe):
+        items = [] if index is Ellipsis else list(_indexing.items_of(index))
+        if any(item is None or item is Ellipsis or isinstance(item, slice | str) for item in items):
+            raise IndexKindError(
+                f"with an array of PEs, every index is an integer or an integer array, not "
+                f"{show(index)}; slice the array itself instead, as in a[:, 2:5]"
+            )
+        return ManyTargets(allocation, local, pe, items)
+    if _indexing.is_basic(index):
+        return OneTarget(allocation, _indexing.select(local, index), allocation.as_pe(pe))
+    return ManyTargets(allocation, local, pe, _indexing.coordinates(local.shape, index))
+
+
+def misaligned(view: Array, offset: int) -> AlignmentError:
+    strides = f" with strides {view.strides}" if view.size > 1 else ""
+    return AlignmentError(
+        f"{view.dtype} elements must lie at multiples of {view.itemsize} bytes, and these start at "
+        f"byte {offset}{strides}. Shift the view, or make the structured dtype with align=True"
+    )

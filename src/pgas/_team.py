@@ -1,0 +1,329 @@
+"""Team: some PEs, their collectives, and the arrays and locks that they have allocated."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ._allocation import Allocation
+from ._arguments import show
+from ._array import SymmetricArray
+from ._binding import Request, fast, fast_door, ffi, lib
+from ._collectives import allocating, calls, moving, reducing, splitting
+from ._collectives.channel import Channel, Steps
+from ._errors import ArgumentError, DTypeError, label, operation
+from ._heap import Heap
+from ._layout import Layout, as_layout
+from ._lock import Lock
+from ._progress import Progress
+from ._values import Array, Shape
+
+
+class _Owned(NamedTuple):
+    serial: int  # the same on every member, so they can tell that they free the same thing
+    close: Callable[[int], None]
+
+
+class Team(fast.TeamBase):
+    """Some PEs of the job, numbered from 0. Made by splitting the world or another team.
+
+    Every member must call a team's collectives, in the same order; several may be under way. A
+    collective starts at the call and never blocks there. Cancelling an await ends the wait, not
+    the collective.
+    """
+
+    def __init__(
+        self, progress: Progress, heap: Heap, block: Allocation, job_teams: dict["Team", None]
+    ) -> None:
+        self._progress = progress
+        self._channel = Channel(progress, heap, block)
+        self._members = block.members
+        self._job_teams = job_teams
+        self._owned: dict[Allocation, _Owned] = {}
+        self._serials = itertools.count(1)
+        self._state: int = lib.PGAS_OK  # whether it takes new collectives
+        self._is_predefined = False
+        job_teams[self] = None
+        self._open_doors(int(ffi.cast("uintptr_t", self._channel.core)))
+
+    @property
+    def my_pe(self) -> int:
+        """This PE's number in the team."""
+        return self._members.my_pe
+
+    @property
+    def n_pes(self) -> int:
+        """The number of members."""
+        return self._members.n_pes
+
+    @operation
+    def translate(self, pe: int, other: "Team") -> int | None:
+        """The number in `other` of this team's member `pe`, or None if it is no member there."""
+        if not isinstance(other, Team):
+            raise DTypeError(f"other must be a Team, not {show(other)}")
+        self._check_open()
+        other._check_open()
+        return other._members.pe_of.get(self._members.world_pes[self._channel.block.as_pe(pe)])
+
+    def __repr__(self) -> str:
+        return f"<pgas.{type(self).__name__}, PE {self.my_pe} of {self.n_pes}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise label(DTypeError("a team belongs to one PE; make another with split"), "pickling")
+
+    # Completion and order. Within a node, a transfer is complete when its call returns.
+
+    @operation
+    def quiet(self, pes: Iterable[int] | int | None = None) -> Request[None]:
+        """Complete the transfers that this PE called earlier without `ctx=`: all, or to `pes`."""
+        self._channel.block.pin()
+        listed = pes.ravel().tolist() if isinstance(pes, np.ndarray) else pes
+        if listed is not None:
+            for pe in listed if isinstance(listed, Iterable) else [listed]:
+                self._channel.block.as_pe(pe)
+        return fast.finished(None)
+
+    @operation
+    def fence(self) -> None:
+        """Order this PE's earlier puts and atomics before its later ones to the same PE."""
+        self._channel.block.pin()
+
+    @fast_door
+    def barrier(self) -> Request[None]:
+        """`quiet`, and then wait for all members."""
+        return self._start("barrier", calls.agree, "barrier")
+
+    @fast_door
+    def sync(self) -> Request[None]:
+        """Wait for all members. It completes no transfers."""
+        return self._start("sync", calls.agree, "sync")
+
+    # Allocation. Shape and dtype agree on all members, and the array is then ready on all.
+
+    def empty(
+        self, shape: int | Shape, dtype: DTypeLike = float, *, align: int = 64
+    ) -> Request[SymmetricArray]:
+        """An array whose contents are not defined."""
+        return self._allocate("empty", lambda: (as_layout(shape, dtype, align), None))
+
+    def zeros(
+        self, shape: int | Shape, dtype: DTypeLike = float, *, align: int = 64
+    ) -> Request[SymmetricArray]:
+        """An array of zeros."""
+        return self._allocate("zeros", lambda: (as_layout(shape, dtype, align), None))
+
+    def full(
+        self, shape: int | Shape, fill: Any, dtype: DTypeLike | None = None, *, align: int = 64
+    ) -> Request[SymmetricArray]:
+        """An array filled with `fill`, which may differ between members."""
+        return self._allocate("full", lambda: allocating.plan_full(shape, fill, dtype, align))
+
+    def array(
+        self, value: Any, dtype: DTypeLike | None = None, *, align: int = 64
+    ) -> Request[SymmetricArray]:
+        """An array whose part on each member is a copy of that member's `value`."""
+        return self._allocate("array", lambda: allocating.plan_array(value, dtype, align))
+
+    def _allocate(
+        self, name: str, plan: Callable[[], tuple[Layout, Array | None]]
+    ) -> Request[SymmetricArray]:
+        def steps(layout: Layout, contents: Array | None) -> Steps[SymmetricArray]:
+            block = yield from allocating.allocate_array(self._channel, name, layout, contents)
+            local = np.ndarray(layout.shape, layout.dtype, block.pin(), self.my_pe * block.stride)
+            array = SymmetricArray(self, block, local, is_view=False)
+            self._own(block, block.close)
+            return array
+
+        return self._start(name, lambda _: steps(*plan()))
+
+    def lock(self) -> Request[Lock]:
+        """A lock among this team's members."""
+
+        def steps(channel: Channel) -> Steps[Lock]:
+            call, nbytes = calls.Call("lock"), lib.pgas_lock_part_nbytes()
+            block = yield from allocating.allocate(channel, call, self._members, nbytes, "lock")
+            lock = Lock(self, block)
+            self._own(block, lock._close)
+            return lock
+
+        return self._start("lock", steps)
+
+    # Data. A value is any numeric or structured array or scalar, and `out` may be the value.
+
+    def broadcast(self, value: Any, root: int = 0, *, out: Any = None) -> Request[Any]:
+        """The root's value. The others may pass None."""
+        return self._start("broadcast", moving.broadcast, value, root, out)
+
+    @fast_door
+    def reduce(
+        self, value: Any, op: str = "sum", *, root: int | None = None, out: Any = None
+    ) -> Request[Any]:
+        """All members' values, combined element by element. With `root`, the others get None.
+
+        `op` is "sum", "prod", "min", "max", "and", "or" or "xor". Integers wrap.
+        """
+        return self._start("reduce", reducing.reduce, value, op, root, out)
+
+    def scan(
+        self, value: Any, op: str = "sum", *, exclusive: bool = False, out: Any = None
+    ) -> Request[Any]:
+        """`reduce` over the members up to this one; if `exclusive`, over those before it."""
+        return self._start("scan", reducing.scan, value, op, exclusive, out)
+
+    def collect(self, value: Any, *, root: int | None = None, out: Any = None) -> Request[Any]:
+        """All members' values, joined along axis 0. With `root`, the others get None."""
+        return self._start("collect", moving.collect, value, root, out)
+
+    def alltoall(self, value: Any, *, out: Any = None) -> Request[Any]:
+        """Cut axis 0 into `n_pes` equal blocks, and send block `i` to member `i`."""
+        return self._start("alltoall", moving.alltoall, value, out)
+
+    def alltoallv(self, value: Any, counts: Any, *, out: Any = None) -> Request[tuple[Any, Array]]:
+        """Send `counts[i]` rows to member `i`. Gives the rows received, and their counts."""
+        return self._start("alltoallv", moving.alltoallv, value, counts, out)
+
+    def broadcast_object(self, obj: Any, root: int = 0) -> Request[Any]:
+        """A pickled copy of the root's object."""
+        name = "broadcast_object"
+        return self._start(name, moving.broadcast_pickle, obj, root, then=moving.unpickle)
+
+    def collect_objects(self, obj: Any, *, root: int | None = None) -> Request[list[Any] | None]:
+        """A list of pickled copies of all members' objects. With `root`, the others get None."""
+        name = "collect_objects"
+        return self._start(name, moving.collect_pickles, obj, root, then=moving.unpickle_all)
+
+    # New teams
+
+    def split(self, color: int | None, key: int = 0) -> Request["Team | None"]:
+        """A team for each color, in the order of `key` and then of this team. None gives None."""
+        return self._start("split", splitting.split, color, key, then=self._team_on)
+
+    def split_strided(self, start: int, stride: int, size: int) -> Request["Team | None"]:
+        """The team of members `start + i * stride`, for `i` below `size`. Others get None."""
+        name = "split_strided"
+        return self._start(name, splitting.split_strided, start, stride, size, then=self._team_on)
+
+    def split_2d(self, n_columns: int) -> Request[tuple["Team", "Team"]]:
+        """This member's row and column, with the members laid out row by row."""
+        return self._start(
+            "split_2d",
+            splitting.split_2d,
+            n_columns,
+            then=lambda blocks: tuple(map(self._team_on, blocks)),
+        )
+
+    def _team_on(self, block: Allocation | None) -> "Team | None":
+        if block is None:
+            return None
+        team = Team(self._progress, self._channel.heap, block, self._job_teams)
+        if self._state == lib.PGAS_JOB_OVER:  # nobody awaited the split before leaving
+            team._depart()
+        return team
+
+    # Freeing
+
+    def free(self) -> Request[None]:
+        """Free the team, and its arrays and locks. Teams that were split from it live on."""
+
+        def steps() -> Steps[None]:
+            try:
+                yield from calls.agree(self._channel, "free", "the team")
+            finally:
+                self._channel.depart()
+                self._close(lib.PGAS_FREED)
+
+        def begin(_: Channel) -> Steps[None]:
+            if self._is_predefined:
+                raise ArgumentError("the world and world.node last as long as the job")
+            self._close_owned(lib.PGAS_FREED)
+            return steps()
+
+        return self._start("free", begin, last=not self._is_predefined)
+
+    def _free(self, block: Allocation, is_view: bool = False) -> Request[None]:
+        def begin(channel: Channel) -> Steps[None]:
+            if is_view:
+                raise ArgumentError("this is a view; free the array that it was made from")
+            with self._progress.lock:
+                block.pin()
+                serial, close = self._owned.pop(block)
+                close(lib.PGAS_FREED)
+            return calls.agree(channel, "free", f"{block.subject}, allocation {serial} of the team")
+
+        return self._start("free", begin)
+
+    def _own(self, block: Allocation, close: Callable[[int], None]) -> None:
+        self._owned[block] = _Owned(next(self._serials), close)
+
+    def _close_owned(self, state: int, subjects: tuple[str, ...] = ("array", "lock")) -> None:
+        with self._progress.lock:
+            for block in [block for block in self._owned if block.subject in subjects]:
+                self._owned.pop(block).close(state)
+
+    def _close(self, state: int) -> None:
+        self._shut_doors()
+        self._state = state
+        self._close_owned(state)
+        self._channel.close(state)
+        self._job_teams.pop(self, None)
+
+    def _depart(self) -> None:
+        """Take no more collectives and, after those under way, tell the other members so."""
+
+        def steps() -> Steps[None]:
+            yield from ()
+            self._channel.depart()
+
+        self._close_owned(lib.PGAS_JOB_OVER, ("lock",))  # others may be waiting for one
+        if self._state == lib.PGAS_OK:
+            self._submit("", steps(), new_state=lib.PGAS_JOB_OVER)
+
+    # Starting a collective
+
+    def _check_open(self) -> None:
+        self._progress.node.check_not_forked()
+        self._channel.block.check(self._state)
+
+    def _start(
+        self,
+        name: str,
+        collective: Callable[..., Steps[Any]],
+        *args: Any,
+        then: Callable[[Any], Any] | None = None,
+        last: bool = False,
+    ) -> Request[Any]:
+        try:
+            self._check_open()
+            try:
+                steps = collective(self._channel, *args)
+            except Exception as error:
+                # The turn has no name, since nobody awaits it.
+                self._submit("", calls.decline(self._channel, name, error))
+                raise
+            return self._submit(name, steps, then, lib.PGAS_FREED if last else lib.PGAS_OK)
+        except Exception as error:
+            label(error, name)
+            raise
+
+    def _submit(
+        self,
+        name: str,
+        steps: Steps[Any],
+        then: Callable[[Any], Any] | None = None,
+        new_state: int = lib.PGAS_OK,
+    ) -> Request[Any]:
+        with self._progress.lock:
+            self._shut_doors()
+            self._check_open()
+            self._state = new_state
+            self._channel.doors_may_open &= new_state == lib.PGAS_OK
+            return self._channel.submit(name, steps, then)
+
+    def _hand_over(self) -> None:
+        """For a fast door that cannot finish what it began."""
+        self._progress.node.check_not_forked()
+        with self._progress.lock:
+            self._shut_doors()
+            self._channel.open_doors_if_idle()

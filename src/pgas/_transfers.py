@@ -1,0 +1,80 @@
+"""The Python path of puts, gets and atomics: from arguments to the core's descriptor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _values
+from ._binding import CData, fast, ffi, lib
+from ._errors import DTypeError
+from ._targets import Targets
+from ._values import Array, DType
+
+
+def core_type(dtype: DType, op: int) -> CData:
+    """The dtype as the core names it, if the operation has it."""
+    described = ffi.new("pgas_type_t *", (dtype.kind.encode(), dtype.itemsize))[0]
+    if not lib.pgas_type_supports(described, op):
+        others = "" if op >= lib.PGAS_AND else ", float32 and float64"
+        raise DTypeError(f"it takes integers of 1, 2, 4 and 8 bytes{others}, not {dtype}")
+    return described
+
+
+class Transfer:
+    """A transfer whose operands have been checked. Nothing is written before `run`."""
+
+    def __init__(self, targets: Targets, op: int, operands: Sequence[Any] = ()) -> None:
+        """`operands` are the value and then, for a compare-and-swap, what is expected."""
+        self._targets = targets
+        self._core = core = ffi.new("pgas_transfer_t *")
+        core.op, core.type, core.offset = op, core_type(targets.dtype, op), targets.offset
+        core.ndim = len(targets.core_shape)
+        core.shape, core.strides = targets.core_shape, targets.core_strides
+        self._operands = [self._prepare(operand) for operand in operands]
+        for buffer, operand in zip((core.value, core.expected), self._operands, strict=False):
+            _describe(buffer, operand)
+
+    def _prepare(self, operand: Any) -> Array:
+        targets = self._targets
+        array = _values.convert(operand, targets.dtype)
+        if targets.overlap(array):
+            array = array.copy()
+        return _values.broadcast(array, targets.shape).reshape(targets.core_shape)
+
+    def check(self) -> None:
+        self._targets.submit(self._core, only_check=True)
+
+    def run(self) -> None:
+        self._targets.submit(self._core, only_check=False)
+
+    def fetch(self, out: Any) -> Any:
+        targets = self._targets
+        destination = None if out is None else _values.as_out(out)
+        if destination is not None:
+            _values.check_out(destination, targets.shape, targets.dtype)
+        if destination is not None and self._can_fill(destination):
+            result = destination
+        else:
+            result = np.empty(targets.shape, targets.dtype)
+        _describe(self._core.result, result.reshape(targets.core_shape))
+        self.run()
+        if destination is None:
+            return _values.as_result(result)
+        if destination is not result:
+            destination[...] = result
+        return out
+
+    def _can_fill(self, out: Array) -> bool:
+        targets = self._targets
+        return (
+            out.dtype == targets.dtype
+            and (out.shape == targets.core_shape or out.flags.c_contiguous)  # reshapes in place
+            and not targets.overlap(out)
+            and not any(np.may_share_memory(out, operand) for operand in self._operands)
+        )
+
+
+def _describe(buffer: CData, array: Array) -> None:
+    buffer.data = ffi.cast("char *", fast.address_of(array))
+    buffer.strides = array.strides

@@ -1,0 +1,53 @@
+"""World: the team of all PEs."""
+
+import contextlib
+import os
+import sys
+from typing import NoReturn
+
+from ._allocation import Allocation
+from ._arguments import as_integer, show
+from ._context import Context
+from ._errors import ArgumentError, operation
+from ._heap import Heap
+from ._link import Link
+from ._progress import Progress
+from ._team import Team
+
+_HIGHEST_STATUS = 255
+
+
+class World(Team):
+    """The team of all PEs. It belongs to the process: any task or thread may call it."""
+
+    def __init__(
+        self, link: Link, progress: Progress, heap: Heap, block: Allocation, node_block: Allocation
+    ) -> None:
+        super().__init__(progress, heap, block, job_teams={})
+        self._link = link
+        self._node = Team(progress, heap, node_block, self._job_teams)
+        self._is_predefined = self._node._is_predefined = True
+
+    @property
+    def node(self) -> Team:
+        """The team of the PEs that share this PE's memory."""
+        return self._node
+
+    @operation
+    def context(self) -> Context:
+        """A separate group of transfers: those that name it in `ctx=`."""
+        self._channel.block.pin()
+        return Context(self._channel.block)
+
+    @operation
+    def exit(self, status: int = 0) -> NoReturn:
+        """End every PE, with output flushed. The launcher exits with `status`. Not collective."""
+        self._channel.block.pin()
+        status = as_integer(status, "status")
+        if not 0 <= status <= _HIGHEST_STATUS:
+            raise ArgumentError(f"status must be 0 to {_HIGHEST_STATUS}, not {show(status)}")
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(AttributeError, OSError, ValueError):  # gone or closed
+                stream.flush()
+        self._link.end_job(status)
+        os._exit(status)
