@@ -1,0 +1,23 @@
+/* The local phases of the ISx sort. cffi parses this file, as it does pgas.h. */
+#ifndef PGAS_ISX_H
+#define PGAS_ISX_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The first `n_keys` keys of a PE's PCG32 stream, each below `max_key`. */
+void isx_generate(uint32_t *keys, int64_t n_keys, uint32_t pe, uint32_t max_key);
+
+/* The rest return false, and write nothing out of bounds, if a key is not where it should be. */
+
+/* Adds the number of keys in each bucket to `sizes`. */
+bool isx_count(const uint32_t *keys, int64_t n_keys, uint32_t width, int64_t *sizes,
+               uint32_t n_buckets);
+/* Copies the keys of bucket b, in order, to `grouped` from `next[b]` on, and advances that. */
+bool isx_bucketize(const uint32_t *keys, int64_t n_keys, uint32_t width, int64_t *next,
+                   uint32_t n_buckets, uint32_t *grouped);
+/* Adds 1 to `counts[key - lowest]` for each key. */
+bool isx_tally(const uint32_t *keys, int64_t n_keys, uint32_t lowest, uint32_t *counts,
+               uint32_t width);
+
+#endif

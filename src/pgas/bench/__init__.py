@@ -1,0 +1,1 @@
+"""Benchmark programs, each run as `pgasrun -m pgas.bench.NAME`."""

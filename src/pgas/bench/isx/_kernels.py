@@ -1,0 +1,122 @@
+"""The local phases of the sort, in C and in plain NumPy."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._native import ffi, lib
+
+Keys = NDArray[np.int32]
+Sizes = NDArray[np.int64]
+Counts = NDArray[np.uint32]
+
+
+class Kernels(Protocol):
+    def generate(self, n_keys: int, pe: int, max_key: int) -> Keys:
+        """The first keys of that PE's stream."""
+
+    def count(self, keys: Keys, width: int, n_buckets: int) -> Sizes:
+        """The number of keys in each bucket."""
+
+    def bucketize(self, keys: Keys, width: int, starts: Sizes) -> Keys:
+        """The keys grouped by bucket, and in their old order within each."""
+
+    def tally(self, keys: Keys, lowest: int, counts: Counts) -> None:
+        """Add 1 to `counts[key - lowest]` for each key. Verification finds keys out of range."""
+
+
+def _words(array: NDArray[Any]) -> Any:
+    return ffi.from_buffer("uint32_t[]" if array.itemsize == 4 else "int64_t[]", array)
+
+
+class NativeKernels:
+    def generate(self, n_keys: int, pe: int, max_key: int) -> Keys:
+        keys = np.empty(n_keys, np.int32)
+        lib.isx_generate(_words(keys), n_keys, pe, max_key)
+        return keys
+
+    def count(self, keys: Keys, width: int, n_buckets: int) -> Sizes:
+        sizes = np.zeros(n_buckets, np.int64)
+        if not lib.isx_count(_words(keys), len(keys), width, _words(sizes), n_buckets):
+            raise ValueError("a key belongs to no bucket")
+        return sizes
+
+    def bucketize(self, keys: Keys, width: int, starts: Sizes) -> Keys:
+        grouped, places = np.empty_like(keys), starts.copy()
+        arguments = (len(keys), width, _words(places), len(places), _words(grouped))
+        if not lib.isx_bucketize(_words(keys), *arguments):
+            raise ValueError("the keys do not fit their buckets")
+        return grouped
+
+    def tally(self, keys: Keys, lowest: int, counts: Counts) -> None:
+        lib.isx_tally(_words(keys), len(keys), lowest, _words(counts), len(counts))
+
+
+_CHUNK = 1 << 15  # keys; the temporaries of this many stay in cache
+_MULTIPLIER = 6364136223846793005
+
+
+def _chunks(keys: Keys) -> Iterator[Keys]:
+    return (keys[start : start + _CHUNK] for start in range(0, len(keys), _CHUNK))
+
+
+def _draws(pe: int) -> Iterator[NDArray[np.uint32]]:
+    """PCG32. A chunk of consecutive states leaps ahead by its own length."""
+    increment = 2 * pe + 1
+    states = np.array([(_MULTIPLIER * (increment + pe) + increment) % 2**64], np.uint64)
+    multiplier = _MULTIPLIER
+    while len(states) < _CHUNK:
+        states = np.append(states, states * np.uint64(multiplier) + np.uint64(increment))
+        multiplier, increment = multiplier**2 % 2**64, (multiplier + 1) * increment % 2**64
+    while True:
+        word = ((states ^ states >> np.uint64(18)) >> np.uint64(27)).astype(np.uint32)
+        turn = (states >> np.uint64(59)).astype(np.uint32)
+        yield word >> turn | word << (-turn & np.uint32(31))
+        states *= np.uint64(multiplier)
+        states += np.uint64(increment)
+
+
+class NumpyKernels:
+    def generate(self, n_keys: int, pe: int, max_key: int) -> Keys:
+        keys, made, draws = np.empty(n_keys, np.int32), 0, _draws(pe)
+        threshold, bound = 2**32 % max_key, np.uint32(max_key)
+        while made < n_keys:
+            chunk = next(draws)
+            chunk = (chunk[chunk >= threshold] if threshold else chunk)[: n_keys - made]
+            # NumPy has a fast path for dividing by a scalar, and none for the remainder.
+            keys[made : made + len(chunk)] = chunk - chunk // bound * bound
+            made += len(chunk)
+        return keys
+
+    def count(self, keys: Keys, width: int, n_buckets: int) -> Sizes:
+        sizes = np.zeros(n_buckets, np.int64)
+        for chunk in _chunks(keys):
+            sizes += np.bincount(_buckets(chunk, width), minlength=n_buckets)
+        return sizes
+
+    def bucketize(self, keys: Keys, width: int, starts: Sizes) -> Keys:
+        grouped, places = np.empty_like(keys), starts.tolist()
+        for chunk in _chunks(keys):
+            buckets = _buckets(chunk, width).astype(np.min_scalar_type(len(starts)))
+            ordered, used = chunk.take(buckets.argsort(kind="stable")), 0
+            for bucket, size in enumerate(np.bincount(buckets).tolist()):
+                grouped[places[bucket] : places[bucket] + size] = ordered[used : used + size]
+                places[bucket] += size
+                used += size
+        return grouped
+
+    def tally(self, keys: Keys, lowest: int, counts: Counts) -> None:
+        for chunk in _chunks(keys):
+            slots = chunk.view(np.uint32) - np.uint32(lowest)
+            if slots.max() >= len(counts):
+                return
+            np.add.at(counts, slots, np.uint32(1))
+
+
+def _buckets(keys: Keys, width: int) -> Keys:
+    return (keys.view(np.uint32) // np.uint32(width)).view(np.int32)
+
+
+KERNELS: dict[str, Kernels] = {"native": NativeKernels(), "numpy": NumpyKernels()}
