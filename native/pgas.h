@@ -38,9 +38,9 @@ typedef struct {
     const int *bell_fds;      /* an eventfd for each PE */
     int heap_fd;
     int32_t my_pe, n_pes;
-    uint32_t generation; /* counts the jobs that this process has joined */
-    bool crowded;        /* there are more PEs than cores */
-    bool forked;         /* this process is a PE's child, and must touch nothing */
+    uint32_t generation;  /* counts the jobs that this process has joined */
+    int32_t pes_per_core; /* rounded up */
+    bool forked;          /* this process is a PE's child, and must touch nothing */
 } pgas_node_t;
 
 int64_t pgas_node_board_nbytes(int32_t n_pes);

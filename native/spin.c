@@ -10,6 +10,7 @@ enum {
     /* Longer than a wake-up. Otherwise two PEs that have both slept once never catch each other
      * spinning again. */
     SPIN_NANOSECONDS = 200000,
+    MAX_TURNS = 32,
     MAX_SKIPPED_SPINS = 255,
 };
 
@@ -31,13 +32,14 @@ static int64_t nanoseconds(void) {
 
 static pgas_status_t keep_looking(const pgas_node_t *node, pgas_look_t look, void *subject) {
     pgas_status_t status = PGAS_PENDING;
-    for (int i = 0; !node->crowded && i < EAGER_LOOKS; i++) {
+    for (int i = 0; node->pes_per_core == 1 && i < EAGER_LOOKS; i++) {
         relax();
         status = look(subject);
         if (status != PGAS_PENDING) return status;
     }
-    /* The PE that is awaited may be waiting for this very core. */
-    int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
+    /* The PE that is awaited may be waiting for this very core, and so may all that share it. */
+    int64_t turns = node->pes_per_core < MAX_TURNS ? node->pes_per_core : MAX_TURNS;
+    int64_t deadline = nanoseconds() + turns * SPIN_NANOSECONDS;
     do {
         sched_yield();
         status = look(subject);

@@ -16,6 +16,8 @@ Look = Callable[[bool], Any]
 class _Condition(Source):
     """It is looked at only while somebody awaits or polls it, so dropping one costs nothing."""
 
+    watches_user_memory = True
+
     def __init__(self, progress: Progress, topic: int, name: str, look: Look) -> None:
         super().__init__(progress, topic)
         self._name = name

@@ -52,6 +52,7 @@ class Heap:
     def __init__(self, node: Node) -> None:
         self.node = node
         self._windows = weakref.WeakValueDictionary[int, _Window]()
+        self._latest_slab: _Window | None = None  # stays mapped, for the next small extent
         self._slab_offset = 0
         self._slab_used = _SLAB
 
@@ -97,6 +98,8 @@ class Heap:
         if window is None:
             window = _Window(self.node, place.window_offset, place.window_nbytes)
             self._windows[place.window_offset] = window
+        if place.nbytes <= _LARGEST_IN_A_SLAB:
+            self._latest_slab = window
         end = place.offset + place.nbytes
         _check(lib.pgas_heap_extend(self.node.core, end), "grow the heap by", place.nbytes)
         address = window.address + (place.offset - place.window_offset)

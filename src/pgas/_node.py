@@ -4,6 +4,7 @@ PE 0 makes them and hands them round over a Unix socket. None has a name in any 
 they vanish with the last PE, however it ends.
 """
 
+import math
 import os
 import secrets
 import socket
@@ -28,7 +29,7 @@ class Node:
         self.core = ffi.new("pgas_node_t *")
         self.core.heap_fd, self.core.bell_fds = heap_fd, self._bell_fds
         self.core.my_pe, self.core.n_pes = link.my_pe, link.n_pes
-        self.core.crowded = link.n_pes > len(os.sched_getaffinity(0))
+        self.core.pes_per_core = math.ceil(link.n_pes / len(os.sched_getaffinity(0)))
 
         nbytes = lib.pgas_node_board_nbytes(link.n_pes)
         board = ffi.new("char **")

@@ -32,6 +32,9 @@ _ALL_TOPICS = 2**64 - 1
 class Source(abc.ABC):
     """Something that settles requests. A pending Request calls `suspend`, `wait` and `poll`."""
 
+    # Whether a plain store, which rings no bell, can end the wait. Only then is haste any use.
+    watches_user_memory = False
+
     def __init__(self, progress: "Progress", topic: int) -> None:
         self.progress = progress
         self.topic = topic
@@ -70,7 +73,7 @@ class Progress:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._turn_is_due = False
         self._timer: asyncio.TimerHandle | None = None
-        self._nap = _FIRST_NAP
+        self._nap = _LONGEST_NAP
 
     # For sources, which hold the lock
 
@@ -113,7 +116,7 @@ class Progress:
     def wait(self, request: Request[Any], source: Source, timeout: object) -> None:
         self.node.check_not_forked()
         deadline = time.monotonic() + _as_seconds(timeout)
-        nap = _FIRST_NAP
+        nap = _first_nap(source)
         with self.lock:
             source.advance(spin=timeout != 0)
         while fast.is_pending(request):
@@ -165,7 +168,7 @@ class Progress:
             future = loop.create_future()
             future.add_done_callback(functools.partial(self._forget, request))
             self._awaited.setdefault(request, _Awaited(source, set())).futures.add(future)
-            self._nap = _FIRST_NAP
+            self._nap = min(self._nap, _first_nap(source))
             self._ask_for_turn()
             next(future.__await__())  # marks it as one that a task may be suspended on
             return future
@@ -192,6 +195,7 @@ class Progress:
     def _attach(self, loop: asyncio.AbstractEventLoop) -> None:
         """An earlier loop may belong to another thread, so its callbacks retire by themselves."""
         self._loop, self._turn_is_due, self._timer = loop, False, None
+        self._nap = _LONGEST_NAP
         loop.add_reader(self.node.bell_fd, self._on_bell, loop)
 
     def wind_up(self) -> None:
@@ -246,6 +250,10 @@ class Progress:
             lib.pgas_bell_disarm_loop(self.node.core)
         elif self._timer is None:
             self._timer = loop.call_later(self._nap, self._on_timer, loop)
+
+
+def _first_nap(source: Source) -> float:
+    return _FIRST_NAP if source.watches_user_memory else _LONGEST_NAP
 
 
 def _advance(sources: list[Source], spin: bool) -> bool:

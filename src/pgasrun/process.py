@@ -58,7 +58,7 @@ class Process:
                 pass_fds=[address.fd],
                 env={**_environment_defaults(n_pes), **os.environ, protocol.VARIABLE: str(address)},
                 process_group=None if self.shares_terminal else 0,
-                preexec_fn=functools.partial(_die_with, os.getpid(), _libc()),  # noqa: PLW1509
+                preexec_fn=functools.partial(_die_with, os.getpid(), _libc()),
             )
         finally:
             theirs.close()

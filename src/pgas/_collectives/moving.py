@@ -42,7 +42,7 @@ def _broadcast(
     call = Call(name, f"root={root}")
     meeting = yield from operands.meet(channel, call, operand, operands.whole_shape, sends=is_root)
     result = destination.prepare(meeting.shape(root), meeting.dtype)
-    if meeting.is_inline(root):
+    if meeting.fits_inline(result.size):
         result[...] = meeting.inline_value(root)
     else:
         value = operands.safe_from(meeting.mine, result, result)
@@ -55,8 +55,8 @@ def collect(channel: Channel, value: Any, root: object, out: Any) -> Steps[Any]:
     call, receives = _rooted(channel, "collect", root)
 
     def steps() -> Steps[Any]:
-        gathered = yield from _gather(channel, call, operand, destination if receives else None)
-        return gathered and destination.deliver(gathered[0])
+        result, _ = yield from _gather(channel, call, operand, destination if receives else None)
+        return None if result is None else destination.deliver(result)
 
     return steps()
 
@@ -67,8 +67,9 @@ def collect_pickles(channel: Channel, obj: object, root: object) -> Steps[Any]:
     return _gather(channel, call, operand, Destination(None) if receives else None)
 
 
-def unpickle_all(gathered: tuple[Array, list[Array]] | None) -> list[Any] | None:
-    return None if gathered is None else [unpickle(part) for part in gathered[1]]
+def unpickle_all(gathered: tuple[Array | None, list[int]]) -> list[Any] | None:
+    joined, lengths = gathered
+    return None if joined is None else [unpickle(part) for part in _cut(joined, lengths)]
 
 
 def unpickle(data: Array) -> Any:
@@ -93,24 +94,22 @@ def _rooted(channel: Channel, name: str, root: object) -> tuple[Call, bool]:
 
 def _gather(
     channel: Channel, call: Call, operand: Operand, destination: Destination | None
-) -> Steps[tuple[Array, list[Array]] | None]:
-    """The joined values, and each member's part of them."""
+) -> Steps[tuple[Array | None, list[int]]]:
+    """The joined values, if there is a destination, and each member's number of rows."""
     meeting = yield from operands.meet(channel, call, operand, operands.row_shape)
-    pes = range(channel.members.n_pes)
-    row, lengths = _row_shape(meeting), [(*meeting.shape(pe), 1)[0] for pe in pes]
-    value, gathered, parts = np.atleast_1d(meeting.mine), None, []
-    if destination is not None:
-        result = destination.prepare((sum(lengths), *row), meeting.dtype)
-        parts = _cut(result, lengths)
-        value = operands.safe_from(value, result, parts[channel.members.my_pe])
-        gathered = result, parts
-    if all(map(meeting.is_inline, pes)):
-        for pe, part in enumerate(parts):
-            part[...] = meeting.inline_value(pe).reshape(part.shape)
-    else:
-        longest = max(lengths) * math.prod(row)
-        yield from staging.stream(channel, meeting.dtype, [value], dict(enumerate(parts)), longest)
-    return gathered
+    dtype, row = meeting.dtype, _row_shape(meeting)
+    lengths = [theirs.shape[0] if theirs.shape else 1 for theirs in meeting.calls]
+    result = destination.prepare((sum(lengths), *row), dtype) if destination else None
+    longest = max(lengths) * math.prod(row)
+    if not meeting.fits_inline(longest):
+        value, parts = np.atleast_1d(meeting.mine), []
+        if result is not None:
+            parts = _cut(result, lengths)
+            value = operands.safe_from(value, result, parts[channel.members.my_pe])
+        yield from staging.stream(channel, dtype, [value], dict(enumerate(parts)), longest)
+    elif result is not None:
+        result[...] = np.ndarray(result.shape, dtype, b"".join(meeting.payloads))
+    return result, lengths
 
 
 def alltoall(channel: Channel, value: Any, out: Any) -> Steps[Any]:
@@ -177,14 +176,15 @@ def _deal(
     """Member i sends `counts[i, j]` rows to member j."""
     me = channel.members.my_pe
     parts = _cut(result, counts[:, me].tolist())
-    if all(map(meeting.is_inline, range(len(parts)))):
+    row_size = math.prod(result.shape[1:])
+    if meeting.fits_inline(int(counts.sum(axis=1).max()) * row_size):
         starts = counts[:, :me].sum(axis=1).tolist()
         for pe, (part, start) in enumerate(zip(parts, starts, strict=True)):
             if part.size:
                 part[...] = meeting.inline_value(pe, preamble_nbytes)[start : start + len(part)]
     else:
         blocks = _cut(value, counts[me].tolist())
-        longest = int(counts.max()) * math.prod(result.shape[1:])
+        longest = int(counts.max()) * row_size
         yield from staging.stream(channel, meeting.dtype, blocks, dict(enumerate(parts)), longest)
 
 

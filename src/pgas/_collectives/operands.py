@@ -1,6 +1,5 @@
 """The value that a member brings to a collective, and the place where its result goes."""
 
-import math
 import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -82,8 +81,9 @@ class Meeting(NamedTuple):
     def shape(self, pe: int) -> Shape:
         return self.calls[pe].shape or ()
 
-    def is_inline(self, pe: int) -> bool:
-        return math.prod(self.shape(pe)) * self.dtype.itemsize <= _INLINE_NBYTES
+    def fits_inline(self, size: int) -> bool:
+        """Whether a value of that many elements has come with its call."""
+        return size * self.dtype.itemsize <= _INLINE_NBYTES
 
     def inline_value(self, pe: int, offset: int = 0) -> Array:
         return np.ndarray(self.shape(pe), self.dtype, self.payloads[pe], offset)

@@ -92,7 +92,7 @@ def _combine(
     meeting = yield from operands.meet(channel, call, operand, operands.whole_shape)
     ufunc, dtype, value = _ufunc(op, meeting.dtype), meeting.dtype, meeting.mine
     result = destination.prepare(value.shape, dtype) if destination else None
-    if meeting.is_inline(0):
+    if meeting.fits_inline(value.size):
         rows = np.ndarray(
             (len(meeting.calls), value.size), dtype, bytearray().join(meeting.payloads)
         )
