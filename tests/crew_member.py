@@ -1,0 +1,41 @@
+"""One PE of a harness.Crew."""
+
+import asyncio
+import base64
+import importlib
+import pickle
+import sys
+
+import pgas
+from harness import DONE
+
+
+async def on_this_loop(body, parameters):
+    async with pgas.init() as world:
+        await body(world, **parameters)
+
+
+def obey(module, name, loop, parameters):
+    body = getattr(importlib.import_module(module), name).body
+    if loop == "uvloop":
+        pgas.run(lambda world: body(world, **parameters))
+    elif loop == "asyncio":
+        asyncio.run(on_this_loop(body, parameters))
+    else:
+        with pgas.init() as world:
+            body(world, **parameters)
+
+
+has_obeyed = False
+while True:
+    with pgas.init() as world:
+        line = None
+        if world.my_pe == 0:
+            if has_obeyed:
+                print(DONE)
+            line = sys.stdin.readline()
+        line = world.broadcast_object(line).wait()
+    if not line:
+        break
+    obey(*pickle.loads(base64.b64decode(line)))
+    has_obeyed = True

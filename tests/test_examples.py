@@ -1,0 +1,29 @@
+"""Each example checks its own answer."""
+
+import matplotlib.image
+import pytest
+
+from harness import ROOT, Terminal, launch
+
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.mark.parametrize("n_pes", [1, 2, 5])
+@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
+def test_example(name, n_pes):
+    job = launch("-n", n_pes, EXAMPLES / name)
+    assert (job.returncode, job.stderr) == (0, "")
+    assert job.stdout
+
+
+def test_heat_saves_a_picture(tmp_path):
+    assert launch("-n", 2, EXAMPLES / "heat.py", tmp_path / "heat.png").returncode == 0
+    picture = matplotlib.image.imread(tmp_path / "heat.png")
+    assert picture.shape[:2] == (256, 256)
+    assert picture[128, 64].sum() > picture[0, 0].sum()
+
+
+def test_the_work_queue_draws_its_bar_on_a_terminal():
+    with Terminal("-n", 2, EXAMPLES / "work_queue.py") as terminal:
+        terminal.expect("100/100")
+        assert terminal.status() == 0

@@ -1,0 +1,113 @@
+"""When a PE fails, the job ends, and says which PE and why."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+
+import pytest
+
+from harness import DEADLINE, PGASRUN, program, run_program
+
+
+@pytest.mark.parametrize("others", ["await world.barrier()", "time.sleep(1000)"])
+@pytest.mark.parametrize(
+    ("failure", "status", "evidence", "verdict"),
+    [
+        ("1 / 0", 1, "in main", "failed with ZeroDivisionError: division by zero"),
+        ("sys.exit(7)", 7, "", "failed with SystemExit: 7"),
+        ("os._exit(3)", 3, "", "exited with status 3"),
+        ("os._exit(0)", 1, "", "exited without leaving the job"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", 137, "", "was killed by SIGKILL"),
+        ("import ctypes; ctypes.string_at(0)", 139, "in main", "was killed by SIGSEGV"),
+    ],
+)
+def test_the_first_cause_is_reported(failure, status, evidence, verdict, others):
+    job = run_program(3, f"""
+        async def main(world):
+            await world.barrier()
+            if world.my_pe == 2:
+                {failure}
+            {others}
+    """)  # fmt: skip
+    assert job.returncode == status
+    assert f"pgasrun: PE 2 {verdict}\n" in job.stderr
+    assert evidence in job.stderr
+    assert "pgas.PeerError" not in job.stderr
+
+
+def test_the_same_traceback_is_shown_once():
+    job = run_program(4, """
+        async def main(world):
+            a = await world.zeros(4)
+            await world.barrier()
+            a[4]
+    """)  # fmt: skip
+    assert job.returncode == 1
+    assert job.stderr.count("Traceback") == 1
+    assert "had the same traceback" in job.stderr
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        ("raise KeyError", "KeyError\npgasrun: PE 1 exited"),
+        ("sys.exit()", "PE 1 has exited without"),
+    ],
+)
+def test_a_pe_that_never_joins_hangs_nobody(ending, message):
+    job = run_program(3, f"""
+        if os.environ["_PGAS_LINK"].startswith("1,"):
+            {ending}
+        with pgas.init():
+            pass
+    """)  # fmt: skip
+    assert job.returncode == 1
+    assert message in job.stderr
+
+
+def test_a_pe_that_drops_out_but_does_not_exit_ends_the_job():
+    job = run_program(2, """
+        async def main(world):
+            if world.my_pe == 1:
+                threading.Thread(target=time.sleep, args=[1000]).start()
+                raise ValueError("boom\\x1b[2J")
+            time.sleep(1000)
+    """)  # fmt: skip
+    assert job.returncode == 1
+    assert "PE 1 failed with ValueError: boom\\x1b[2J" in job.stderr
+
+
+def test_a_status_after_the_job_is_the_launchers_too():
+    job = run_program(2, """
+        with pgas.init() as world:
+            pass
+        sys.exit(5 * world.my_pe)
+    """)  # fmt: skip
+    assert (job.returncode, job.stderr) == (5, "pgasrun: PE 1 exited with status 5\n")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_pe_survives_the_launcher(number):
+    code = program("""
+        async def main(world):
+            print(os.getpid())
+            await (await world.zeros((), int)).wait_until("==", 1)
+    """)
+    command = [*PGASRUN, "-n", "3", "-c", code]
+    with contextlib.ExitStack() as stack:
+        job = subprocess.Popen(
+            command,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        stack.enter_context(job)
+        stack.callback(job.kill)
+        pes = [os.pidfd_open(int(job.stdout.readline())) for _ in range(3)]
+        job.send_signal(number)
+        assert job.wait(DEADLINE) == (-number if number == signal.SIGKILL else 128 + number)
+        for pe in pes:
+            stack.callback(os.close, pe)
+            assert select.select([pe], [], [], DEADLINE)[0]

@@ -1,0 +1,149 @@
+"""The fast door gives what the Python path behind it gives, for good and bad arguments alike."""
+
+import inspect
+import math
+import sys
+
+import numpy as np
+from hypothesis import strategies as st
+
+import pgas
+import strategies as some
+from harness import on_pes
+from pgas._binding import fast
+from strategies import for_examples, random_array
+
+DOORS = {
+    name: door for name, door in vars(pgas.SymmetricArray).items() if isinstance(door, fast.Door)
+}
+EDGES = [
+    sign * 2**bits + d
+    for bits in (7, 8, 15, 24, 31, 32, 63, 64)
+    for sign in (1, -1)
+    for d in (-1, 0, 1)
+]
+small = st.integers(-4, 4)
+numbers = st.one_of(
+    st.integers(0, 4),
+    st.sampled_from(EDGES),
+    small.map(np.int64) | small.map(np.int32) | st.booleans(),
+    st.floats() | st.floats(-9, 9) | st.floats().map(np.float64),
+)
+
+
+def outcome(call, array):
+    """What a call gives or raises, and what the memory then holds, in a form that compares."""
+    try:
+        request = call()
+        result = request.wait() if request.done() else "pending"
+    except (pgas.PgasError, TypeError) as error:
+        result = (type(error), str(error))
+    if isinstance(result, np.ndarray):
+        result = (result.dtype, result.shape, result.tobytes())
+    return type(result), repr(result), array.local.tobytes()
+
+
+def enters_python(call):
+    frames = []
+    sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame.f_code))
+    try:
+        call().wait()
+    finally:
+        sys.setprofile(None)
+    return frames != [call.__code__]
+
+
+@on_pes(1)
+def test_array_doors_equal_the_python_path(world):
+    through_door = []
+
+    @for_examples(2000)
+    def check(draw):
+        name = draw(st.sampled_from([*DOORS, *["put", "get", "wait_until"] * 5]))
+        dtype = draw(st.sampled_from([*some.ATOMIC, *some.ATOMIC, *some.STORABLE]))
+        rng, shape = draw(some.generators), draw(some.shapes(max_dims=2))
+        contents = random_array(rng, shape, dtype)
+        whole = world.array(contents).wait()
+        a = draw(st.sampled_from([whole, whole, whole.T, whole[None], whole[None][::-1]]))
+        element = st.tuples(*(st.integers(-n, n) for n in a.shape))
+        loose = small | st.builds(slice, st.none() | small, st.none() | small)
+        index = draw(element | element | loose | st.tuples(loose, loose) | st.just(...))
+        try:
+            selected = some.as_view(a.local, index).shape
+        except IndexError:
+            selected = ()
+        alike = random_array(rng, selected, dtype)
+        arrays = st.builds(some.disguise, st.just(alike), some.disguises)
+        choices = {
+            "value": numbers | arrays,
+            "expected": numbers,
+            "pe": st.sampled_from([0, 0, 0, 0, 0, 0, np.int64(0), 1, -1, 2**64, 0.0]),
+            "cmp": st.sampled_from(["==", "!=", "<", "<=", ">", ">=", "="]),
+            "index": st.just(index),
+            "out": st.none() | st.none() | arrays,
+            "ctx": st.none(),
+        }
+        parameters = list(inspect.signature(DOORS[name]).parameters.values())[1:]
+        kwargs = {p.name: draw(choices[p.name]) for p in parameters}
+        args = [
+            kwargs.pop(p.name)
+            for p in parameters[: draw(st.integers(0, 3))]
+            if p.default is p.empty
+        ]
+
+        outcomes = []
+        for method in (DOORS[name], DOORS[name].__wrapped__):
+            whole.local[...] = contents
+            outcomes.append(outcome(lambda m=method: m(a, *args, **kwargs), whole))
+        assert outcomes[0] == outcomes[1], (name, a, args, kwargs, outcomes)
+        if outcomes[0][0] in (int, float, type(None)):
+            whole.local[...] = contents
+            through_door.append(not enters_python(lambda: DOORS[name](a, *args, **kwargs)))
+        whole.free().wait()
+
+    assert sum(through_door) > 100
+
+
+@on_pes(1)
+def test_the_commonest_calls_run_no_python_code(world):
+    a, grid = world.zeros(8, np.int64).wait(), world.zeros((4, 1 << 14)).wait()
+    row = np.ones(1 << 14)
+    for call in [
+        lambda: a.put(1, 0, index=0),
+        lambda: a.get(pe=0, index=-1),
+        lambda: a.get(0, index=slice(2, 5)),
+        lambda: a.atomic_fetch_add(1, 0, index=np.int64(3)),
+        lambda: a.atomic_compare_swap(0, 1, 0, index=5),
+        lambda: a.wait_until("==", 1, index=0),
+        lambda: grid.put(row, 0, index=2),
+        lambda: grid.get(0, index=2, out=row),
+        lambda: grid.atomic_add(0.5, 0, index=(1, 1)),
+        lambda: world.barrier(),  # noqa: PLW0108
+        lambda: world.reduce(1.5, "max"),
+    ]:
+        assert not enters_python(call)
+    assert enters_python(lambda: a.put([1, 2], 0, index=slice(0, 4, 2)))
+
+
+@on_pes(1, 3)
+def test_members_may_take_either_door_into_a_collective(world):
+    def through(name, is_door, *args):
+        door = vars(pgas.Team)[name]
+        try:
+            result = (door if is_door else door.__wrapped__)(world, *args).wait()
+        except pgas.PgasError as error:
+            return type(error)
+        return type(result), "nan" if result != result else repr(result)
+
+    @for_examples(400)
+    def check(draw):
+        special = st.sampled_from([0.0, -0.0, math.nan, math.inf, -math.inf])
+        kind = draw(
+            st.sampled_from([st.integers(-(2**63), 2**63 - 1), st.floats(), special, numbers])
+        )
+        value = [draw(kind) for _ in range(world.n_pes)][world.my_pe]
+        op = draw(st.sampled_from(["sum", "prod", "min", "max", "and", "or", "xor"]))
+        mixed = [draw(st.booleans()) for _ in range(world.n_pes)][world.my_pe]
+        results = [through("reduce", is_door, value, op) for is_door in (False, True, mixed)]
+        assert results[0] == results[1] == results[2], (value, op, results)
+        assert through("barrier", mixed) == through("sync", not mixed) == (type(None), "None")

@@ -1,0 +1,182 @@
+import json
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+from harness import DEADLINE, ROOT, Terminal, launch, on_pes
+from pgas.bench.isx._kernels import KERNELS
+from pgas.bench.isx._problem import Problem
+from pgas.bench.isx._sort import PHASES, Sorter
+
+both_kernels = pytest.mark.parametrize("kernels", KERNELS)
+
+# From the reference ISx 1.1: 134,217,728 keys below 32, on 2 PEs.
+RECEIVED = [67112300, 67105428]
+KEY_COUNTS = [
+    [4191384, 4194067, 4196928, 4196591, 4195637, 4192152, 4192941, 4193204,
+     4193298, 4196391, 4193292, 4194074, 4197427, 4193663, 4194635, 4196616],
+    [4195621, 4194277, 4196886, 4190317, 4197286, 4192834, 4193278, 4194636,
+     4192128, 4194087, 4194998, 4192014, 4193419, 4191925, 4194659, 4197063],
+]  # fmt: skip
+
+
+def isx(n_pes, *arguments, **options):
+    return launch("-n", n_pes, "-m", "pgas.bench.isx", *arguments, **options)
+
+
+@pytest.fixture(scope="module")
+def oracle(tmp_path_factory):
+    binary = tmp_path_factory.mktemp("oracle") / "isx_plain"
+    source = ROOT / "benchmarks/peers/isx_plain.c"
+    subprocess.run(["cc", "-O2", "-pthread", source, "-o", binary], check=True, timeout=DEADLINE)
+    return lambda *n: json.loads(subprocess.check_output([binary, *map(str, n)], timeout=DEADLINE))
+
+
+@both_kernels
+def test_the_keys_are_the_references(kernels):
+    generate = KERNELS[kernels].generate
+    assert generate(3, 0, 2**28).tolist() == [79775624, 127690006, 206222267]
+    assert generate(3, 1, 2**28).tolist() == [159551377, 93512308, 2500183]
+    assert generate(12, 1, 32).tolist() == [17, 20, 23, 19, 22, 25, 6, 19, 2, 11, 25, 11]
+    sums = [generate(300_000, pe, 24576).sum() for pe in range(3)]
+    assert sums == [3687163958, 3689194856, 3686463575]
+
+
+@pytest.mark.parametrize("max_key", [7, 1000, 2**28, 3 * 2**29 + 1, 2**31 - 1, 2**31])
+@pytest.mark.parametrize("n_buckets", [1, 3, 300])
+def test_both_kernels_group_keys_stably(max_key, n_buckets):
+    width = -(-max_key // n_buckets)
+    drawn = KERNELS["native"].generate(70_001, 5, max_key)
+    assert np.array_equal(drawn, KERNELS["numpy"].generate(70_001, 5, max_key))
+    edges = np.arange(0, max_key, width)
+    keys = np.concatenate([drawn, edges, edges[1:] - 1, [max_key - 1]]).astype(np.int32)
+    buckets = keys.astype(np.int64) // width
+    for kernels in KERNELS.values():
+        sizes = kernels.count(keys, width, n_buckets)
+        assert np.array_equal(sizes, np.bincount(buckets, minlength=n_buckets))
+        grouped = kernels.bucketize(keys, width, sizes.cumsum() - sizes)
+        assert np.array_equal(grouped, keys[buckets.argsort(kind="stable")])
+
+
+@on_pes(2)
+async def test_a_128_mib_exchange_gives_the_reference_counts_every_time(world):
+    sorter = await Sorter.create(world, Problem("strong", 2, 2**26, 32), KERNELS["native"])
+    for _ in range(3):
+        result = await sorter.sort()
+        assert result.sent == [33550645, 33554081][world.my_pe]
+        assert result.received == RECEIVED[world.my_pe]
+        assert result.counts.tolist() == KEY_COUNTS[world.my_pe]
+        assert await sorter.verify(result) == []
+
+
+@both_kernels
+@on_pes(2)
+async def test_verification_notices_each_kind_of_fault(world, kernels):
+    sorter = await Sorter.create(world, Problem("weak", 2, 1000, 100), KERNELS[kernels])
+    result = await sorter.sort()
+    faults = await sorter.verify(result._replace(received=result.received - 1))
+    assert [fault.split()[0] for fault in faults] == [["counted", "found"], ["counted"]][
+        world.my_pe
+    ]
+    sorter._inbox.local[0] = -1
+    [fault] = await sorter.verify(result)
+    assert "keys from -1" in fault
+    KERNELS[kernels].tally(sorter._inbox.local, 0, result.counts)  # and it does not crash
+
+
+@both_kernels
+@pytest.mark.parametrize(
+    ("n_pes", "arguments", "keys_per_pe", "max_key"),
+    [
+        (1, "--keys 5000 --max-key 2", 5000, 2),
+        (3, "--keys 100000 --max-key 1000003", 33334, 1000003),
+        (3, "--scaling weak_iso --keys 70000", 70000, 24576),
+        (5, "--scaling weak --keys 40001 --max-key 65536 --iterations 2", 40001, 65536),
+        (5, "--keys 1 --max-key 6", 1, 6),
+    ],
+)
+def test_it_agrees_with_plain_c(oracle, kernels, n_pes, arguments, keys_per_pe, max_key):
+    job = isx(n_pes, *arguments.split(), "--kernels", kernels, "--json")
+    assert (job.returncode, job.stderr) == (0, "")
+    result, expected = json.loads(job.stdout), oracle(n_pes, keys_per_pe, max_key)
+    del expected["seconds"]
+    assert {name: result[name] for name in expected} == expected
+    assert result["verified"] is True
+    assert result["seconds"]["total"] >= sum(result["seconds"][phase] for phase in PHASES) > 0
+
+
+def test_the_report_with_no_options():
+    job = isx(2)
+    assert (job.returncode, job.stderr) == (0, "")
+    assert re.sub(r"\d+\.\d{6}", "T", job.stdout).splitlines() == [
+        "ISx v1.1",
+        "  Number of Keys per PE: 4194304",
+        "  Max Key Value: 268435456",
+        "  Bucket Width: 134217728",
+        "  Number of Iterations: 1",
+        "  Number of PEs: 2",
+        "  STRONG Scaling!",
+        "Average total time (per PE): T seconds",
+        "Average all2all time (per PE): T seconds",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("scaling", "mode", "keys_per_pe"),
+    [
+        ("strong", "Strong Scaling: 1000 total keys", 500),
+        ("weak", "Weak Scaling: 999 keys per PE", 999),
+        (
+            "weak_iso",
+            "Weak Scaling Constant Bucket Width: 999u keys per PE \tConstant Bucket Width: 8192",
+            999,
+        ),
+    ],
+)
+def test_the_log_is_appended_to(tmp_path, scaling, mode, keys_per_pe):
+    log = tmp_path / "isx log.tsv"
+    arguments = ["--scaling", scaling, "--keys", 999, "--max-key", 16384, "--iterations", 2]
+    for _ in range(2):
+        assert isx(2, *arguments, "--log", log).returncode == 0
+    title, columns, *rows = re.sub(r"\d+\.\d{6}", "T", log.read_text()).splitlines()
+    assert title == f"SHMEM\tNUM_PES 2\tMax_Key 16384\tNum_Iters 2\t{mode}\tRound Robin All2All\t"
+    assert columns == (
+        "TOTAL (sec)\tATA_KEYS (sec)\tATA_KEYS_COUNTS\tMAKE_INPUT (sec)\tCOUNT_BUCKET_SIZES (sec)\t"
+        "BUCKETIZE (sec)\tCOMPUTE_OFFSETS (sec)\tLOCAL_SORT (sec)\t"
+    )
+    sent = [
+        (KERNELS["numpy"].generate(keys_per_pe, pe, 16384) // 8192 != pe).sum() for pe in (0, 1)
+    ]
+    assert rows == [f"T\tT\t{sent[pe]}\tT\tT\tT\tT\tT\t" for pe in (0, 0, 1, 1)] * 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--keys -5", "--keys: must be a whole number from 1"),
+        ("--iterations 1.5", "not '1.5'"),
+        ("--keys 100000000000000", "is available"),
+        ("--max-key 3", "above the number of PEs"),
+        ("--max-key 2147483649", "to 2147483648"),
+        ("--scaling weak_iso --max-key 64", "drop --max-key"),
+        ("--kern numpy", "unrecognized"),
+        ("--log missing/log", "cannot write the log 'missing/log'"),
+    ],
+)
+def test_bad_options_get_one_line(arguments, message, tmp_path):
+    job = isx(3, *arguments.split(), cwd=tmp_path)
+    [line] = job.stderr.splitlines()
+    assert (job.returncode, job.stdout, message in line) == (2, "", True)
+
+
+def test_help_is_shown_once():
+    job = isx(3, "--help")
+    assert (job.returncode, job.stdout.count("usage:")) == (0, 1)
+
+
+def test_a_long_run_shows_progress_on_a_terminal():
+    arguments = ["--keys", 100_000, "--max-key", 64, "--iterations", 10**6]
+    with Terminal("-n", 2, "-m", "pgas.bench.isx", *arguments) as terminal:
+        terminal.expect("%|")

@@ -1,0 +1,165 @@
+"""pgasrun's command line, input and output."""
+
+import os
+import resource
+import subprocess
+import sys
+
+import pytest
+
+import pgas
+from harness import DEADLINE, PGASRUN, Terminal, launch, program, run_program
+
+ECHO = "import sys; print(ascii(sys.argv[1:]))"
+AWKWARD = ["-n", "5", "--help", "a b", "", "$HOME", "'\"", "--", "é\n"]
+
+
+@pytest.mark.parametrize("form", ["file", "module", "code", "executable", "local executable"])
+def test_each_form_of_program_gets_its_arguments_unchanged(form, tmp_path):
+    (tmp_path / "my echo.py").write_text(ECHO)
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools/echo.py").write_text(ECHO)
+    (tmp_path / "echo-tool").write_text(f"#!{sys.executable}\n{ECHO}")
+    (tmp_path / "echo-tool").chmod(0o755)
+    words = {
+        "file": ["my echo.py"],
+        "module": ["-m", "tools.echo"],
+        "code": ["-c", ECHO],
+        "executable": [sys.executable, "-c", ECHO],
+        "local executable": ["echo-tool"],
+    }[form]
+    job = launch("-n", 2, *words, *AWKWARD, cwd=tmp_path)
+    assert (job.returncode, job.stdout, job.stderr) == (0, f"{AWKWARD!a}\n" * 2, "")
+
+
+@pytest.mark.parametrize(
+    ("options", "n_pes"),
+    [(["-np", "3"], 3), (["-n3"], 3), (["-n", "1", "--"], 1), ([], len(os.sched_getaffinity(0)))],
+)
+def test_the_number_of_pes(options, n_pes):
+    assert launch(*options, "echo", "hello").stdout == "hello\n" * n_pes
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["-n", "0", "true"], 2, "from 1 to 1024, not '0'"),
+        (["-n", "-1", "true"], 2, "not '-1'"),
+        (["-n", "10000000", "true"], 2, "not '10000000'"),
+        (["-n", "true"], 2, "not 'true'"),
+        (["-n"], 2, "expected one argument"),
+        (["--tag", "true"], 2, "unknown option '--tag'"),
+        (["-n", "2"], 2, "no program"),
+        (["-m"], 2, "needs a module"),
+        (["missing.py"], 127, "cannot find the program 'missing.py'"),
+        (["missing\x1b[2J\n"], 127, r"'missing\x1b[2J\n'"),
+        ([""], 127, "cannot find"),
+        (["-m", "missing"], 127, "no module named 'missing'"),
+        (["-m", "pgas.bench.missing"], 127, "no module named"),
+        (["-m", ".."], 127, "no module named"),
+        (["notes.txt"], 126, "no executable"),
+        (["./gibberish"], 126, "Exec format error"),
+        (["."], 126, "no executable"),
+    ],
+)
+def test_a_job_that_cannot_start_gets_one_line(arguments, status, message, tmp_path):
+    (tmp_path / "notes.txt").touch()
+    (tmp_path / "gibberish").touch(mode=0o755)
+    job = launch(*arguments, cwd=tmp_path)
+    [line] = job.stderr.splitlines()
+    assert (job.returncode, job.stdout) == (status, "")
+    assert line.startswith("pgasrun: ")
+    assert message in line
+
+
+def test_descriptor_limits_are_raised_or_named():
+    def limit(soft, hard):
+        return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+    assert launch("-n", 40, "true", preexec_fn=limit(32, 1024)).returncode == 0
+    job = launch("-n", 40, "true", preexec_fn=limit(32, 32))
+    assert (job.returncode, "ulimit" in job.stderr) == (2, True)
+
+
+def test_descriptors_are_handed_round_in_batches():
+    job = run_program(4, """
+        pgas._node._BATCH = 2
+        async def main(world):
+            print(await world.reduce(1))
+    """)  # fmt: skip
+    assert job.stdout == "4\n" * 4
+
+
+def test_version_and_help():
+    assert launch("--version").stdout == f"pgasrun {pgas.__version__}\n"
+    assert "-m module" in launch("--help").stdout
+
+
+def test_the_launcher_imports_neither_numpy_nor_pgas():
+    code = "import sys, pgasrun.cli; sys.exit(bool({'numpy', 'pgas'} & sys.modules.keys()))"
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=DEADLINE)
+
+
+def test_lines_stay_whole():
+    job = run_program(3, """
+        async def main(world):
+            for length in [1] * 50 + [200_000] * 3:
+                for stream in (sys.stdout, sys.stderr):
+                    for _ in range(2):
+                        stream.write(str(world.my_pe) * length)
+                        await world.barrier()
+                    stream.write("\\n")
+    """)  # fmt: skip
+    expected = sorted(pe * 2 * n for pe in "012" for n in [1] * 50 + [200_000] * 3)
+    assert sorted(job.stdout.splitlines()) == sorted(job.stderr.splitlines()) == expected
+
+
+def test_tagged_output():
+    job = launch("-n", 2, "--tag-output", "printf", r"a\n\nb")
+    assert sorted(job.stdout.splitlines()) == [f"[{pe}] {s}" for pe in "01" for s in ("", "a", "b")]
+
+
+def test_bytes_pass_through_unchanged_and_only_pe_0_reads():
+    data = bytes(range(256)) * 4000
+    assert launch("-n", 3, "cat", input=data, text=False).stdout == data
+
+
+def test_a_closed_pipe_ends_the_job_quietly():
+    command = [*PGASRUN, "-n", "2", "yes"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as job:
+        assert job.stdout.readline() == b"y\n"
+        job.stdout.close()
+        assert (job.wait(DEADLINE), job.stderr.read()) == (141, b"")
+
+
+def test_output_that_cannot_be_written_fails_the_job():
+    with open("/dev/full", "wb") as full:
+        job = subprocess.run(
+            [*PGASRUN, "echo"], stdout=full, stderr=subprocess.PIPE, timeout=DEADLINE, check=False
+        )
+    assert (job.returncode, b"No space left" in job.stderr) == (1, True)
+
+
+def test_a_prompt_shows_on_a_terminal_and_ctrl_c_reaches_every_pe_once():
+    code = program("""
+        with pgas.init() as world:
+            if world.my_pe == 0:
+                print("hello", input("name? "), sys.stdout.isatty())
+            try:
+                world.barrier().wait()
+                print("ready", world.reduce(1, root=0).wait())
+                time.sleep(1000)
+            finally:
+                time.sleep(0.2)  # long enough for a second interrupt to cut it short
+                print("tidied", world.my_pe)
+    """)
+    with Terminal("-n", 2, "-c", code) as terminal:
+        terminal.expect("name? ")
+        terminal.type("Ada\n")
+        terminal.expect("hello Ada True")
+        terminal.expect("ready 2")
+        terminal.expect("ready None")
+        terminal.type("\x03")
+        terminal.expect("tidied 0")
+        terminal.expect("tidied 1")
+        assert terminal.status() == 130

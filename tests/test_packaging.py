@@ -1,0 +1,39 @@
+"""Each way to install gives a pgasrun that works outside the checkout. They use the last commit."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from harness import ROOT
+
+pytestmark = pytest.mark.packaging
+
+
+def run(*command, cwd):
+    return subprocess.check_output(command, cwd=cwd, text=True, timeout=600)
+
+
+def new_environment(folder, requirement):
+    run(sys.executable, "-m", "venv", "venv", cwd=folder)
+    run("venv/bin/pip", "install", "--quiet", requirement, cwd=folder)
+    return folder / "venv/bin"
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("build")
+    run("git", "clone", "--quiet", ROOT, "clone", cwd=folder)
+    run(new_environment(folder, "build") / "python", "-m", "build", "clone", cwd=folder)
+    [wheel], [sdist] = (folder.glob(f"clone/dist/pgas-*{end}") for end in (".whl", ".tar.gz"))
+    return {"wheel": wheel, "sdist": sdist, "git": f"git+{(folder / 'clone').as_uri()}"}
+
+
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+def test_an_installed_pgasrun_sorts(sources, source, tmp_path):
+    programs = new_environment(tmp_path, sources[source])
+    output = run(programs / "pgasrun", "-n", "2", "-m", "pgas.bench.isx", "--json", cwd=tmp_path)
+    assert json.loads(output)["verified"] is True
+    for name in ("py.typed", "_fast.pyi"):
+        assert list(tmp_path.glob(f"venv/lib/*/site-packages/pgas/{name}"))

@@ -1,0 +1,218 @@
+"""Transfers against a NumPy model, in which G is the stack of all PEs' arrays."""
+
+import numpy as np
+from hypothesis import strategies as st
+
+import strategies as some
+from harness import on_pes
+from strategies import as_view, assert_same, disguise, for_examples, random_array
+
+COMBINE = {
+    "swap": lambda old, value: value,
+    "fetch_add": np.add,
+    "fetch_min": np.minimum,
+    "fetch_max": np.maximum,
+    "fetch_and": np.bitwise_and,
+    "fetch_or": np.bitwise_or,
+    "fetch_xor": np.bitwise_xor,
+}
+
+
+class Scene:
+    """A symmetric array seen through a view, and its model. One PE acts, and all then compare."""
+
+    def __init__(self, world, draw, dtypes, min_side=0):
+        self.world, self.rng = world, draw(some.generators)
+        self.dtype = draw(st.sampled_from(dtypes))
+        shape = draw(some.shapes(min_side=min_side))
+        self.stack = random_array(self.rng, (world.n_pes, *shape), self.dtype)
+        self.whole = world.array(self.stack[world.my_pe, ...]).wait()
+        self.array, self.model = self.whole, self.stack
+        if draw(st.booleans()):
+            self.array, self.model = self.array.T, np.moveaxis(self.model.T, -1, 0)
+        if draw(st.booleans()):
+            index = draw(some.basic_indices(self.array.shape))
+            items = index if isinstance(index, tuple) else (index,)
+            self.array, self.model = self.array[index], self.model[(slice(None), *items)]
+        self.acts = world.my_pe == draw(st.integers(0, world.n_pes - 1))
+        self.pe = draw(st.integers(0, world.n_pes - 1))
+
+    def value_for(self, draw, shape):
+        """A value that broadcasts to the shape, and the same in disguise."""
+        shape = shape[draw(st.integers(0, len(shape))) :]
+        value = random_array(
+            self.rng, [draw(st.sampled_from([n, n, 1])) for n in shape], self.dtype
+        )
+        if self.dtype.kind in "biufc" and value.size and draw(st.booleans()):
+            return value, value.tolist()
+        return value, disguise(value, draw(some.disguises))
+
+    def fetch(self, draw, call, expected):
+        """Check `call(out)`, with or without an `out`."""
+        how = draw(st.none() | some.disguises)
+        if not self.acts:
+            return
+        if how is None:
+            assert_same(call(None).wait(), expected)
+        else:
+            out = disguise(np.zeros_like(expected), how)
+            assert call(out).wait() is out
+            np.testing.assert_array_equal(out.astype(expected.dtype), expected)
+
+    def compare(self):
+        self.world.barrier().wait()
+        np.testing.assert_array_equal(self.whole.local, self.stack[self.world.my_pe, ...])
+        self.whole.free().wait()
+
+
+def draw_atomic(draw, dtype):
+    names = list(COMBINE) if dtype.kind != "f" else list(COMBINE)[:4]
+    return draw(st.sampled_from(names))
+
+
+@on_pes(1, 3)
+def test_put_and_get(world):
+    @for_examples(300)
+    def check(draw):
+        scene = Scene(world, draw, some.STORABLE)
+        a, index = scene.array, draw(some.basic_indices(scene.array.shape))
+        selection = as_view(scene.model[scene.pe, ...], index)
+        scene.fetch(draw, lambda out: a.get(scene.pe, index=index, out=out), selection)
+        value, given = scene.value_for(draw, selection.shape)
+        if scene.acts:
+            assert a.put(given, scene.pe, index=index).wait() is None
+        selection[...] = value
+        scene.compare()
+
+
+@on_pes(1, 3)
+def test_atomics(world):
+    @for_examples(300)
+    def check(draw):
+        scene = Scene(world, draw, some.ATOMIC)
+        a, pe, index = scene.array, scene.pe, draw(some.basic_indices(scene.array.shape))
+        selection = as_view(scene.model[pe, ...], index)
+        name = draw_atomic(draw, a.dtype)
+        value, given = scene.value_for(draw, selection.shape)
+        scene.fetch(draw, lambda out: a.atomic_fetch(pe, index=index, out=out), selection)
+        if draw(st.booleans()):
+            method = getattr(a, f"atomic_{name}")
+            scene.fetch(draw, lambda out: method(given, pe, index=index, out=out), selection)
+        elif scene.acts:
+            method = getattr(a, "atomic_" + name.replace("fetch_", "").replace("swap", "set"))
+            assert method(given, pe, index=index).wait() is None
+        selection[...] = COMBINE[name](selection, value)
+
+        hits = np.asarray(scene.rng.random(selection.shape) < 0.5)
+        expected = np.where(hits, selection, selection + np.ones_like(selection))
+        swap = a.atomic_compare_swap
+        scene.fetch(draw, lambda out: swap(expected, given, pe, index=index, out=out), selection)
+        selection[...] = np.where(hits, value, selection)
+        scene.compare()
+
+
+def draw_targets(draw, scene):
+    """An array of PEs, and an integer or an array for some leading axes."""
+    shape = draw(some.shapes(min_dims=1, max_dims=2))
+    pes = scene.rng.integers(0, scene.world.n_pes, shape)
+    index = []
+    for n in scene.array.shape[: draw(st.integers(0, scene.array.ndim))]:
+        if n == 0:
+            break
+        item = scene.rng.integers(-n, n, shape[draw(st.integers(0, len(shape))) :])
+        index.append(np.asarray(item, draw(st.sampled_from(["i8", "i1", ">i4"]))))
+    given = tuple(disguise(item, draw(some.disguises)) for item in index)
+    return pes.astype(draw(st.sampled_from(["i8", "u1", "u8"]))), given, (pes, *index)
+
+
+@on_pes(1, 3)
+def test_gathers_and_scatters(world):
+    @for_examples(200)
+    def check(draw):
+        scene = Scene(world, draw, some.STORABLE, min_side=1)
+        a, (pes, index, targets) = scene.array, draw_targets(draw, scene)
+        scene.fetch(draw, lambda out: a.get(pes, index=index, out=out), scene.model[targets])
+        # Repeated targets get equal values, since any of them may win.
+        value = random_array(scene.rng, scene.model.shape, scene.dtype)[targets]
+        given = disguise(value, draw(some.disguises))
+        if scene.acts:
+            a.put(given, pes, index=index).wait()
+        scene.model[targets] = value
+        scene.compare()
+
+
+@on_pes(1, 3)
+def test_atomics_on_repeated_targets(world):
+    @for_examples(200)
+    def check(draw):
+        scene = Scene(world, draw, some.ATOMIC, min_side=1)
+        pes, index, targets = draw_targets(draw, scene)
+        name = draw_atomic(draw, scene.dtype).replace("swap", "fetch_add")
+        value, given = scene.value_for(draw, scene.model[targets].shape)
+        if scene.acts:
+            old = getattr(scene.array, f"atomic_{name}")(given, pes, index=index).wait()
+            assert old.shape == scene.model[targets].shape
+        COMBINE[name].at(scene.model, targets, np.broadcast_to(value, scene.model[targets].shape))
+        scene.compare()
+
+
+@on_pes(2)
+def test_one_pe_takes_any_numpy_index(world):
+    stack = np.arange(2 * 60).reshape(2, 3, 4, 5)
+    a = world.array(stack[world.my_pe]).wait()
+    mask = stack[0] % 7 == 0
+    for index in [
+        [2, 0],
+        ([0, 1], [3, -1]),
+        (1, np.array([[0], [2]]), [1, 4]),
+        (slice(None), [3, 1]),
+        ([1, 2], slice(1, 3), [0, 4]),
+        (..., [4, 0]),
+        (None, [1], ...),
+        mask,
+        mask[..., 0],
+        (..., mask[0]),
+        [True, False, True],
+        [],
+    ]:
+        assert_same(a.get(1, index=index).wait(), stack[1][index])
+
+
+@on_pes(1, 2)
+def test_overlap_acts_as_if_the_value_were_copied_first(world):
+    @for_examples(200)
+    def check(draw):
+        model = np.arange(1, 25)
+        a = world.array(model).wait()
+        count, pe = draw(st.integers(1, 8)), draw(st.integers(0, world.n_pes - 1))
+
+        def some_run():
+            start, step = draw(st.integers(0, 8)), draw(st.sampled_from([1, 2]))
+            forwards = slice(start, start + count * step, step)
+            return draw(st.sampled_from([forwards, slice(-1 - start, -1 - forwards.stop, -step)]))
+
+        target, source, out = some_run(), some_run(), some_run()
+        kind = draw(st.sampled_from(["put", "get", "add"]))
+        many = draw(st.booleans())
+        pes, index = ([pe] * count, np.arange(24)[target]) if many else (pe, target)
+        if world.my_pe == 0:
+            old, memory = model.copy(), a.peer(pe)
+            if kind == "put":
+                a.put(memory[source], pes, index=index).wait()
+                model[target] = old[source]
+            elif kind == "get":
+                a.get(pes, index=index, out=memory[out]).wait()
+                model[out] = old[target]
+            else:
+                a.atomic_fetch_add(memory[source], pes, index=index, out=memory[out]).wait()
+                model[target] += old[source]
+                model[out] = old[target]
+            np.testing.assert_array_equal(memory, model)
+        a.free().wait()
+
+
+@on_pes(1)
+def test_indices_that_the_transfer_overwrites_are_read_first(world):
+    a = world.array(np.arange(1, 1001) % 1000).wait()
+    a.put(10**6, 0, index=a).wait()
+    assert (a.local == 10**6).all()
