@@ -162,7 +162,15 @@ static PyObject *refuse(const char *use) {
                         use);
 }
 
+/* From CPython 3.12 on, the repr of a task tests its coroutine for truth. */
+static bool is_called_by_task_repr(void) {
+    PyObject *globals = PyEval_GetGlobals();
+    PyObject *module = globals ? PyDict_GetItemString(globals, "__name__") : NULL;
+    return module && door_find_word(module, (const char *[]){"asyncio.base_tasks", NULL}) == 0;
+}
+
 static int request_bool(PyObject *Py_UNUSED(self)) {
+    if (is_called_by_task_repr()) return 1;
     refuse("true or false");
     return -1;
 }
