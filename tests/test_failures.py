@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -67,16 +68,39 @@ def test_a_pe_that_never_joins_hangs_nobody(ending, message):
     assert message in job.stderr
 
 
-def test_a_pe_that_drops_out_but_does_not_exit_ends_the_job():
-    job = run_program(2, """
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        "threading.Thread(target=time.sleep, args=[1000]).start()",
+        "asyncio.get_running_loop().run_in_executor(None, time.sleep, 1000)",
+        "__import__('atexit').register(time.sleep, 1000)",
+    ],
+)
+def test_pes_that_cannot_exit_keep_neither_the_job_nor_the_traceback(obstacle):
+    job = run_program(2, f"""
         async def main(world):
+            {obstacle}
             if world.my_pe == 1:
-                threading.Thread(target=time.sleep, args=[1000]).start()
                 raise ValueError("boom\\x1b[2J")
-            time.sleep(1000)
+            await world.barrier()
     """)  # fmt: skip
-    assert job.returncode == 1
+    assert (job.returncode, job.stderr.count("in main")) == (1, 1)
     assert "PE 1 failed with ValueError: boom\\x1b[2J" in job.stderr
+
+
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+def test_the_cause_is_found_inside_a_task_group_on_any_loop(loop):
+    job = run_program(3, f"""
+        import uvloop
+        async def work(world):
+            await world.reduce(1 / (world.my_pe - 1))
+        async def main():
+            async with pgas.init() as world, asyncio.TaskGroup() as tasks:
+                tasks.create_task(work(world))
+        {loop}.run(main())
+    """)  # fmt: skip
+    assert (job.returncode, job.stderr.count("in work")) == (1, 1)
+    assert "PE 1 failed with ZeroDivisionError" in job.stderr
 
 
 def test_a_status_after_the_job_is_the_launchers_too():
@@ -89,13 +113,13 @@ def test_a_status_after_the_job_is_the_launchers_too():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_no_pe_survives_the_launcher(number):
+def test_no_pe_survives_the_launcher_even_behind_a_wrapper(number):
     code = program("""
         async def main(world):
             print(os.getpid())
             await (await world.zeros((), int)).wait_until("==", 1)
     """)
-    command = [*PGASRUN, "-n", "3", "-c", code]
+    command = [*PGASRUN, "-n", "3", "sh", "-c", '"$0" -c "$1"; :', sys.executable, code]
     with contextlib.ExitStack() as stack:
         job = subprocess.Popen(
             command,

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import pgas
-from harness import DEADLINE, PGASRUN, Terminal, launch, program, run_program
+from harness import DEADLINE, PGASRUN, Terminal, launch, program, read_until, run_program
 
 ECHO = "import sys; print(ascii(sys.argv[1:]))"
 AWKWARD = ["-n", "5", "--help", "a b", "", "$HOME", "'\"", "--", "é\n"]
@@ -56,6 +56,7 @@ def test_the_number_of_pes(options, n_pes):
         ([""], 127, "cannot find"),
         (["-m", "missing"], 127, "no module named 'missing'"),
         (["-m", "pgas.bench.missing"], 127, "no module named"),
+        (["-m", "pgas.bench"], 127, "can run"),
         (["-m", ".."], 127, "no module named"),
         (["notes.txt"], 126, "no executable"),
         (["./gibberish"], 126, "Exec format error"),
@@ -132,6 +133,26 @@ def test_a_closed_pipe_ends_the_job_quietly():
         assert (job.wait(DEADLINE), job.stderr.read()) == (141, b"")
 
 
+@pytest.mark.parametrize("ending", ["failure", "signal"])
+def test_a_stalled_reader_does_not_keep_a_job_from_ending(ending):
+    code = program(f"""
+        import select
+        async def main(world):
+            if world.my_pe == 0:
+                threading.Thread(target=lambda: [print("x" * 99) for _ in range(10**9)]).start()
+                while select.select([], [1], [], 0.2)[1]:  # until the launcher stops reading
+                    pass
+                os.kill(os.getppid(), signal.SIGTERM) if {ending == "signal"} else 1 / 0
+            time.sleep(1000)
+    """)
+    command = [*PGASRUN, "-n", "2", "-c", code]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as job:
+        if ending == "failure":
+            assert b"PE 0 failed" in read_until(job.stderr.fileno(), b"PE 0 failed")
+            job.stdout.close()
+        assert job.wait(DEADLINE) == {"failure": 1, "signal": 143}[ending]
+
+
 def test_output_that_cannot_be_written_fails_the_job():
     with open("/dev/full", "wb") as full:
         job = subprocess.run(
@@ -142,13 +163,12 @@ def test_output_that_cannot_be_written_fails_the_job():
 
 def test_a_prompt_shows_on_a_terminal_and_ctrl_c_reaches_every_pe_once():
     code = program("""
-        with pgas.init() as world:
+        async def main(world):
             if world.my_pe == 0:
                 print("hello", input("name? "), sys.stdout.isatty())
             try:
-                world.barrier().wait()
-                print("ready", world.reduce(1, root=0).wait())
-                time.sleep(1000)
+                print("ready", await world.reduce(1, root=0))
+                await asyncio.sleep(1000) if world.my_pe else time.sleep(1000)
             finally:
                 time.sleep(0.2)  # long enough for a second interrupt to cut it short
                 print("tidied", world.my_pe)

@@ -126,6 +126,17 @@ def test_leaving_while_others_wait_in_a_collective_is_a_mismatch(team, call):
     assert "PE 0 has left the job" in job.stderr
 
 
+def test_a_mismatch_that_nobody_awaited_is_raised_on_leaving():
+    job = run_program(2, """
+        async def main(world):
+            team = await world.split(0)
+            await asyncio.gather(team.broadcast(1, world.my_pe), return_exceptions=True)
+            team.reduce(1, ["min", "max"][world.my_pe])
+            await team.free()
+    """)  # fmt: skip
+    assert (job.returncode, "op=min" in job.stderr) == (1, True)
+
+
 @pytest.mark.parametrize(
     "waiting",
     [
@@ -181,11 +192,11 @@ def test_sys_exit_0_after_the_last_collective_is_a_success():
 def test_exit_ends_every_pe_with_its_output(status):
     job = run_program(3, f"""
         async def main(world):
+            sys.stdout = open(1, "w", closefd=False)  # buffered
             print("said", world.my_pe, end="")
             await world.barrier()
             if world.my_pe == 1:
                 world.exit({status})
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
             while True:
                 pass
     """)  # fmt: skip
@@ -228,7 +239,7 @@ def test_a_wrapper_script_may_run_one_program_after_another():
 
 @pytest.mark.parametrize(
     ("variable", "value", "advice"),
-    [("PMI_SIZE", "4", "with pgasrun"), ("_PGAS_LINK", "0,2,99,1", "close_fds")],
+    [("PMI_SIZE", "4", "with pgasrun"), ("_PGAS_LINK", "0,2,99,1,98", "close_fds")],
 )
 def test_it_never_runs_as_several_jobs_of_one_pe(variable, value, advice, monkeypatch):
     monkeypatch.setenv(variable, value)

@@ -130,3 +130,19 @@ async def test_a_holder_that_leaves_the_job_hangs_nobody(world):
     if world.my_pe == 1:
         with pytest.raises(pgas.MismatchError, match="PE 0 left the job without releasing"):
             await lock.acquire()
+
+
+@on_pes(1, 3)
+async def test_threads_take_it_on_loops_of_their_own(world):
+    lock, total = await world.lock(), await world.zeros((), np.int64)
+
+    async def count():
+        for _ in range(50):
+            async with lock:
+                seen = await total.get(0)
+                await asyncio.sleep(0)
+                total.put(seen + 1, 0)
+
+    await asyncio.gather(count(), *(asyncio.to_thread(asyncio.run, count()) for _ in range(3)))
+    await world.barrier()
+    assert await total.get(0) == 200 * world.n_pes

@@ -95,23 +95,31 @@ async def test_wait_takes_a_timeout(flag):
     for timeout in (0, -1, 0.01):
         with pytest.raises(TimeoutError, match="wait_until is still waiting"):
             request.wait(timeout=timeout)
-    with pytest.raises(ValueError, match="timeout must be"):
-        request.wait("soon")
     flag.put(1, 0)
     assert request.wait(0) == 1
+    for timeout in ("soon", float("nan"), 10**400):
+        with pytest.raises(TypeError, match="timeout must be"):
+            request.wait(timeout)
 
 
-@pytest.mark.asyncio
-async def test_a_second_loop_must_use_wait(flag):
+@on_pes(2, loops=BOTH_LOOPS)
+async def test_a_passing_loop_in_another_thread_takes_nothing_from_this_one(world):
+    side, met, done = await world.split(0), await world.zeros((), int), await world.zeros((), int)
+
     async def on_another_loop():
-        await flag.wait_until("==", 1)
+        asyncio.get_running_loop().call_soon(met.atomic_set, 1, 1)
+        await side.barrier()
 
-    waiter = asyncio.create_task(flag.wait_until("==", 1))
-    await asyncio.sleep(0)
-    with pytest.raises(pgas.StateError, match=r"request\.wait\(\)"):
+    if world.my_pe == 0:
+        world.zeros(4)
         await asyncio.to_thread(asyncio.run, on_another_loop())
-    flag.put(1, 0)
-    assert await waiter == 1
+        while done.local == 0:  # nothing here advances a request
+            await asyncio.sleep(0.001)
+    else:
+        await met.wait_until("==", 1)
+        await side.barrier()
+        await world.zeros(4)
+        done.put(1, 0)
 
 
 @on_pes(1, loops=BOTH_LOOPS)

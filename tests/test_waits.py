@@ -7,7 +7,7 @@ import pytest
 
 import pgas
 from harness import BOTH_LOOPS, left_of, on_pes, right_of
-from pgas import _progress
+from pgas import _driver
 from strategies import ATOMIC
 
 COMPARISONS = {
@@ -64,9 +64,9 @@ async def test_writers_ring_sleepers_with_no_help_from_the_timer(world, in_threa
         return await (asyncio.to_thread(request.wait) if in_thread else request)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_progress, "_FIRST_NAP", 3600)
-        patch.setattr(_progress, "_LONGEST_NAP", 3600)
-        patch.setattr(world._progress, "_nap", 3600)
+        patch.setattr(_driver, "FIRST_NAP", 3600)
+        patch.setattr(_driver, "LONGEST_NAP", 3600)
+        patch.setattr(world._progress._drivers[asyncio.get_running_loop()], "_nap", 3600)
         for i in range(1, 40):
             if world.my_pe == i % 2:
                 await asyncio.sleep(0.001)  # lets the other fall asleep; any order is right

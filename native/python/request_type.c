@@ -143,10 +143,17 @@ static PyObject *request_wait(PyObject *self, PyObject *args, PyObject *kwargs) 
     static char *names[] = {"timeout", NULL};
     PyObject *timeout = Py_None;
     if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|O:wait", names, &timeout)) return NULL;
-    request_t *request = request_resolve((request_t *)self, true);
+    double seconds = timeout == Py_None ? INFINITY : PyFloat_AsDouble(timeout);
+    if (isnan(seconds) || (seconds == -1 && PyErr_Occurred())) {
+        PyErr_Clear();
+        return PyErr_Format(PyExc_TypeError, "wait: timeout must be a number of seconds, or None");
+    }
+    request_t *request = request_resolve((request_t *)self, seconds > 0);
     if (request == NULL) return NULL;
     while (request->state == REQUEST_PENDING) {
-        PyObject *none = ask_source(request, "wait", timeout);
+        PyObject *limit = PyFloat_FromDouble(seconds);
+        PyObject *none = limit ? ask_source(request, "wait", limit) : NULL;
+        Py_XDECREF(limit);
         if (none == NULL) return NULL;
         Py_DECREF(none);
     }

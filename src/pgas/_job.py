@@ -4,7 +4,7 @@ from typing import Any
 
 from . import _errors, _link
 from ._allocation import Allocation, Members
-from ._binding import Request, fast, lib
+from ._binding import Request, lib
 from ._condition import NOT_YET, when
 from ._heap import CACHE_LINE, Heap, Place
 from ._link import Joining, Link
@@ -60,12 +60,9 @@ class Job:
             return when(self.progress, self.world._channel.topic, "leaving the job", self._look)
 
     def _look(self, spin: bool) -> Any:
-        channels = [team._channel for team in self.world._job_teams]
-        if not all(channel.is_idle() for channel in channels):
+        if not all(team._channel.is_idle() for team in self.world._job_teams):
             return NOT_YET
-        for channel in channels:  # a disagreement that nobody awaited must not go unreported
-            if channel.mismatches and not any(fast.has_raised(r) for r, _ in channel.mismatches):
-                raise channel.mismatches[0][1]
+        self.progress.raise_unreported_mismatch()
         status = lib.pgas_team_poll_departures(self.world._channel.core, spin)
         if status == lib.PGAS_PENDING:
             return NOT_YET
@@ -73,9 +70,9 @@ class Job:
         return None
 
     def close(self) -> None:
-        """After `leave` is complete."""
-        self._link.report_leaving()
+        """The last step, however this PE leaves."""
         self._free_everything()
+        self._link.report_leaving()
 
     def drop_out(self, error: BaseException) -> None:
         """Leave by an exception, and wait for nobody."""
@@ -83,9 +80,7 @@ class Job:
             return
         orderly = isinstance(error, SystemExit) and error.code in (None, 0)
         # The launcher hears first, so that the blame does not go to a PE that merely noticed.
-        if orderly:
-            self._link.report_leaving()
-        else:
+        if not orderly:
             self._link.report_failure(error)
         note = _link.summarize(error).encode(errors="backslashreplace")
         lib.pgas_node_drop_out(self.progress.node.core, orderly, note)

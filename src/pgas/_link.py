@@ -5,14 +5,16 @@ one body serves `with` and `async with`.
 """
 
 import contextlib
+import fcntl
 import os
+import signal
 import socket
 import sys
 import threading
 import traceback
 from collections.abc import Generator
 from types import TracebackType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 from pgasrun import protocol
 
@@ -48,10 +50,12 @@ class Link:
         """This PE is no longer in a job, and may exit."""
 
     def report_failure(self, error: BaseException) -> None:
-        """This PE leaves by an exception. Returns once the launcher knows."""
+        """This PE is leaving by an exception. Returns once the launcher knows."""
 
-    def end_job(self, status: int) -> None:
-        """Have every PE stopped. Returns once the launcher knows."""
+    def end_job(self, status: int) -> NoReturn:
+        """End every PE, with its output flushed."""
+        _flush_output()
+        os._exit(status)
 
 
 class PgasrunLink(Link):
@@ -59,14 +63,16 @@ class PgasrunLink(Link):
         self.my_pe, self.n_pes = address.pe, address.n_pes
         self._socket = socket.socket(fileno=address.fd)
         self._socket.set_inheritable(False)
-        self._socket.setblocking(True)
         self._reader = protocol.Reader()
         self._lock = threading.RLock()
         self._n_questions = 0
         self._pid = os.getpid()
         self._interrupted = False
+        _die_with_launcher(address.lifeline_fd)
         if sys.excepthook is sys.__excepthook__:
             sys.excepthook = self._report_uncaught
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(protocol.EXIT_SIGNAL, self._on_exit_signal)
 
     def __del__(self) -> None:
         self._socket.close()
@@ -88,22 +94,23 @@ class PgasrunLink(Link):
         self._report("left")
 
     def report_failure(self, error: BaseException) -> None:
-        self._report("failed", summary=summarize(error), follow_on=isinstance(error, PeerError))
+        self._report("failed", error=_describe(error))
 
-    def end_job(self, status: int) -> None:
+    def end_job(self, status: int) -> NoReturn:
+        _flush_output()  # now, since the launcher may stop this PE before it answers
         self._report("exit", status=status)
+        super().end_job(status)
+
+    def _on_exit_signal(self, *_: object) -> None:
+        _flush_output()
+        os._exit(0)
 
     def _report_uncaught(
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
         """Let the launcher print the traceback, so that many PEs' do not mix or repeat."""
         ours = os.getpid() == self._pid and sys.stderr is sys.__stderr__
-        if not ours or not self._report(
-            "uncaught",
-            text="".join(traceback.format_exception(kind, error, trace)),
-            summary=summarize(error),
-            follow_on=isinstance(error, PeerError),
-        ):
+        if not ours or not self._report("uncaught", error=_describe(error)):
             sys.__excepthook__(kind, error, trace)
 
     def _report(self, verb: str, **fields: Any) -> bool:
@@ -116,6 +123,7 @@ class PgasrunLink(Link):
 
     def _tell(self, verb: str, **fields: Any) -> None:
         try:
+            self._socket.setblocking(True)  # uvloop undoes this for whatever it has watched
             self._socket.sendall(protocol.encode(verb=verb, **fields), socket.MSG_NOSIGNAL)
         except OSError as error:
             raise PeerError("pgasrun is gone") from error
@@ -139,11 +147,44 @@ class PgasrunLink(Link):
                 return answer["value"]
 
 
+def _flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):  # closed, gone, or in the middle of a write
+            stream.flush()
+
+
+def _die_with_launcher(lifeline_fd: int) -> None:
+    """Have the kernel send SIGKILL when the pipe closes. That works behind any wrapper, too."""
+    with contextlib.suppress(OSError):
+        # Opened anew, since the owner belongs to the open file, which all PEs share.
+        own = os.open(f"/proc/self/fd/{lifeline_fd}", os.O_RDONLY | os.O_NONBLOCK)
+        os.close(lifeline_fd)
+        fcntl.fcntl(own, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(own, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(own, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    """What a task group has wrapped, less the errors that only echo another PE's."""
+    if isinstance(error, BaseExceptionGroup):
+        return [cause for member in error.exceptions for cause in _causes(member)]
+    return [] if isinstance(error, PeerError) else [error]
+
+
 def summarize(error: BaseException) -> str:
     """The exception in one line."""
-    described = traceback.TracebackException(type(error), error, None, compact=True)
-    lines = "".join(described.format_exception_only()).splitlines()
-    return next((line for line in lines if not line.startswith(" ")), type(error).__name__)[:400]
+    cause = next(iter(_causes(error)), error)
+    lines = "".join(traceback.format_exception_only(cause)).splitlines()
+    return next((line for line in lines if not line.startswith(" ")), type(cause).__name__)[:400]
+
+
+def _describe(error: BaseException) -> dict[str, Any]:
+    lines = [] if isinstance(error, SystemExit) else traceback.format_exception(error)
+    return {
+        "summary": summarize(error),
+        "traceback": "".join(lines),
+        "follow_on": not _causes(error),
+    }
 
 
 def connect() -> Link:

@@ -18,6 +18,8 @@ from ._link import Joining, Link
 # limit; so they go in acknowledged batches.
 _BATCH = 128
 
+FORKED = "this process is a forked child of a PE, and cannot use the job"
+
 
 class Node:
     """It lasts as long as the process, so no thread ever rings a closed descriptor."""
@@ -58,7 +60,7 @@ class Node:
         if status == lib.PGAS_JOB_OVER:
             return StateError(f"this {subject} belongs to a job that this PE has left")
         if status == lib.PGAS_FORKED:
-            return StateError("this process is a forked child of a PE, and cannot use the job")
+            return StateError(FORKED)
         if status == lib.PGAS_PEER_FAILED:
             note = ffi.new("const char **")
             pe = lib.pgas_node_dropout(self.core, note)

@@ -8,25 +8,21 @@ ring no bell, so it also looks on a timer.
 
 import abc
 import asyncio
-import contextlib
 import functools
-import math
-import numbers
 import operator
-import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ._arguments import show
+from . import _driver
 from ._binding import Request, fast, lib
-from ._errors import ArgumentError, PgasError, StateError, label
+from ._driver import Driver, Outlook, call_in, running_loop
+from ._errors import MismatchError, PgasError, label
 from ._node import Node
 
-_FIRST_NAP = 0.001
-_LONGEST_NAP = 0.02
 _ALL_TOPICS = 2**64 - 1
+_MOST_MISMATCHES_KEPT = 64
 
 
 class Source(abc.ABC):
@@ -50,7 +46,7 @@ class Source(abc.ABC):
     def suspend(self, request: Request[Any], spin: bool) -> asyncio.Future[None] | None:
         return self.progress.suspend(request, self, spin)
 
-    def wait(self, request: Request[Any], timeout: object) -> None:
+    def wait(self, request: Request[Any], timeout: float) -> None:
         self.progress.wait(request, self, timeout)
 
     def poll(self, _request: Request[Any], spin: bool) -> None:
@@ -70,17 +66,14 @@ class Progress:
         self._running: dict[Source, None] = {}  # these advance whether awaited or not
         self._awaited: dict[Request[Any], _Awaited] = {}
         self._blocked_threads = 0
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._turn_is_due = False
-        self._timer: asyncio.TimerHandle | None = None
-        self._nap = _LONGEST_NAP
+        self._drivers: dict[asyncio.AbstractEventLoop, Driver] = {}
+        self._mismatches: list[tuple[Request[Any], MismatchError]] = []
 
     # For sources, which hold the lock
 
     def keep_running(self, source: Source) -> None:
         self._running[source] = None
-        self.use_running_loop()
-        self._ask_for_turn()
+        self._ask_for_turn(source)
         self._wake_threads()
 
     def stop_running(self, source: Source) -> None:
@@ -93,6 +86,9 @@ class Progress:
     def fail(self, request: Request[Any], error: BaseException, name: str) -> None:
         if isinstance(error, PgasError):
             error.__traceback__ = None  # the awaiter's frames are the ones that matter
+        if isinstance(error, MismatchError):  # it must be raised, by the request or on leaving
+            unreported = [pair for pair in self._mismatches if not fast.has_raised(pair[0])]
+            self._mismatches = [*unreported[:_MOST_MISMATCHES_KEPT], (request, error)]
         fast.settle(request, label(error, name), True)
         self._wake_awaiters(request)
 
@@ -100,7 +96,7 @@ class Progress:
         self._wake_threads()
         awaited = self._awaited.pop(request, None)
         for future in awaited.futures if awaited else ():
-            _call_in(future.get_loop(), _resolve, future, at_once=True)
+            _resolve(future)
 
     def _wake_threads(self) -> None:
         if self._blocked_threads:
@@ -113,12 +109,12 @@ class Progress:
         with self.lock:
             _advance(self._with_running(source), spin)
 
-    def wait(self, request: Request[Any], source: Source, timeout: object) -> None:
+    def wait(self, request: Request[Any], source: Source, timeout: float) -> None:
         self.node.check_not_forked()
-        deadline = time.monotonic() + _as_seconds(timeout)
+        deadline = time.monotonic() + timeout
         nap = _first_nap(source)
         with self.lock:
-            source.advance(spin=timeout != 0)
+            source.advance(spin=timeout > 0)
         while fast.is_pending(request):
             with self.lock:
                 sources = self._with_running(source)
@@ -129,7 +125,7 @@ class Progress:
                 time_left = deadline - time.monotonic()
                 if time_left <= 0:
                     raise TimeoutError(
-                        f"PE {self.node.core.my_pe}: after {timeout} s, {source.describe()}"
+                        f"PE {self.node.core.my_pe}: after {timeout:g} s, {source.describe()}"
                     )
                 self._blocked_threads += 1
             try:
@@ -137,7 +133,7 @@ class Progress:
             finally:
                 with self.lock:
                     self._blocked_threads -= 1
-            nap = min(2 * nap, _LONGEST_NAP)
+            nap = min(2 * nap, _driver.LONGEST_NAP)
             with self.lock:
                 source.advance(spin=source in self._running)
 
@@ -145,7 +141,7 @@ class Progress:
         """Collectives come first, since the wait to leave the job depends on them."""
         return list(self._running | dict.fromkeys(sources))
 
-    # For the event loop
+    # For event loops
 
     def suspend(
         self, request: Request[Any], source: Source, spin: bool
@@ -156,20 +152,10 @@ class Progress:
             source.advance(spin)
             if not fast.is_pending(request):
                 return None
-            loop = asyncio.get_running_loop()
-            if loop is not self._loop:
-                if self._awaited and self._has_running_loop():
-                    error = StateError(
-                        "another thread's event loop is awaiting requests; "
-                        "use request.wait() in this thread"
-                    )
-                    raise label(error, "await")
-                self._attach(loop)
-            future = loop.create_future()
+            future = asyncio.get_running_loop().create_future()
             future.add_done_callback(functools.partial(self._forget, request))
             self._awaited.setdefault(request, _Awaited(source, set())).futures.add(future)
-            self._nap = min(self._nap, _first_nap(source))
-            self._ask_for_turn()
+            self._ask_for_turn(source)
             next(future.__await__())  # marks it as one that a task may be suspended on
             return future
 
@@ -183,77 +169,53 @@ class Progress:
                     del self._awaited[request]
 
     def use_running_loop(self) -> None:
-        """Let this thread's loop, if it has one, drive progress, unless another does."""
-        loop = _running_loop()
+        """Let this thread's loop, if it has one, drive progress from now on."""
+        loop = running_loop()
+        if loop is not None and loop not in self._drivers:
+            with self.lock:
+                drivers = {old: d for old, d in self._drivers.items() if not old.is_closed()}
+                self._drivers = drivers | {loop: Driver(loop, self.node.bell_fd, self._turn)}
+
+    def _ask_for_turn(self, source: Source) -> None:
+        """Of every loop, since there is no telling which will go on running."""
+        self.use_running_loop()
+        for driver in self._drivers.values():
+            driver.ask_for_turn(_first_nap(source))
+
+    def _turn(self, spin: bool) -> Outlook:
         with self.lock:
-            if loop is not None and loop is not self._loop and not self._has_running_loop():
-                self._attach(loop)
-
-    def _has_running_loop(self) -> bool:
-        return self._loop is not None and self._loop.is_running()
-
-    def _attach(self, loop: asyncio.AbstractEventLoop) -> None:
-        """An earlier loop may belong to another thread, so its callbacks retire by themselves."""
-        self._loop, self._turn_is_due, self._timer = loop, False, None
-        self._nap = _LONGEST_NAP
-        loop.add_reader(self.node.bell_fd, self._on_bell, loop)
-
-    def wind_up(self) -> None:
-        """Settle what is awaited, now that the job is over, and let go of the loop."""
-        with self.lock:
-            _advance(self._sources(), spin=False)
+            if spin:  # a collective that has moved on by a round will soon move on by the next
+                _advance(list(self._running), spin=True)
+            if sources := self._sources():
+                lib.pgas_bell_arm_loop(self.node.core, _topics(sources))
+                if _advance(sources, spin=False):
+                    return Outlook.BUSY
+            if self._running or self._awaited:
+                return Outlook.WAITING
             lib.pgas_bell_disarm_loop(self.node.core)
-            if self._loop is not None and self._loop is _running_loop():
-                self._loop.remove_reader(self.node.bell_fd)
-                if self._timer is not None:
-                    self._timer.cancel()
-            self._loop = self._timer = None
+            return Outlook.IDLE
 
     def _sources(self) -> list[Source]:
         return self._with_running(*(awaited.source for awaited in self._awaited.values()))
 
-    def _ask_for_turn(self) -> None:
-        if self._loop is not None and not self._turn_is_due:
-            self._turn_is_due = True
-            _call_in(self._loop, self._on_turn_due, self._loop)
+    # For the end of the job
 
-    def _on_turn_due(self, loop: asyncio.AbstractEventLoop) -> None:
+    def raise_unreported_mismatch(self) -> None:
+        for request, error in self._mismatches:
+            if not fast.has_raised(request):
+                raise error
+
+    def wind_up(self) -> None:
+        """Settle what is awaited, now that the job is over, and let go of the loops."""
         with self.lock:
-            if loop is self._loop:
-                self._turn_is_due = False
-                self._turn(loop, spin=False)
-
-    def _on_bell(self, loop: asyncio.AbstractEventLoop) -> None:
-        with self.lock:
-            if loop is not self._loop:
-                loop.remove_reader(self.node.bell_fd)
-                return
-            with contextlib.suppress(BlockingIOError):
-                os.eventfd_read(self.node.bell_fd)
-            self._turn(loop, spin=True)
-
-    def _on_timer(self, loop: asyncio.AbstractEventLoop) -> None:
-        with self.lock:
-            if loop is self._loop:
-                self._timer = None
-                self._nap = min(2 * self._nap, _LONGEST_NAP)
-                self._turn(loop, spin=False)
-
-    def _turn(self, loop: asyncio.AbstractEventLoop, spin: bool) -> None:
-        if spin:  # a collective that has moved on by a round will soon move on by the next
-            _advance(list(self._running), spin=True)
-        if sources := self._sources():
-            lib.pgas_bell_arm_loop(self.node.core, _topics(sources))
-            if _advance(sources, spin=False):
-                self._ask_for_turn()
-        if not self._running and not self._awaited:
-            lib.pgas_bell_disarm_loop(self.node.core)
-        elif self._timer is None:
-            self._timer = loop.call_later(self._nap, self._on_timer, loop)
+            self._turn(spin=False)
+            self._mismatches.clear()
+            while self._drivers:
+                self._drivers.popitem()[1].retire()
 
 
 def _first_nap(source: Source) -> float:
-    return _FIRST_NAP if source.watches_user_memory else _LONGEST_NAP
+    return _driver.FIRST_NAP if source.watches_user_memory else _driver.LONGEST_NAP
 
 
 def _advance(sources: list[Source], spin: bool) -> bool:
@@ -264,36 +226,8 @@ def _topics(sources: Iterable[Source]) -> int:
     return functools.reduce(operator.or_, (source.topic for source in sources))
 
 
-def _as_seconds(timeout: object) -> float:
-    if timeout is None:
-        return math.inf
-    if isinstance(timeout, numbers.Real) and not math.isnan(timeout):
-        return float(timeout)
-    raise label(ArgumentError(f"timeout must be seconds or None, not {show(timeout)}"), "wait")
-
-
-def _running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
-
-
-def _call_in(
-    loop: asyncio.AbstractEventLoop,
-    callback: Callable[[Any], None],
-    argument: object,
-    at_once: bool = False,
-) -> None:
-    if loop is not _running_loop():
-        with contextlib.suppress(RuntimeError):  # it is closed, and so is all that waited in it
-            loop.call_soon_threadsafe(callback, argument)
-    elif at_once:
-        callback(argument)
-    else:
-        loop.call_soon(callback, argument)
-
-
 def _resolve(future: asyncio.Future[None]) -> None:
-    if not future.done():
+    if future.get_loop() is not running_loop():
+        call_in(future.get_loop(), functools.partial(_resolve, future))
+    elif not future.done():
         future.set_result(None)

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
 import inspect
 import os
 import select
+import signal
 import socket
 import threading
 from collections.abc import Awaitable, Callable, Iterator
@@ -12,9 +14,11 @@ from types import TracebackType
 from typing import TypeVar, TypeVarTuple
 
 from ._arguments import show
+from ._driver import running_loop
 from ._errors import DTypeError, StateError, label, operation
 from ._job import Job, Process
 from ._link import Joining
+from ._node import FORKED
 from ._world import World
 
 T = TypeVar("T")
@@ -35,7 +39,7 @@ class _Membership:
 
     def check_not_forked(self) -> None:
         if self.is_forked():
-            raise StateError("this process is a forked child of a PE, and cannot use the job")
+            raise StateError(FORKED)
 
     def enter(self) -> Joining[Job]:
         self.check_not_forked()
@@ -49,6 +53,7 @@ class _Membership:
             self._entered.release()
             if self._process is not None:
                 self._process.link.report_failure(error)
+                self._process.link.report_leaving()
             raise
         return self.job
 
@@ -63,14 +68,13 @@ class _Membership:
             if error is not None:
                 job.drop_out(error)
             yield None if job.is_over else job
-            if not job.is_over:
-                job.close()
         except BaseException as failure:
             job.drop_out(label(failure, "leaving the job"))
             raise
         finally:
             self.job = None
             self._entered.release()
+            job.close()
 
 
 _membership = _Membership()
@@ -167,8 +171,28 @@ def run(main: Callable[[World, *Args], Awaitable[T]], *args: *Args) -> T:
 
     with init():
         assert _membership.job is not None
-        with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        with _raising_on_ctrl_c(), asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
             return runner.run(supervise(_membership.job))
+
+
+@contextlib.contextmanager
+def _raising_on_ctrl_c() -> Iterator[None]:
+    """Keep asyncio from turning Ctrl-C into a cancellation, which a computing PE never sees.
+
+    It does so only if it finds Python's own handler.
+    """
+    default = signal.default_int_handler
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if not is_main_thread or signal.getsignal(signal.SIGINT) is not default:
+        yield
+        return
+    disguised = functools.partial(default)
+    signal.signal(signal.SIGINT, disguised)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGINT) is disguised:
+            signal.signal(signal.SIGINT, default)
 
 
 def _check_can_run(main: object) -> None:
@@ -179,11 +203,8 @@ def _check_can_run(main: object) -> None:
             f"pass the async function itself, as in pgas.run(main), not {show(main)}"
         )
         raise label(error, "run")
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return
-    raise label(StateError("a loop is running here; use `async with pgas.init()` in it"), "run")
+    if running_loop() is not None:
+        raise label(StateError("a loop is running here; use `async with pgas.init()` in it"), "run")
 
 
 @operation

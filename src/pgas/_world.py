@@ -1,8 +1,5 @@
 """World: the team of all PEs."""
 
-import contextlib
-import os
-import sys
 from typing import NoReturn
 
 from ._allocation import Allocation
@@ -46,8 +43,4 @@ class World(Team):
         status = as_integer(status, "status")
         if not 0 <= status <= _HIGHEST_STATUS:
             raise ArgumentError(f"status must be 0 to {_HIGHEST_STATUS}, not {show(status)}")
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(AttributeError, OSError, ValueError):  # gone or closed
-                stream.flush()
         self._link.end_job(status)
-        os._exit(status)

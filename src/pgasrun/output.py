@@ -2,45 +2,44 @@
 
 import os
 import select
+import stat
 
 # A longer line is passed on in pieces, between which other PEs' lines may come.
 LONGEST_LINE = 64 << 20
 
 
-class Screen:
+class Sink:
     """Where output ends up. Standard output and error share one if they are the same file."""
 
-    def __init__(self) -> None:
-        self.open_line_of: Stream | None = None
-
-
-class Sink:
-    """One of the launcher's own two streams."""
-
-    def __init__(self, fd: int, screen: Screen) -> None:
+    def __init__(self, fd: int) -> None:
         self.fd = fd
-        self.screen = screen
         self.is_terminal = os.isatty(fd)
+        self.backlog = bytearray()
         self.error: OSError | None = None
+        self.open_line_of: Stream | None = None
+        # The descriptor is shared with other processes, so it cannot be made non-blocking. But a
+        # pipe that polls as writable takes this much without blocking.
+        self._most_at_once = None if stat.S_ISREG(os.fstat(fd).st_mode) else select.PIPE_BUF
+        self._poller = select.poll()
+        self._poller.register(fd, select.POLLOUT)
 
     def write(self, data: bytes, author: "Stream | None" = None) -> None:
         """Start a new line first, if somebody else has left one open."""
-        if self.screen.open_line_of not in (None, author):
-            data = b"\n" + data
-        self.screen.open_line_of = None if data.endswith(b"\n") else author
-        rest = memoryview(data)
-        while rest and self.error is None:
-            try:
-                rest = rest[os.write(self.fd, rest) :]
-            except BlockingIOError:
-                select.select([], [self.fd], [])
-            except OSError as error:
-                self.error = error
+        if self.open_line_of not in (None, author):
+            self.backlog += b"\n"
+        self.open_line_of = None if data.endswith(b"\n") else author
+        self.backlog += data
+        self.flush()
 
-
-def open_sinks() -> tuple[Sink, Sink]:
-    screen = Screen()
-    return Sink(1, screen), Sink(2, screen if os.path.sameopenfile(1, 2) else Screen())
+    def flush(self) -> None:
+        try:
+            while self.backlog and self._poller.poll(0):
+                del self.backlog[: os.write(self.fd, self.backlog[: self._most_at_once])]
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            self.error = error
+            self.backlog.clear()
 
 
 class Stream:
@@ -69,7 +68,7 @@ class Stream:
         """If another PE cut in since the last time, the line starts again, and so stays whole."""
         if len(self._line) == self._n_shown:
             return
-        if self._sink.screen.open_line_of is self:
+        if self._sink.open_line_of is self:
             self._sink.write(bytes(self._line[self._n_shown :]), self)
         else:
             redrawn = self._line.rfind(b"\r", 0, self._n_shown) + 1

@@ -42,20 +42,23 @@ def make_room_for(n_pes: int) -> None:
 class Process:
     """It leads a process group, so that signals also reach what it has started."""
 
-    def __init__(self, command: Sequence[str], pe: int, n_pes: int, sinks: Sequence[Sink]) -> None:
+    def __init__(
+        self, command: Sequence[str], pe: int, n_pes: int, sinks: Sequence[Sink], lifeline_fd: int
+    ) -> None:
         # Only the foreground group may read a terminal, so then PE 0 stays in the launcher's.
         self.shares_terminal = pe == 0 and os.isatty(0)
         self.link, theirs = socket.socketpair()
         (stdout, their_stdout), (stderr, their_stderr) = map(_open_pipe_to, sinks)
         self.outputs = (stdout, stderr)
-        address = protocol.Address(pe, n_pes, theirs.fileno(), os.fstat(theirs.fileno()).st_ino)
+        inode = os.fstat(theirs.fileno()).st_ino
+        address = protocol.Address(pe, n_pes, theirs.fileno(), inode, lifeline_fd)
         try:
             self._popen = subprocess.Popen(
                 command,
                 stdin=None if pe == 0 else subprocess.DEVNULL,
                 stdout=their_stdout,
                 stderr=their_stderr,
-                pass_fds=[address.fd],
+                pass_fds=[address.fd, lifeline_fd],
                 env={**_environment_defaults(n_pes), **os.environ, protocol.VARIABLE: str(address)},
                 process_group=None if self.shares_terminal else 0,
                 preexec_fn=functools.partial(_die_with, os.getpid(), _libc()),
@@ -79,8 +82,6 @@ class Process:
     def close(self) -> None:
         self._popen.wait()
         self.link.close()
-        for fd in self.outputs:
-            os.close(fd)
 
 
 def _open_pipe_to(sink: Sink) -> tuple[int, int]:

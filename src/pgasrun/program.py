@@ -12,7 +12,9 @@ from .errors import CANNOT_RUN, NOT_FOUND, LaunchError
 def command_for(program: list[str]) -> list[str]:
     name, *arguments = program
     if name == "-m" and not _module_exists(arguments[0]):
-        raise LaunchError(f"no module named {arguments[0]!r} for {sys.executable}", NOT_FOUND)
+        raise LaunchError(
+            f"no module named {arguments[0]!r} that {sys.executable} can run", NOT_FOUND
+        )
     if name in ("-m", "-c"):
         return [sys.executable, *program]
     if not name.endswith(".py"):
@@ -51,6 +53,8 @@ def _module_exists(name: str) -> bool:
         for part in rest:
             folders = list(spec.submodule_search_locations or ()) if spec else []
             spec = finder.find_spec(part, folders)
+        if spec is not None and spec.submodule_search_locations is not None:
+            spec = finder.find_spec("__main__", list(spec.submodule_search_locations))
         if spec is not None:
             return True
     return False

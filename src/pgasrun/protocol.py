@@ -1,27 +1,28 @@
-"""All that the launcher and the runtime share: one variable, and lines of JSON on a socket.
+"""The start-up protocol: one variable, lines of JSON on a socket, a pipe and a signal.
 
 A PE sends objects with a `verb`. One that also has a `question` number gets an answer with the
 same number, and either a `value` or an `error`.
 
-| verb     | fields                   | meaning                                                   |
-| put      | key, value               | store a value, for all to get after the next barrier      |
-| get      | key                      | answered with the value                                   |
-| barrier  |                          | answered when all PEs have asked; they are then in the job |
-| left     |                          | this PE is out of the job, and may exit                   |
-| failed   | summary, follow_on       | this PE drops out by an exception                         |
-| uncaught | text, summary, follow_on | the traceback that this PE dies of                        |
-| exit     | status                   | end the job                                               |
+    put       key, value    store a value, for all to get after the next barrier
+    get       key           answered with the value
+    barrier                 answered when all PEs have asked; they are then in the job
+    failed    (an error)    this PE is dropping out of the job
+    left                    this PE is out of the job, and may exit
+    uncaught  (an error)    this PE is dying
+    exit      status        end the job; the other PEs get EXIT_SIGNAL
 
-`follow_on` marks an error that is only the echo of another PE's.
+An error has a `traceback`, a one-line `summary`, and `follow_on` if it only echoes another PE's.
 """
 
 import json
 import os
+import signal
 import stat
 from typing import Any, NamedTuple, Self
 
 VARIABLE = "_PGAS_LINK"
 READ_SIZE = 1 << 16
+EXIT_SIGNAL = signal.SIGRTMAX - 3  # "flush, and exit"; SIGTERM's handler is the program's own
 
 
 class Address(NamedTuple):
@@ -31,6 +32,7 @@ class Address(NamedTuple):
     n_pes: int
     fd: int
     inode: int
+    lifeline_fd: int  # a pipe that the launcher holds open for as long as it lives
 
     def __str__(self) -> str:
         return ",".join(map(str, self))

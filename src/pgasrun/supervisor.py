@@ -4,6 +4,7 @@ import contextlib
 import errno
 import functools
 import os
+import select
 import selectors
 import signal
 import time
@@ -12,10 +13,10 @@ from typing import Any
 
 from . import protocol
 from .errors import CANNOT_RUN, NOT_FOUND, LaunchError
-from .output import Stream, open_sinks
 from .process import Process, make_room_for
+from .relay import Relay
 from .rendezvous import Rendezvous
-from .verdict import Verdict, status_of
+from .verdict import Error, Verdict, status_of
 
 # Seconds. After a failure, the other PEs get this long to see PeerError and run their `finally`
 # blocks; after SIGTERM, as long again.
@@ -25,75 +26,74 @@ _PROMPT_DELAY = 0.03
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _FORWARDED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGCONT)
-_MOST_READS_IN_A_DRAIN = 64  # more than a pipe holds, yet a chatty subprocess cannot keep us
 
 
 class Supervisor:
     def __init__(self, n_pes: int, tag_output: bool) -> None:
         self._n_pes = n_pes
-        self._tag_output = tag_output
-        self._sinks = open_sinks()
-        self._selector = selectors.DefaultSelector()
+        self._relay = Relay(tag_output)
+        self._selector = selectors.EpollSelector()
         self._timers: dict[Callable[[], None], float] = {}
         self._processes: list[Process] = []
-        self._streams: dict[int, Stream] = {}  # by descriptor
         self._alive: set[int] = set()
         self._in_job: set[int] = set()
         self._rendezvous = Rendezvous(n_pes)
         self._verdict = Verdict()
         self._failed = False
         self._stopping = False  # from here on, how PEs end is our doing and not theirs
+        self._interrupted = False
         self._chosen_status: int | None = None
 
     def run(self, command: Sequence[str]) -> int:
         make_room_for(self._n_pes)
         self._catch_signals()
-        try:
-            for pe in range(self._n_pes):
-                self._start(command, pe)
-            while self._alive:
+        lifeline_fd, _held_until_exit = os.pipe()
+        with self._selector, contextlib.closing(self._relay):
+            try:
+                for pe in range(self._n_pes):
+                    self._start(command, pe, lifeline_fd)
+                while self._alive:
+                    self._serve()
+            finally:
+                self._reap()
+            self._relay.finish()
+            if self._failed:
+                self._relay.say(self._verdict.report())
+            while self._relay.is_behind and (not self._interrupted or self._kill in self._timers):
                 self._serve()
-        finally:
-            if self._alive or self._failed or self._stopping:
-                self._kill()
-            for process in self._processes:
-                self._drain(process)
-                for fd in process.outputs:
-                    self._streams[fd].finish()
-                process.close()
-        return self._conclude()
+        return self._status()
 
-    def _conclude(self) -> int:
-        for error in (sink.error for sink in self._sinks if sink.error):
+    def _reap(self) -> None:
+        if self._alive or self._failed or self._stopping:
+            self._kill()
+        while self._processes:
+            process = self._processes.pop()
+            with contextlib.suppress(KeyError):
+                self._selector.unregister(process.link)
+            process.close()
+
+    def _status(self) -> int:
+        if self._failed:
+            return self._verdict.status()
+        if error := self._relay.error:
             if error.errno == errno.EPIPE:  # as in `| head`, which needs no comment
                 return status_of(-signal.SIGPIPE)
             raise LaunchError(f"cannot write the job's output: {error.strerror}", status=1)
-        if self._chosen_status is not None:
-            return self._chosen_status
-        if not self._failed:
-            return 0
-        self._say(self._verdict.report())
-        return self._verdict.status()
-
-    def _say(self, text: str) -> None:
-        if text:
-            self._sinks[1].write(text.encode(errors="backslashreplace"))
+        return self._chosen_status or 0
 
     # The loop
 
-    def _start(self, command: Sequence[str], pe: int) -> None:
+    def _start(self, command: Sequence[str], pe: int, lifeline_fd: int) -> None:
         try:
-            process = Process(command, pe, self._n_pes, self._sinks)
+            process = Process(command, pe, self._n_pes, self._relay.sinks, lifeline_fd)
         except OSError as error:
             status = NOT_FOUND if error.errno == errno.ENOENT else CANNOT_RUN
             message = f"cannot start {command[0]!r} as PE {pe}: {error.strerror}"
             raise LaunchError(message, status) from None
         self._processes.append(process)
         self._alive.add(pe)
+        self._relay.add(pe, process.outputs)
         self._watch(process.link.fileno(), self._on_link, pe, protocol.Reader())
-        for fd, sink in zip(process.outputs, self._sinks, strict=True):
-            self._streams[fd] = Stream(sink, f"[{pe}] ".encode() if self._tag_output else b"")
-            self._watch(fd, self._on_output)
 
     def _watch(self, fd: int, callback: Callable[..., object], *args: object) -> None:
         self._selector.register(fd, selectors.EVENT_READ, functools.partial(callback, fd, *args))
@@ -104,56 +104,38 @@ class Supervisor:
         self._timers[callback] = min(due, self._timers.get(callback, due))
 
     def _serve(self) -> None:
-        timeout = min(self._timers.values()) - time.monotonic() if self._timers else None
-        for key, _ in self._selector.select(timeout):
+        poller = select.poll()
+        poller.register(self._selector, select.POLLIN)
+        for fd, events in self._relay.interests().items():
+            poller.register(fd, events)
+        soonest = min(self._timers.values(), default=None)
+        poller.poll(None if soonest is None else max(0, 1000 * (soonest - time.monotonic())))
+
+        self._relay.move()
+        for key, _ in self._selector.select(0):
             key.data()
         for callback, due in list(self._timers.items()):
             if due <= time.monotonic():
                 del self._timers[callback]
                 callback()
-        if any(sink.error for sink in self._sinks):
+        if self._relay.has_prompts():
+            self._after(_PROMPT_DELAY, self._relay.show_prompts)
+        if self._relay.error:
             self._stop()
-
-    def _read(self, fd: int) -> bytes:
-        """Nothing, if there is no data now or ever again."""
-        try:
-            data = os.read(fd, protocol.READ_SIZE)
-        except BlockingIOError:
-            return b""
-        except OSError:  # how a pseudo-terminal, or a socket with unread answers, says "closed"
-            data = b""
-        if not data and fd in self._selector.get_map():
-            self._selector.unregister(fd)
-        return data
-
-    # Output
-
-    def _on_output(self, fd: int) -> bool:
-        data = self._read(fd)
-        self._streams[fd].feed(data)
-        if self._streams[fd].has_news_for_a_terminal():
-            self._after(_PROMPT_DELAY, self._show_prompts)
-        return bool(data)
-
-    def _show_prompts(self) -> None:
-        for stream in self._streams.values():
-            if stream.has_news_for_a_terminal():
-                stream.show_unfinished()
-
-    def _drain(self, process: Process) -> None:
-        for fd in process.outputs:
-            for _ in range(_MOST_READS_IN_A_DRAIN):
-                if not self._on_output(fd):
-                    break
 
     # Messages
 
     def _on_link(self, fd: int, pe: int, reader: protocol.Reader) -> None:
+        data = b""
+        with contextlib.suppress(OSError):  # closed with an answer unread
+            data = os.read(fd, protocol.READ_SIZE)
+        if not data:
+            self._selector.unregister(fd)
         try:
-            for message in reader.feed(self._read(fd)):
+            for message in reader.feed(data):
                 self._on_message(pe, message)
         except (ValueError, KeyError, TypeError, AttributeError):
-            self._verdict.note_error(pe, "stray data on its link to pgasrun", follow_on=False)
+            self._verdict.note_error(pe, Error("stray data on its link to pgasrun"))
             self._fail(grace=0)
 
     def _on_message(self, pe: int, message: dict[str, Any]) -> None:
@@ -178,17 +160,25 @@ class Supervisor:
 
     def _on_report(self, pe: int, message: dict[str, Any]) -> None:
         verb = message["verb"]
-        if verb == "exit":
-            if not self._failed and self._chosen_status is None:
-                self._chosen_status = int(message["status"])
-            self._stop()
-        elif verb == "uncaught":
-            self._drain(self._processes[pe])
-            self._say(self._verdict.note_traceback(pe, message["text"], message["follow_on"]))
-        else:
+        if verb == "left":
             self._in_job.discard(pe)
-        if verb in ("failed", "uncaught") and not self._stopping:
-            self._verdict.note_error(pe, message["summary"], message["follow_on"])
+        elif verb == "exit":
+            if not self._stopping:
+                self._chosen_status = int(message["status"])
+            self._stop(protocol.EXIT_SIGNAL)
+        else:
+            self._on_error(pe, Error(**message["error"]), is_fatal=verb == "uncaught")
+
+    def _on_error(self, pe: int, error: Error, is_fatal: bool) -> None:
+        if is_fatal and not error.follow_on:
+            self._relay.drain(pe)
+            self._relay.say(self._verdict.unseen_traceback(pe, error))
+        if self._stopping:
+            return
+        self._verdict.note_error(pe, error)
+        if is_fatal:  # its exit may never come, if it has a thread to wait for
+            self._fail(_GRACE)
+        else:
             self._after(_GRACE, self._end_broken_job)
 
     # Signals
@@ -202,7 +192,7 @@ class Supervisor:
         self._watch(reader, self._on_signals)
 
     def _on_signals(self, fd: int) -> None:
-        numbers = self._read(fd)
+        numbers = os.read(fd, protocol.READ_SIZE)
         for number in numbers:
             if number in _ENDING_SIGNALS:
                 self._interrupt(number)
@@ -217,12 +207,12 @@ class Supervisor:
                     self._on_exit(pe, returncode)
 
     def _interrupt(self, number: int) -> None:
+        self._interrupted = True
         if self._stopping:
-            self._kill()
+            self._after(0, self._kill)
             return
         self._stopping = True
-        if not self._failed:
-            self._chosen_status = status_of(-number)
+        self._chosen_status = status_of(-number)
         from_keyboard = number in (signal.SIGINT, signal.SIGQUIT) and _is_in_foreground()
         for process in self._processes:
             if not (from_keyboard and process.shares_terminal):  # that one has had it already
@@ -241,7 +231,7 @@ class Supervisor:
             self._fail(grace=0 if vanished else _GRACE)
 
     def _end_broken_job(self) -> None:
-        """A PE has dropped out. If all others have too, the program may deal with it itself."""
+        """A PE has dropped out. If all have left by now, the program may deal with it itself."""
         if self._in_job and not self._stopping:
             self._fail(grace=0)
 
@@ -249,10 +239,10 @@ class Supervisor:
         self._failed = True
         self._after(grace, self._stop)
 
-    def _stop(self) -> None:
+    def _stop(self, number: int = signal.SIGTERM) -> None:
         if not self._stopping:
             self._stopping = True
-            self._send(signal.SIGTERM)
+            self._send(number)
             self._after(_GRACE, self._kill)
 
     def _kill(self) -> None:

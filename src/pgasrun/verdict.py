@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from .errors import printable
 
@@ -12,33 +13,32 @@ def status_of(returncode: int) -> int:
     return returncode if returncode >= 0 else 128 - returncode
 
 
+class Error(NamedTuple):
+    summary: str
+    traceback: str = ""
+    follow_on: bool = False
+
+
 class Verdict:
     def __init__(self) -> None:
-        self._causes: dict[int, str] = {}  # PEs that failed by themselves, first to last
-        self._echoes: dict[int, str] = {}  # PEs that failed because another had
+        self._causes: dict[int, Error] = {}  # PEs that failed by themselves, first to last
+        self._echoes: dict[int, Error] = {}  # PEs that failed because another had
         self._returncodes: dict[int, int] = {}
-        self._tracebacks: dict[str, list[int]] = {}
-        self._held_back: str | None = None
+        self._shown: dict[str, list[int]] = {}  # the PEs that have died of each traceback
 
-    def note_error(self, pe: int, summary: str, follow_on: bool) -> None:
-        if follow_on:
-            self._echoes[pe] = summary
-        else:
-            self._causes[pe] = summary
+    def note_error(self, pe: int, error: Error) -> None:
+        (self._echoes if error.follow_on else self._causes)[pe] = error
 
-    def note_traceback(self, pe: int, text: str, follow_on: bool) -> str:
-        """What to print of it now: nothing for an echo, or for one that has been seen."""
-        if follow_on:
-            self._held_back = self._held_back or text
-            return ""
-        alike = self._tracebacks.setdefault(text.replace(f" PE {pe}: ", " "), [])
+    def unseen_traceback(self, pe: int, error: Error) -> str:
+        """The traceback, unless one like it has been shown."""
+        alike = self._shown.setdefault(error.traceback.replace(f" PE {pe}: ", " "), [])
         alike.append(pe)
-        return text if len(alike) == 1 else ""
+        return error.traceback if len(alike) == 1 else ""
 
     def note_bad_exit(self, pe: int, returncode: int) -> None:
         self._returncodes[pe] = returncode
         if pe not in self._echoes or returncode < 0:
-            self._causes.setdefault(pe, "")
+            self._causes.setdefault(pe, Error(""))
 
     def forgive(self) -> None:
         """All PEs have joined afresh, so the program has dealt with the errors so far."""
@@ -54,21 +54,23 @@ class Verdict:
 
     def report(self) -> str:
         pe = self._culprit()
-        lines = [f"PE {pe} {self._fate(pe)}"]
-        for alike in self._tracebacks.values():
-            if len(alike) > 1:
-                lines.append(f"{_name(alike[1:])} had the same traceback as PE {alike[0]}")
+        error = (self._causes or self._echoes)[pe]
+        # The culprit may have been stopped while it was still unwinding.
+        is_shown = not error.traceback or any(pe in alike for alike in self._shown.values())
+        traceback = "" if is_shown else self.unseen_traceback(pe, error)
+        lines = [f"PE {pe} {self._fate(pe, error)}"]
+        for alike in self._shown.values():
+            first = pe if pe in alike else alike[0]
+            if others := set(alike) - {first}:
+                lines.append(f"{_name(others)} had the same traceback as PE {first}")
         if echoes := self._echoes.keys() - self._causes.keys() - {pe}:
             lines.append(f"{_name(echoes)} then got PeerError")
-        # With no better cause, the echo's traceback at least shows where the job stood.
-        traceback = "" if self._causes else self._held_back or ""
         return traceback + "".join(f"pgasrun: {printable(line)}\n" for line in lines)
 
-    def _fate(self, pe: int) -> str:
+    def _fate(self, pe: int, error: Error) -> str:
         returncode = self._returncodes.get(pe)
-        summary = self._causes[pe] if self._causes else self._echoes[pe]
-        if summary:
-            return f"failed with {summary}"
+        if error.summary:
+            return f"failed with {error.summary}"
         if returncode == 0:
             return "exited without leaving the job"
         if returncode is not None and returncode < 0:

@@ -40,7 +40,6 @@ class Channel(Source):
         self.core = ffi.new("pgas_team_t *", {"block": block.core})
         self.scratch: Allocation | None = None  # these two are for staging.py
         self.sheets_used = 0
-        self.mismatches = collections.deque[tuple[Request[Any], MismatchError]](maxlen=64)
         self.doors_may_open = True
         self._queue = collections.deque[_Turn]()
         self._broken: tuple[type[PgasError], str] | None = None
@@ -108,9 +107,8 @@ class Channel(Source):
 
     def _fail(self, turn: _Turn, error: BaseException) -> None:
         turn.steps.close()
-        if isinstance(error, MismatchError) and turn.name:
-            self.mismatches.append((turn.request, error))
-        self.progress.fail(turn.request, error, turn.name)
+        if turn.name:  # nobody awaits one that has no name
+            self.progress.fail(turn.request, error, turn.name)
 
     def _break(self, kind: type[PgasError], message: str) -> None:
         """This member is out of step for good. Say so, so that the others raise and do not hang."""
