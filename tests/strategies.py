@@ -8,7 +8,8 @@ INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 ATOMIC = [*INTEGERS, np.dtype("f4"), np.dtype("f8")]
 NUMERIC = [*ATOMIC, np.dtype("f2"), np.dtype("c8"), np.dtype("c16")]
 RECORD = np.dtype([("tag", "u1"), ("pair", "i2", (2,)), ("weight", "f8")])
-MOVABLE = [*NUMERIC, np.dtype(bool), RECORD, np.dtype("M8[s]")]
+PADDED = np.dtype(RECORD.descr, align=True)
+MOVABLE = [*NUMERIC, np.dtype(bool), RECORD, PADDED, np.dtype("M8[s]")]
 STORABLE = [*MOVABLE, np.dtype("S3"), np.dtype("U2")]
 
 

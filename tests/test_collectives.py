@@ -27,6 +27,8 @@ async def test_scalars_give_python_scalars(world):
         (await world.broadcast(2.5 if me == n - 1 else None, n - 1), 2.5),
         (await world.broadcast(np.int16(7) if me == 0 else None), 7),
         (await world.broadcast(True), True),
+        (await world.broadcast(0.0 if me else 2**60 + 1), 2**60 + 1),
+        (await world.broadcast(np.float32(0) if me else 0.1), 0.1),
     ]:
         assert (type(result), result) == (type(expected), expected)
     assert (await world.collect(me)).tolist() == list(range(n))
@@ -73,9 +75,31 @@ async def test_python_values_are_promoted_across_members(world):
     received, counts = await world.alltoallv([] if first else [7], [not first] + [0] * (n - 1))
     assert (received.tolist(), counts.sum()) == (([7] * (n - 1), n - 1) if first else ([], 0))
 
-    with pytest.raises(pgas.DTypeError if first else pgas.MismatchError, match="300 does not fit"):
-        await world.reduce(300 if first else np.int8(1))
-    assert await world.reduce(1) == n
+    for value in (300 if first else np.int8(1), [300] if first else np.ones(1, np.int8)):
+        with pytest.raises(pgas.DTypeError if first else pgas.MismatchError, match="300 does not"):
+            await world.reduce(value)
+    assert (await world.reduce([], "and")).dtype == np.int64
+    assert (await world.collect([], out=np.empty(0, np.int8))).dtype == np.int8
+
+
+@on_pes(2)
+async def test_boolean_arrays_are_counted(world):
+    for size in (3, 1000, LARGE):
+        counts = await world.reduce(np.arange(size) % 3 > world.my_pe)
+        np.testing.assert_array_equal(counts, np.arange(size) % 3, strict=True)
+
+
+@on_pes(2)
+async def test_scalars_and_fills_are_read_at_the_call(world):
+    records, fill = np.ones(1, "i4,i4"), np.ones(2)
+    go = await world.zeros((), int)
+    if world.my_pe == 1:
+        await go.wait_until("==", 1)
+    world.barrier()
+    record, array = world.broadcast(records[0]), world.full(2, fill)
+    records[0], fill[:] = (5, 5), 5
+    go.atomic_set(1, 1)
+    assert ((await record).item(), (await array).local.tolist()) == ((1, 1), [1, 1])
 
 
 @on_pes(5)
@@ -152,16 +176,17 @@ async def test_several_may_be_under_way_and_awaited_in_any_order(world):
     assert [part.sum() for part in results[2::3]] == [30_000 * n * i for i in range(20)]
 
 
+@pytest.mark.parametrize("kind", ["large", "promoted"])
 @on_pes(2, loops=BOTH_LOOPS)
-async def test_one_that_is_not_awaited_advances_while_the_loop_runs(world):
+async def test_one_that_is_not_awaited_advances_while_the_loop_runs(world, kind):
     flag = await world.zeros((), np.int64)
-    request = world.reduce(np.ones(LARGE))
+    request = world.reduce(np.ones(LARGE) if kind == "large" else [LARGE, 1.0 * LARGE][world.my_pe])
     if world.my_pe == 0:
         await flag.wait_until("==", 1)
     else:
         await request
         flag.atomic_set(1, 0)
-    assert (await request).sum() == 2 * LARGE
+    assert np.sum(await request) == 2 * LARGE
 
 
 @on_pes(2, loops=BOTH_LOOPS)
@@ -238,6 +263,11 @@ REFUSALS = [
     (pgas.DTypeError, "not defined for complex", lambda w: w.scan(1j, "min")),
     (pgas.DTypeError, "not defined", lambda w: w.reduce(np.ones(1, "i4,i4"))),
     (pgas.DTypeError, "out has dtype", lambda w: w.reduce(np.ones(2), out=np.ones(2, "i8"))),
+    (pgas.DTypeError, "out has dtype", lambda w: w.reduce(1.5, out=np.ones((), "i8"))),
+    (pgas.DTypeError, "out has dtype", lambda w: w.collect(np.ones(2), out=np.ones(4, "i8"))),
+    (pgas.ShapeError, "out has shape", lambda w: w.collect(np.ones((1, 2)), out=np.ones((2, 3)))),
+    (pgas.DTypeError, "exclusive must", lambda w: w.scan(1, exclusive=np.ones(2))),
+    (pgas.DTypeError, "does not fit uint64", lambda w: w.full(2, 2**64)),
     (ValueError, "op must be one of", lambda w: w.reduce(1, "mean")),
     (ValueError, "negative", lambda w: w.alltoallv([], [1, -1])),
     (pgas.BoundsError, "root=2", lambda w: w.broadcast(1, 2)),

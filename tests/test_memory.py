@@ -3,6 +3,7 @@ import gc
 import os
 import resource
 import threading
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +85,16 @@ async def test_memory_is_backed_at_once_and_returns_with_the_last_ndarray(world)
     assert view.size and waiter.done()  # noqa: PT018 - neither pins anything
 
 
+@on_pes(1)
+async def test_large_arrays_are_neither_backed_nor_returned_within_the_call(world):
+    before, request = heap_nbytes(), world.zeros(256 * MIB, np.uint8)
+    assert heap_nbytes() < before + 128 * MIB
+    a, threads = await request, []
+    weakref.finalize(a.local.base, lambda: threads.append(threading.current_thread()))
+    await a.free()
+    assert threads[0] is not threading.current_thread()
+
+
 @on_pes(2)
 def test_allocating_and_freeing_leaks_nothing(world):
     def churn(rounds):
@@ -142,7 +153,8 @@ async def test_transfers_beyond_32_bits(world):
     assert (await a.atomic_fetch_add([1, 5], 0, index=slice(0, None, FAR))).tolist() == [0, 1]
     assert await words.atomic_compare_swap(1, 9, 0, index=-1) == 1
     assert await words.wait_until("==", 9, index=-1) == 9
-    assert a[FAR:].test_some("==", 8).tolist() == [2]
+    assert a[FAR:].test_some("==", 8).tolist() == [a[FAR:].test_any("==", 8)] == [2]
+    assert (await a.get(0, index=(..., [FAR + 1]))).tolist() == [2]
     assert (await a.get(0, index=slice(FAR, FAR + 4))).tolist() == [6, 2, 8, 3]
     assert (await a.get([0], index=[FAR + 3])).tolist() == [3]
     assert a.local[4096] == 0  # where an offset cut to 32 bits would have landed

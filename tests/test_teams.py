@@ -31,6 +31,11 @@ async def test_split_orders_by_key_and_then_by_parent(world):
 
 
 @on_pes(5)
+async def test_a_condition_is_a_color(world):
+    assert (await world.split(world.my_pe < 2)).n_pes == (2 if world.my_pe < 2 else 3)
+
+
+@on_pes(5)
 async def test_split_strided(world):
     for triplet, members in [((0, 2, 3), [0, 2, 4]), ((4, -3, 2), [4, 1]), ((3, 0, 1), [3])]:
         team = await world.split_strided(*triplet)

@@ -1,8 +1,13 @@
 """Transfers against a NumPy model, in which G is the stack of all PEs' arrays."""
 
-import numpy as np
-from hypothesis import strategies as st
+from functools import partial
 
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+from numpy.lib.recfunctions import repack_fields
+
+import pgas
 import strategies as some
 from harness import on_pes
 from strategies import as_view, assert_same, disguise, for_examples, random_array
@@ -158,24 +163,66 @@ def test_atomics_on_repeated_targets(world):
 
 @on_pes(2)
 def test_one_pe_takes_any_numpy_index(world):
+    @for_examples(300)
+    def check(draw):
+        scene = Scene(world, draw, some.ATOMIC, min_side=1)
+        a, pe, rng, model = scene.array, scene.pe, scene.rng, scene.model[scene.pe, ...]
+        shape = draw(some.shapes(min_dims=1, max_dims=2))
+        items = [
+            draw(
+                some.slices(n) | st.sampled_from([n - 1, rng.integers(-n, n, shape)])
+                if n
+                else some.slices(n)
+            )
+            for n in a.shape
+        ]
+        for extra in draw(st.sampled_from([[], [None], [...], [..., None]])):
+            items.insert(draw(st.integers(0, len(items))), extra)
+        index = tuple(items)
+        selected = np.asarray(model[index])
+        scene.fetch(draw, lambda out: a.get(pe, index=index, out=out), selected)
+        value, given = scene.value_for(draw, selected.shape)
+        if scene.acts:
+            a.atomic_add(given, pe, index=index).wait()
+        np.add.at(model, index, np.broadcast_to(value, selected.shape))
+        scene.compare()
+
     stack = np.arange(2 * 60).reshape(2, 3, 4, 5)
-    a = world.array(stack[world.my_pe]).wait()
-    mask = stack[0] % 7 == 0
-    for index in [
-        [2, 0],
-        ([0, 1], [3, -1]),
-        (1, np.array([[0], [2]]), [1, 4]),
-        (slice(None), [3, 1]),
-        ([1, 2], slice(1, 3), [0, 4]),
-        (..., [4, 0]),
-        (None, [1], ...),
-        mask,
-        mask[..., 0],
-        (..., mask[0]),
-        [True, False, True],
-        [],
-    ]:
+    a, mask = world.array(stack[world.my_pe]).wait(), stack[0] % 7 == 0
+    for index in [mask, mask[..., 0], (..., mask[0]), [True, False, True], [], ([0, 1], [3, -1])]:
         assert_same(a.get(1, index=index).wait(), stack[1][index])
+    with pytest.raises(pgas.BoundsError, match="index 5 is out of range for axis 2"):
+        a.get(1, index=(None, ..., [5]))
+
+
+@on_pes(2)
+def test_a_view_of_some_fields_leaves_the_others_alone(world):
+    for count, length, names in [(2, 1, ["x", "z"]), (300, 1, ["z", "x"]), (9, 600, ["x", "w"])]:
+        dtype = np.dtype([("x", "i8"), ("y", "i8"), ("z", "i8", (2, 2)), ("w", "i1", (length,))])
+        model, new = (random_array(np.random.default_rng(i), count, dtype) for i in (0, 1))
+        a, other, changed = world.array(model).wait(), 1 - world.my_pe, model.copy()
+        changed[names] = new[names]
+        for put in [
+            partial(a[names].put, new[names]),
+            partial(a.put, repack_fields(new[names]), index=names),
+            partial(a[names].put, new[names][::-1], index=~np.arange(count)),
+        ]:
+            put(other).wait()
+            world.barrier().wait()
+            assert a.local.tobytes() == changed.tobytes()
+            a.local[...] = model
+            world.barrier().wait()
+
+        changed = new.copy()
+        changed[names] = model[names]
+        for call in (partial(a[names].get, other), partial(world.broadcast, model[names])):
+            out = new.copy()
+            call(out=out[names]).wait()
+            assert out.tobytes() == changed.tobytes()
+
+    world.barrier().wait()
+    a[["x", "z"]].put((1, [5, 6]), world.my_pe).wait()
+    assert a.local["z"][-1].tolist() == [[5, 6], [5, 6]]
 
 
 @on_pes(1, 2)

@@ -12,6 +12,7 @@ from ._allocation import Allocation
 from ._binding import fast, ffi
 from ._errors import DTypeError, ShapeError, label, operation
 from ._layout import as_dtype
+from ._records import has_gaps
 from ._values import Array, DType, Shape
 
 if TYPE_CHECKING:
@@ -37,8 +38,9 @@ class ArrayViews(fast.ArrayBase):
         self._dtype = local.dtype
         self._offset = allocation.offset_of(local)
         self._strides = local.strides if local.size else None
-        block_address = int(ffi.cast("uintptr_t", allocation.core))
-        self._open_doors(allocation, block_address, self._offset, local)
+        if not has_gaps(local.dtype):  # the doors copy whole elements
+            block_address = int(ffi.cast("uintptr_t", allocation.core))
+            self._open_doors(allocation, block_address, self._offset, local)
 
     @property
     def team(self) -> "Team":

@@ -1,13 +1,13 @@
 """NumPy's indexing, with the core's stricter bounds: a slice may not reach past an end."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._arguments import as_integer, clamp, show
 from ._binding import ffi, lib
 from ._errors import ArgumentError, BoundsError, DTypeError, IndexKindError
-from ._values import SEQUENCES, Array, Shape, from_python, holds_only
+from ._values import SEQUENCES, Array, Shape, from_python, holds_integers
 
 _INT64 = np.iinfo(np.int64)
 
@@ -15,6 +15,11 @@ _INT64 = np.iinfo(np.int64)
 def is_many(item: object) -> bool:
     """Whether a `pe`, or one item of an index, is an array."""
     return isinstance(item, SEQUENCES) or (isinstance(item, np.ndarray) and item.ndim > 0)
+
+
+def is_span(item: object) -> bool:
+    """Whether an item of an index keeps or adds axes, and does not pick from one."""
+    return item is None or item is Ellipsis or isinstance(item, slice)
 
 
 def items_of(index: Any) -> tuple[Any, ...]:
@@ -42,7 +47,10 @@ def select(whole: Array, index: Any) -> Array:
         return _select_fields(whole, index)
     if not is_basic(index):
         raise IndexKindError(f"this takes a basic index, and {show(index)} has an array in it")
-    items = _checked_items(whole.shape, items_of(index))
+    return _view(whole, _checked_items(whole.shape, items_of(index)))
+
+
+def _view(whole: Array, items: list[Any]) -> Array:
     try:
         view: Array = whole[tuple(items)]
     except IndexError as error:  # too many new axes
@@ -121,7 +129,7 @@ def as_numbers(item: Any, name: str) -> Array:
     """An array of indices or PEs, as aligned int64."""
     array = np.asarray(item) if isinstance(item, np.ndarray) else from_python(item)
     if array.size > 0:
-        is_big = array.dtype == object and holds_only(array, int)
+        is_big = array.dtype == object and holds_integers(array)
         if array.dtype.kind not in "iu" and not is_big:
             raise IndexKindError(f"{name} must hold integers, not {array.dtype}")
         if not np.can_cast(array.dtype, np.int64):
@@ -131,24 +139,29 @@ def as_numbers(item: Any, name: str) -> Array:
     return np.require(array, np.int64, "A")
 
 
-def coordinates(shape: Shape, index: Any) -> list[Any]:
-    """An index with arrays in it, as an integer or an integer array for each leading axis."""
-    items = _without_masks(shape, items_of(index))
-    if items and items[-1] is Ellipsis:
-        items = items[:-1]
-    if not any(item is None or item is Ellipsis or isinstance(item, slice) for item in items):
-        return list(items)
+class Rows(NamedTuple):
+    """An index with arrays in it, as `view[items]` with one item for each leading axis."""
 
-    # Where arrays mix with slices, NumPy works out the coordinates from a grid for each axis.
-    checked = tuple(
-        as_numbers(item, "an index") if is_many(item) else item
-        for item in _checked_items(shape, items)
-    )
-    grids = np.meshgrid(*map(np.arange, shape), indexing="ij", copy=False)
-    try:
-        return [grid[checked] for grid in grids]
-    except IndexError as error:
-        raise BoundsError(str(error)) from None
+    view: Array
+    items: list[Any]  # integers and integer arrays
+    axes: list[int]  # the axis that each item has in the caller's array
+    position: int  # where NumPy puts the items' own axes, among the view's other ones
+
+
+def select_rows(whole: Array, index: Any) -> Rows:
+    items = _checked_items(whole.shape, _without_masks(whole.shape, items_of(index)))
+    picks = [i for i, item in enumerate(items) if not is_span(item)]
+    view = _view(whole, [item if is_span(item) else slice(None) for item in items])
+
+    ellipsis = next(i for i, item in enumerate(items) if item is Ellipsis)
+    view_axes = [i if i < ellipsis else i + view.ndim - len(items) for i in picks]
+    axes = [
+        axis - sum(item is None for item in items[:i])
+        for i, axis in zip(picks, view_axes, strict=True)
+    ]
+    are_adjacent = picks[-1] - picks[0] == len(picks) - 1
+    view = np.moveaxis(view, view_axes, range(len(picks)))
+    return Rows(view, [items[i] for i in picks], axes, view_axes[0] if are_adjacent else 0)
 
 
 def _without_masks(shape: Shape, items: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -28,6 +28,18 @@ class Targets(abc.ABC):
         self.offset = allocation.offset_of(view)
         self._pinned = view
 
+    def for_core(self, array: Array) -> Array:
+        """An array of `shape`, in `core_shape`."""
+        return array
+
+    def is_viewable(self, array: Array) -> bool:
+        """Whether `for_core` gives a view of it, and not a copy."""
+        return True
+
+    def new_result(self) -> Array:
+        """A viewable array of `shape`."""
+        return np.empty(self.shape, self.dtype)
+
     @abc.abstractmethod
     def overlap(self, array: Array) -> bool:
         """Whether the array may share memory with the targets, or with what names them."""
@@ -55,9 +67,9 @@ class OneTarget(Targets):
 
 
 class ManyTargets(Targets):
-    def __init__(self, allocation: Allocation, whole: Array, pe: Any, items: list[Any]) -> None:
+    def __init__(self, allocation: Allocation, rows: _indexing.Rows, pe: Any) -> None:
+        whole, items, self._axes, position = rows
         super().__init__(allocation, whole)
-        _indexing.check_axis_count(len(items), whole.shape)
         many_pes = _indexing.is_many(pe)
         self.pes = _indexing.as_numbers(pe, "pe") if many_pes else allocation.as_pe(pe)
         columns = [np.asarray(self.pes)]
@@ -72,10 +84,30 @@ class ManyTargets(Targets):
             shapes = ", ".join(str(column.shape) for column in columns)
             raise ShapeError(f"the shapes of pe and index do not broadcast: {shapes}") from None
 
-        self.shape = list_shape + whole.shape[len(items) :]
-        self.core_shape = (math.prod(list_shape), *whole.shape[len(items) :])
+        row = whole.shape[len(items) :]
+        self.shape = row[:position] + list_shape + row[position:]
+        self.core_shape = (math.prod(list_shape), *row)
+        self._list_axes = range(position, position + len(list_shape))
         self.core_strides = (0, *whole.strides[len(items) :])
         self._columns = [self._flatten(column, list_shape) for column in columns]
+
+    def for_core(self, array: Array) -> Array:
+        return self._list_first(array).reshape(self.core_shape)
+
+    def is_viewable(self, array: Array) -> bool:
+        return len(self._list_axes) == 1 or self._list_first(array).flags.c_contiguous
+
+    def new_result(self) -> Array:
+        axes = self._list_axes
+        if axes.start == 0:
+            return super().new_result()
+        shape = self.shape[axes.start : axes.stop] + self.core_shape[1:]
+        return np.moveaxis(np.empty(shape, self.dtype), range(len(axes)), axes)
+
+    def _list_first(self, array: Array) -> Array:
+        if self._list_axes.start == 0:
+            return array
+        return np.moveaxis(array, self._list_axes, range(len(self._list_axes)))
 
     def _flatten(self, column: Array, shape: Shape) -> Array:
         if self.allocation.owner_of(column) is not None:
@@ -108,7 +140,7 @@ class ManyTargets(Targets):
             error = self.allocation.members.out_of_range(int(self._columns[0][target]))
         else:
             index = int(self._columns[1 + axis][target])
-            error = _indexing.index_out_of_range(index, axis, self._pinned.shape[axis])
+            error = _indexing.index_out_of_range(index, self._axes[axis], self._pinned.shape[axis])
         return BoundsError(f"at target {target} of {self.core_shape[0]}, {error}")
 
 
@@ -117,15 +149,16 @@ def find_targets(allocation: Allocation, local: Array, pe: Any, index: Any) -> T
     index = tuple(map(unwrap, index)) if isinstance(index, tuple) else unwrap(index)
     if _indexing.is_many(pe):
         items = [] if index is Ellipsis else list(_indexing.items_of(index))
-        if any(item is None or item is Ellipsis or isinstance(item, slice | str) for item in items):
+        if any(_indexing.is_span(item) or isinstance(item, str) for item in items):
             raise IndexKindError(
                 f"with an array of PEs, every index is an integer or an integer array, not "
-                f"{show(index)}; slice the array itself instead, as in a[:, 2:5]"
+                f"{show(index)}; index the array itself first, as in a[:, 2:5] or a['field']"
             )
-        return ManyTargets(allocation, local, pe, items)
+        _indexing.check_axis_count(len(items), local.shape)
+        return ManyTargets(allocation, _indexing.Rows(local, items, [*range(len(items))], 0), pe)
     if _indexing.is_basic(index):
         return OneTarget(allocation, _indexing.select(local, index), allocation.as_pe(pe))
-    return ManyTargets(allocation, local, pe, _indexing.coordinates(local.shape, index))
+    return ManyTargets(allocation, _indexing.select_rows(local, index), pe)
 
 
 def misaligned(view: Array, offset: int) -> AlignmentError:

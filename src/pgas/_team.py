@@ -14,7 +14,7 @@ from ._binding import Request, fast, fast_door, ffi, lib
 from ._collectives import allocating, calls, moving, reducing, splitting
 from ._collectives.channel import Channel, Steps
 from ._errors import ArgumentError, DTypeError, label, operation
-from ._heap import Heap
+from ._heap import Heap, Memory
 from ._layout import Layout, as_layout
 from ._lock import Lock
 from ._progress import Progress
@@ -227,9 +227,9 @@ class Team(fast.TeamBase):
     def free(self) -> Request[None]:
         """Free the team, and its arrays and locks. Teams that were split from it live on."""
 
-        def steps() -> Steps[None]:
+        def steps(memories: list[Memory]) -> Steps[None]:
             try:
-                yield from calls.agree(self._channel, "free", "the team")
+                yield from allocating.release(self._channel, memories, calls.Call("free", "team"))
             finally:
                 self._channel.depart()
                 self._close(lib.PGAS_FREED)
@@ -237,8 +237,10 @@ class Team(fast.TeamBase):
         def begin(_: Channel) -> Steps[None]:
             if self._is_predefined:
                 raise ArgumentError("the world and world.node last as long as the job")
-            self._close_owned(lib.PGAS_FREED)
-            return steps()
+            with self._progress.lock:
+                memories = [block.pin() for block in self._owned]
+                self._close_owned(lib.PGAS_FREED)
+            return steps(memories)
 
         return self._start("free", begin, last=not self._is_predefined)
 
@@ -247,10 +249,11 @@ class Team(fast.TeamBase):
             if is_view:
                 raise ArgumentError("this is a view; free the array that it was made from")
             with self._progress.lock:
-                block.pin()
+                memories = [block.pin()]
                 serial, close = self._owned.pop(block)
                 close(lib.PGAS_FREED)
-            return calls.agree(channel, "free", f"{block.subject}, allocation {serial} of the team")
+            call = calls.Call("free", f"{block.subject}, allocation {serial} of the team")
+            return allocating.release(channel, memories, call)
 
         return self._start("free", begin)
 

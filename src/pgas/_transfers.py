@@ -8,6 +8,7 @@ import numpy as np
 from . import _values
 from ._binding import CData, fast, ffi, lib
 from ._errors import DTypeError
+from ._records import field_runs, has_gaps
 from ._targets import Targets
 from ._values import Array, DType
 
@@ -31,22 +32,31 @@ class Transfer:
         core.op, core.type, core.offset = op, core_type(targets.dtype, op), targets.offset
         core.ndim = len(targets.core_shape)
         core.shape, core.strides = targets.core_shape, targets.core_strides
-        self._operands = [self._prepare(operand) for operand in operands]
-        for buffer, operand in zip((core.value, core.expected), self._operands, strict=False):
-            _describe(buffer, operand)
+        self._buffers: list[tuple[CData, Array]] = []
+        for buffer, operand in zip((core.value, core.expected), operands, strict=False):
+            array = _values.convert(operand, targets.dtype)
+            if targets.overlap(array):
+                array = array.copy()
+            self._attach(buffer, _values.broadcast(array, targets.shape))
 
-    def _prepare(self, operand: Any) -> Array:
-        targets = self._targets
-        array = _values.convert(operand, targets.dtype)
-        if targets.overlap(array):
-            array = array.copy()
-        return _values.broadcast(array, targets.shape).reshape(targets.core_shape)
+    def _attach(self, buffer: CData, array: Array) -> None:
+        array = self._targets.for_core(array)
+        buffer.data, buffer.strides = ffi.cast("char *", fast.address_of(array)), array.strides
+        self._buffers.append((buffer, array))
 
     def check(self) -> None:
         self._targets.submit(self._core, only_check=True)
 
     def run(self) -> None:
-        self._targets.submit(self._core, only_check=False)
+        targets, core = self._targets, self._core
+        if not has_gaps(targets.dtype):
+            targets.submit(core, only_check=False)
+            return
+        for run in field_runs(targets.dtype):  # whatever is refused, is refused for the first
+            core.offset, core.type.size = targets.offset + run.start, len(run)
+            for buffer, array in self._buffers:
+                buffer.data = ffi.cast("char *", fast.address_of(array) + run.start)
+            targets.submit(core, only_check=False)
 
     def fetch(self, out: Any) -> Any:
         targets = self._targets
@@ -56,8 +66,8 @@ class Transfer:
         if destination is not None and self._can_fill(destination):
             result = destination
         else:
-            result = np.empty(targets.shape, targets.dtype)
-        _describe(self._core.result, result.reshape(targets.core_shape))
+            result = targets.new_result()
+        self._attach(self._core.result, result)
         self.run()
         if destination is None:
             return _values.as_result(result)
@@ -69,12 +79,7 @@ class Transfer:
         targets = self._targets
         return (
             out.dtype == targets.dtype
-            and (out.shape == targets.core_shape or out.flags.c_contiguous)  # reshapes in place
+            and targets.is_viewable(out)
             and not targets.overlap(out)
-            and not any(np.may_share_memory(out, operand) for operand in self._operands)
+            and not any(np.may_share_memory(out, operand) for _, operand in self._buffers)
         )
-
-
-def _describe(buffer: CData, array: Array) -> None:
-    buffer.data = ffi.cast("char *", fast.address_of(array))
-    buffer.strides = array.strides

@@ -67,13 +67,18 @@ def from_python(value: Any) -> Array:
     # NumPy would make floats of [-1, 2**63], and lose their low bits.
     if array.dtype.kind == "f" and array.ndim > 0 and array.size > 0:
         objects = np.array(value, dtype=object)
-        if holds_only(objects, numbers.Integral):
-            return objects
+        if holds_integers(objects):
+            return np.array([int(item) for item in objects.flat], object).reshape(array.shape)
     return array
 
 
-def holds_only(objects: Array, kind: type) -> bool:
-    return all(isinstance(item, kind) for item in objects.flat)
+def holds_integers(objects: Array) -> bool:
+    return all(
+        item.dtype.kind in "biu"
+        if isinstance(item, np.generic | np.ndarray)
+        else isinstance(item, int)
+        for item in objects.flat
+    )
 
 
 def _convert_by_dtype(array: Array, dtype: DType) -> Array:
@@ -88,16 +93,16 @@ def convert_by_value(array: Array, dtype: DType) -> Array:
     if array.size == 0:
         return np.empty(array.shape, dtype)
     kind = array.dtype.kind
-    if kind == "O" and holds_only(array, numbers.Integral):
+    if kind == "O" and holds_integers(array):
         kind = "i"
-    elif kind == "O" and holds_only(array, numbers.Real):
+    elif kind == "O" and all(isinstance(item, numbers.Real) for item in array.flat):
         kind = "f"
     if array.dtype == dtype or kind not in NUMERIC or dtype.kind not in NUMERIC:
         return _convert_by_dtype(array, dtype)
 
     if dtype.kind not in _KINDS_THAT_HOLD[kind]:
         what = "a float" if kind == "f" else "a complex number"
-        raise DTypeError(f"{show(array.tolist())} does not fit {dtype}: {what} never does")
+        raise DTypeError(f"{_show(array)} does not fit {dtype}: {what} never does")
     if dtype.kind in "biu":
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         for extreme in (int(array.min()), int(array.max())):
@@ -107,7 +112,11 @@ def convert_by_value(array: Array, dtype: DType) -> Array:
         with np.errstate(all="ignore", over="raise"):
             return array.astype(dtype)
     except (FloatingPointError, OverflowError):
-        raise DTypeError(f"{show(array.tolist())} is too large for {dtype}") from None
+        raise DTypeError(f"{_show(array)} is too large for {dtype}") from None
+
+
+def _show(array: Array) -> str:
+    return show(array.item()) if array.ndim == 0 else f"a value of shape {array.shape}"
 
 
 def _convert_records(value: Any, dtype: DType) -> Array:
@@ -118,7 +127,9 @@ def _convert_records(value: Any, dtype: DType) -> Array:
         records = np.zeros(loose.shape, dtype)
         for name in names if loose.size else ():
             field = convert(loose[name].tolist(), dtype[name].base)
-            records[name] = field.reshape(field.shape + (1,) * (records[name].ndim - field.ndim))
+            # Each record's value broadcasts to the field's own axes.
+            missing_axes = range(loose.ndim, loose.ndim + records[name].ndim - field.ndim)
+            records[name] = np.expand_dims(field, tuple(missing_axes))
     except PgasError:
         raise
     except (TypeError, ValueError) as error:
@@ -138,8 +149,12 @@ def broadcast(value: Array, shape: Shape) -> Array:
 
 
 def as_out(out: Any) -> Array:
-    array = as_array(unwrap(out)) if not isinstance(out, np.ndarray) else np.asarray(out)
-    if not array.flags.writeable or isinstance(out, np.generic | str):
+    out = unwrap(out)
+    try:
+        array = np.asarray(out if isinstance(out, np.ndarray) else memoryview(out))
+    except (TypeError, ValueError):
+        raise DTypeError(f"out must be a writable array or buffer, not {show(out)}") from None
+    if not array.flags.writeable:
         raise ArgumentError("out must be a writable array, and this one is read-only")
     return array
 

@@ -1,5 +1,6 @@
 """Conditions on this PE's own memory. Each has a `look`, for `wait_until*` and `test*` alike."""
 
+import itertools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -25,8 +26,9 @@ _COMPARISONS = {
     ">=": (lib.PGAS_GE, np.greater_equal),
 }
 
-# For each allocation and item size: when each element was last the answer of an "any".
-_last_chosen = weakref.WeakKeyDictionary[Allocation, dict[int, Array]]()
+# For each allocation: when the element at each offset was last the answer of an "any".
+_last_chosen = weakref.WeakKeyDictionary[Allocation, dict[int, int]]()
+_turn_numbers = itertools.count(1)
 
 
 class OneElement:
@@ -102,15 +104,12 @@ class ManyElements:
 
     def _least_recently_chosen(self, hits: Array) -> int:
         """Fair whatever views and masks the calls use, which a rotating start is not."""
-        allocation, view = self._allocation, self._local()
-        tables = _last_chosen.setdefault(allocation, {})
-        if view.itemsize not in tables:
-            tables[view.itemsize] = np.zeros(allocation.stride // view.itemsize + 1, "u8")
-        turns = tables[view.itemsize]  # the last entry counts the turns
-        elements = (allocation.offset_of(view) + hits * view.strides[0]) // view.itemsize
-        chosen = turns[elements].argmin()
-        turns[-1] += np.uint64(1)
-        turns[elements[chosen]] = turns[-1]
+        view, turns = self._local(), _last_chosen.setdefault(self._allocation, {})
+        offsets = self._allocation.offset_of(view) + hits * view.strides[0]
+        # Of more hits than have ever been chosen, one of the first few has not been.
+        candidates = offsets[: len(turns) + 1].tolist()
+        chosen = min(range(len(candidates)), key=lambda i: turns.get(candidates[i], 0))
+        turns[candidates[chosen]] = next(_turn_numbers)
         return int(hits[chosen])
 
 

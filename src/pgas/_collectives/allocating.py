@@ -2,6 +2,7 @@
 
 import contextlib
 import struct
+import threading
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from .._allocation import Allocation, Members
 from .._arguments import show
 from .._binding import lib
 from .._errors import OutOfMemoryError
-from .._heap import CACHE_LINE, Place, round_up
+from .._heap import CACHE_LINE, Memory, Place, round_up
 from .._layout import Layout, as_dtype, as_layout
 from .._values import Array
 from . import pieces
@@ -93,6 +94,24 @@ def _prepare_own_part(
             pieces.read(contents, start, local[start : start + step])
 
 
+def release(channel: Channel, memories: list[Memory], call: Call) -> Steps[None]:
+    """Drop these pins, and wait until every member has. The list must be their only holder."""
+    if sum(map(len, memories)) > _SLICE_NBYTES:
+        # The kernel takes a tenth of a second or more for each GiB, and tasks should run meanwhile.
+        dropped = threading.Event()
+
+        def drop() -> None:
+            memories.clear()
+            dropped.set()
+            lib.pgas_bell_ring_own(channel.heap.node.core, channel.topic)
+
+        threading.Thread(target=drop, name="pgas-free").start()
+        while not dropped.is_set():
+            yield False
+    memories.clear()
+    yield from announce(channel, call)
+
+
 def allocate_array(
     channel: Channel, name: str, layout: Layout, contents: Array | None
 ) -> Steps[Allocation]:
@@ -113,13 +132,15 @@ def initial_value(value: Any, dtype: Any) -> Array:
         array = _values.from_python(value)
     else:
         array = _values.as_array(value)
-    if dtype is None and not array.dtype.hasobject:
+    if dtype is None and array.dtype == object and _values.holds_integers(array):
+        dtype = np.int64 if array.min() < 0 else np.uint64
+    elif dtype is None and not array.dtype.hasobject:
         dtype = array.dtype.newbyteorder("=")
     return _values.convert_by_value(array, as_dtype(array.dtype if dtype is None else dtype).base)
 
 
 def plan_full(shape: Any, fill: Any, dtype: Any, align: Any) -> tuple[Layout, Array | None]:
-    value = initial_value(fill, dtype)
+    value = initial_value(fill, dtype).copy()  # unlike a `value`, it is read at the call
     layout = as_layout(shape, value.dtype if dtype is None else dtype, align)
     if layout.nbytes > np.iinfo(np.intp).max:
         return layout, None  # NumPy cannot even describe it, and the heap will refuse it

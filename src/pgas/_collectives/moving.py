@@ -25,7 +25,8 @@ def broadcast(channel: Channel, value: Any, root: object, out: Any) -> Steps[Any
     destination, operand = Destination(out), None
     if value is not None or root == channel.members.my_pe:
         operand = operands.as_operand(value, keep_bool=True)
-        destination.check_now(operand)
+        if root == channel.members.my_pe or not operand.is_promotable:
+            operand = destination.admit(operand)
     return _broadcast(channel, "broadcast", operand, root, destination)
 
 
@@ -38,9 +39,8 @@ def broadcast_pickle(channel: Channel, obj: object, root: object) -> Steps[Array
 def _broadcast(
     channel: Channel, name: str, operand: Operand | None, root: int, destination: Destination
 ) -> Steps[Any]:
-    is_root = root == channel.members.my_pe
     call = Call(name, f"root={root}")
-    meeting = yield from operands.meet(channel, call, operand, operands.whole_shape, sends=is_root)
+    meeting = yield from operands.meet(channel, call, operand, operands.whole_shape, root=root)
     result = destination.prepare(meeting.shape(root), meeting.dtype)
     if meeting.fits_inline(result.size):
         result[...] = meeting.inline_value(root)
@@ -53,6 +53,8 @@ def _broadcast(
 def collect(channel: Channel, value: Any, root: object, out: Any) -> Steps[Any]:
     operand, destination = operands.as_operand(value), Destination(out)
     call, receives = _rooted(channel, "collect", root)
+    if receives:
+        operand = destination.admit(operand, any_length=True)
 
     def steps() -> Steps[Any]:
         result, _ = yield from _gather(channel, call, operand, destination if receives else None)
@@ -120,7 +122,7 @@ def alltoall(channel: Channel, value: Any, out: Any) -> Steps[Any]:
             f"axis 0 of shape {shape} cannot be cut into {n_pes} equal blocks; "
             "alltoallv takes unequal ones"
         )
-    destination.check_now(operand)
+    operand = destination.admit(operand)
 
     def steps() -> Steps[Any]:
         meeting = yield from operands.meet(channel, Call("alltoall"), operand, operands.whole_shape)
@@ -137,6 +139,7 @@ def alltoallv(channel: Channel, value: Any, counts: Any, out: Any) -> Steps[tupl
     operand, destination = operands.as_operand(value), Destination(out)
     n_pes = channel.members.n_pes
     preamble = _as_counts(counts, n_pes, operand.array.shape).tobytes()
+    operand = destination.admit(operand, any_length=True)
 
     def steps() -> Steps[tuple[Any, Array]]:
         meeting = yield from operands.meet(

@@ -1,6 +1,5 @@
 """The value that a member brings to a collective, and the place where its result goes."""
 
-import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,14 +8,23 @@ import numpy as np
 from .. import _values
 from .._arguments import show
 from .._binding import fast
-from .._errors import DTypeError, PgasError
+from .._errors import DTypeError, MismatchError, PgasError
+from .._records import has_gaps
 from .._values import Array, DType, Shape
 from . import calls
 from .calls import EMPTY_LIST, PYTHON_TYPES, Call
 from .channel import Channel, Steps
+from .staging import travels_as_bytes
 
 # A value up to this size travels with its call, and the collective takes one round.
 _INLINE_NBYTES = 1792
+# The least that Python's numbers can turn into, once the others' dtypes are known.
+_NARROWEST: dict[str, DType] = {
+    "int": np.dtype(bool),
+    "float": np.dtype(np.float16),
+    "complex": np.dtype(np.complex64),
+    "uint": np.dtype(bool),
+}
 _PYTHON_TYPE_NAMES = {dtype: name for name, dtype in PYTHON_TYPES.items()}
 
 
@@ -43,7 +51,8 @@ def as_operand(value: Any, *, keep_bool: bool = False) -> Operand:
     value = _values.unwrap(value)
     is_scalar = not isinstance(value, (np.ndarray, *_values.SEQUENCES))
     if isinstance(value, np.ndarray | np.generic):
-        array = np.asarray(value)
+        # A structured scalar is a view of its array, and scalars are read at the call.
+        array = np.asarray(value).copy() if is_scalar else np.asarray(value)
     elif isinstance(value, (int, float, complex, *_values.SEQUENCES)):
         array = _from_python(value, keep_bool)
         if array.size == 0 and array.dtype == np.float64:
@@ -65,7 +74,7 @@ def _from_python(value: Any, keep_bool: bool) -> Array:
     array = _values.from_python(value)
     if array.dtype == bool and not keep_bool:
         return array.astype(np.int64)
-    if array.dtype == object and _values.holds_only(array, numbers.Integral):
+    if array.dtype == object and _values.holds_integers(array):
         return _values.convert_by_value(array, PYTHON_TYPES["int" if array.min() < 0 else "uint"])
     return array
 
@@ -105,48 +114,71 @@ def meet(
     operand: Operand | None,
     same: Callable[[Call], Shape | None],
     *,
-    sends: bool = True,
+    root: int | None = None,
     preamble: bytes = b"",
 ) -> Steps[Meeting]:
-    """Agree on the call, on the `same` part of the shapes, and on one dtype."""
+    """Agree on the call, on the `same` part of the shapes, and on one dtype.
+
+    With a root, the other members' values are only checked, and not sent.
+    """
     payload, mine = preamble, np.empty(0)
     if operand is not None:
         shape = None if operand.is_scalar else operand.array.shape
         call = Call(call.name, call.terms, operand.type, shape)
-        if sends:
+        if root in (None, channel.members.my_pe):
             mine = operand.array
             if mine.nbytes <= _INLINE_NBYTES:
                 payload += mine.astype(operand.dtype, copy=False).tobytes()
     theirs, payloads = yield from calls.announce(channel, call, payload)
     calls.require_same(channel, theirs, same)
-    dtype = _common_dtype(channel, theirs)
-    if all(calls.dtype_of(name) == dtype for name in _type_names(theirs)):
+    calls.require_same(channel, theirs, _fixed_dtype)
+
+    senders = theirs if root is None else [theirs[root]]
+    names = {sender.type for sender in senders} - {EMPTY_LIST}
+    dtype = _common_dtype(names) if names else mine.dtype
+    if operand is None or all(calls.dtype_of(name) == dtype for name in names):
         return Meeting(theirs, payloads, dtype, mine if mine.size else mine.astype(dtype))
 
-    # Some Python numbers must be promoted, and may turn out not to fit. So all meet again.
-    if operand is not None and operand.type != EMPTY_LIST:
+    # Some Python numbers must be promoted, and may turn out not to fit. Scalars are settled here,
+    # since a fast door that nobody awaits would not come to a second round.
+    if not any(sender.shape for sender in senders):
+        promoted = [
+            _promote_scalar(channel, pe, theirs, payloads, dtype) for pe in range(len(theirs))
+        ]
+        return Meeting(
+            theirs, [n.tobytes() for n in promoted], dtype, promoted[channel.members.my_pe]
+        )
+    if operand.type != EMPTY_LIST:
         try:
-            array = _values.convert_by_value(mine, dtype) if sends else operand.array
+            array = _values.convert_by_value(mine, dtype)
         except DTypeError as error:
             yield from calls.decline(channel, call.name, error)
             raise
         operand = Operand(array, calls.type_of(dtype), operand.is_scalar)
-    return (yield from meet(channel, call, operand, same, sends=sends, preamble=preamble))
+    return (yield from meet(channel, call, operand, same, preamble=preamble))
 
 
-def _type_names(theirs: list[Call]) -> set[str]:
-    return {call.type for call in theirs} - {"", EMPTY_LIST}
+def _fixed_dtype(call: Call) -> DType | None:
+    return None if not call.type or _is_promotable(call.type) else calls.dtype_of(call.type)
 
 
-def _common_dtype(channel: Channel, theirs: list[Call]) -> DType:
-    def fixed_dtype(call: Call) -> DType | None:
-        return None if not call.type or _is_promotable(call.type) else calls.dtype_of(call.type)
-
-    calls.require_same(channel, theirs, fixed_dtype)
-    names = _type_names(theirs)
-    if fixed := names - PYTHON_TYPES.keys():
+def _common_dtype(type_names: set[str]) -> DType:
+    if fixed := type_names - PYTHON_TYPES.keys():
         return calls.dtype_of(min(fixed))
-    return PYTHON_TYPES[max(names, key=list(PYTHON_TYPES).index, default="float")]
+    return PYTHON_TYPES[max(type_names, key=list(PYTHON_TYPES).index)]
+
+
+def _promote_scalar(
+    channel: Channel, pe: int, theirs: list[Call], payloads: list[bytes], dtype: DType
+) -> Array:
+    scalar = np.ndarray((), calls.dtype_of(theirs[pe].type), payloads[pe])
+    try:
+        return _values.convert_by_value(scalar, dtype)
+    except DTypeError as error:
+        if pe == channel.members.my_pe:
+            raise
+        culprit = channel.members.world_pes[pe]
+        raise MismatchError(f"PE {culprit} called {theirs[pe].describe()}, but {error}") from None
 
 
 class Destination:
@@ -161,21 +193,30 @@ class Destination:
         self._array = None if out is None else _values.as_out(out)
         self._error: PgasError | None = None
 
-    def check_now(self, operand: Operand) -> None:
-        """For a result that is shaped like the operand."""
-        if self._array is not None:
-            dtype = self._array.dtype if operand.is_promotable else operand.dtype
-            _values.check_out(self._array, operand.array.shape, dtype)
+    def admit(self, operand: Operand, *, any_length: bool = False) -> Operand:
+        """Check what is known at the call, for a result that is shaped like the operand."""
+        out = self._array
+        if out is None:
+            return operand
+        if operand.type == EMPTY_LIST:
+            operand = operand._replace(array=np.empty(operand.array.shape, out.dtype))
+        shape = operand.array.shape
+        if any_length:
+            row = out.shape[1:] if operand.type == EMPTY_LIST else shape[1:]
+            shape = (*(out.shape[:1] or (1,)), *row)
+        _values.check_out(out, shape, _NARROWEST.get(operand.type, operand.dtype))
+        return operand
 
     def prepare(self, shape: Shape, dtype: DType) -> Array:
-        """The array to fill. Only a structured one is sure to have exactly that dtype."""
+        """The array to fill."""
         if self._array is not None:
             try:
                 _values.check_out(self._array, shape, dtype)
             except PgasError as error:
                 self._error = error
             else:
-                if dtype.kind != "V" or self._array.dtype == dtype:
+                takes_raw_bytes = self._array.dtype == dtype and not has_gaps(dtype)
+                if takes_raw_bytes or not travels_as_bytes(dtype):
                     return self._array
         return np.empty(shape, dtype)
 

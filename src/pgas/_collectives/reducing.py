@@ -5,23 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import choose
+from .._arguments import choose, show
 from .._errors import DTypeError
 from .._values import Array, DType
 from . import operands, pieces, staging
-from .calls import Call
+from .calls import EMPTY_LIST, Call
 from .channel import Channel, Steps
-from .operands import Destination, Meeting, Operand
+from .operands import Destination, Operand
 
 _OPS: dict[str, tuple[np.ufunc, str]] = {  # and the kinds of dtype that each takes
-    "sum": (np.add, "iufc"),
-    "prod": (np.multiply, "iufc"),
+    "sum": (np.add, "biufc"),
+    "prod": (np.multiply, "biufc"),
     "min": (np.minimum, "biuf"),
     "max": (np.maximum, "biuf"),
     "and": (np.bitwise_and, "biu"),
     "or": (np.bitwise_or, "biu"),
     "xor": (np.bitwise_xor, "biu"),
 }
+_COUNTING_OPS = ("sum", "prod")  # these widen booleans, as NumPy's do
 
 
 def reduce(channel: Channel, value: Any, op: str, root: object, out: Any) -> Steps[Any]:
@@ -32,13 +33,15 @@ def reduce(channel: Channel, value: Any, op: str, root: object, out: Any) -> Ste
         terms += f", root={root}"
     if root not in (None, channel.members.my_pe):
         return _combine(channel, Call("reduce", terms), op, operand, None, row)
-    destination.check_now(operand)
+    operand = destination.admit(operand)
     return _combine(channel, Call("reduce", terms), op, operand, destination, row)
 
 
 def scan(channel: Channel, value: Any, op: str, exclusive: bool, out: Any) -> Steps[Any]:
     operand, destination = _check(value, op), Destination(out)
-    destination.check_now(operand)
+    operand = destination.admit(operand)
+    if not isinstance(exclusive, int | np.bool_):
+        raise DTypeError(f"exclusive must be True or False, not {show(exclusive)}")
     call = Call("scan", f"op={op}, exclusive={bool(exclusive)}")
     return _combine(
         channel, call, op, operand, destination, channel.members.my_pe - bool(exclusive)
@@ -47,21 +50,18 @@ def scan(channel: Channel, value: Any, op: str, exclusive: bool, out: Any) -> St
 
 def _check(value: Any, op: str) -> Operand:
     choose(op, "op", _OPS)
-    operand = operands.as_operand(value)
-    if operand.dtype == bool and op in ("sum", "prod"):  # as np.sum does
-        operand = operands.as_operand(operand.array.astype(np.int64))._replace(
-            is_scalar=operand.is_scalar
-        )
-    if operand.array.size or not operand.is_promotable:
-        _ufunc(op, operand.dtype)
+    is_count = isinstance(value, np.bool_) and op in _COUNTING_OPS
+    operand = operands.as_operand(bool(value) if is_count else value)
+    if operand.type == EMPTY_LIST and "f" not in _OPS[op][1]:
+        operand = operand._replace(array=operand.array.astype(np.int64))
+    _working_dtype(op, operand.dtype)
     return operand
 
 
-def _ufunc(op: str, dtype: DType) -> np.ufunc:
-    ufunc, kinds = _OPS[op]
-    if dtype.kind not in kinds:
+def _working_dtype(op: str, dtype: DType) -> DType:
+    if dtype.kind not in _OPS[op][1]:
         raise DTypeError(f"op={op!r} is not defined for {dtype}")
-    return ufunc
+    return np.dtype(np.int64) if dtype.kind == "b" and op in _COUNTING_OPS else dtype
 
 
 def _identity(op: str, dtype: DType) -> Any:
@@ -90,17 +90,18 @@ def _combine(
 ) -> Steps[Any]:
     """The combination of the members up to `row`; for -1, of none."""
     meeting = yield from operands.meet(channel, call, operand, operands.whole_shape)
-    ufunc, dtype, value = _ufunc(op, meeting.dtype), meeting.dtype, meeting.mine
+    ufunc, dtype, value = _OPS[op][0], _working_dtype(op, meeting.dtype), meeting.mine
     result = destination.prepare(value.shape, dtype) if destination else None
     if meeting.fits_inline(value.size):
-        rows = np.ndarray(
-            (len(meeting.calls), value.size), dtype, bytearray().join(meeting.payloads)
-        )
+        shape, joined = (len(meeting.calls), value.size), b"".join(meeting.payloads)
+        rows = np.ndarray(shape, meeting.dtype, joined).astype(dtype)
         _accumulate(ufunc, rows)
         if result is not None and row >= 0:
             result[...] = rows[row].reshape(value.shape)
     else:
-        yield from _combine_in_pieces(channel, meeting, ufunc, result if row >= 0 else None, row)
+        yield from _combine_in_pieces(
+            channel, ufunc, dtype, value, result if row >= 0 else None, row
+        )
     if destination is None or result is None:
         return None
     if row < 0:
@@ -109,15 +110,15 @@ def _combine(
 
 
 def _combine_in_pieces(
-    channel: Channel, meeting: Meeting, ufunc: np.ufunc, result: Array | None, row: int
+    channel: Channel, ufunc: np.ufunc, dtype: DType, value: Array, result: Array | None, row: int
 ) -> Steps[None]:
     """Each member combines its share of the columns, so all get the very same bits."""
-    me, n_pes, value = channel.members.my_pe, channel.members.n_pes, meeting.mine
+    me, n_pes = channel.members.my_pe, channel.members.n_pes
     if result is not None:
         value = operands.safe_from(value, result, result)
-    width = staging.ROW_NBYTES // meeting.dtype.itemsize
+    width = staging.ROW_NBYTES // dtype.itemsize
     for start in range(0, value.size, width):
-        sheet = yield from staging.next_sheet(channel, meeting.dtype)
+        sheet = yield from staging.next_sheet(channel, dtype)
         pieces.read(value, start, sheet[me])
         yield from channel.meet()
         used = min(width, value.size - start)

@@ -3,6 +3,8 @@
 import pickle
 from collections.abc import Sequence
 
+import numpy as np
+
 from .._allocation import Allocation, Members
 from .._arguments import as_integer, show
 from .._binding import lib
@@ -13,6 +15,8 @@ from .channel import Channel, Steps
 
 
 def split(channel: Channel, color: object, key: object) -> Steps[Allocation | None]:
+    if isinstance(color, bool | np.bool_):  # as in split(my_pe < 2)
+        color = int(color)
     wish = (None if color is None else as_integer(color, "color"), as_integer(key, "key"))
 
     def steps() -> Steps[Allocation | None]:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from .._records import has_gaps
 from .._values import Array, DType
 from . import pieces
 from .allocating import allocate
@@ -16,6 +17,12 @@ from .calls import Call
 from .channel import Channel, Steps
 
 ROW_NBYTES = 512 << 10
+_NARROWEST_LANE = ROW_NBYTES // 1024  # in an alltoall among the most PEs that a node can have
+
+
+def travels_as_bytes(dtype: DType) -> bool:
+    """NumPy copies records field by field, which is slow but spares their gaps."""
+    return dtype.kind == "V" and (not has_gaps(dtype) or dtype.itemsize > _NARROWEST_LANE)
 
 
 def next_sheet(channel: Channel, dtype: DType) -> Steps[Array]:
@@ -40,7 +47,7 @@ def stream(
 
     `longest` is the most elements in any array of any member.
     """
-    if dtype.kind == "V":  # as bytes, since a record can be larger than a row
+    if travels_as_bytes(dtype):
         outgoing = [_as_bytes(array.astype(dtype, copy=False)) for array in outgoing]
         incoming = {pe: _as_bytes(array) for pe, array in incoming.items()}
         dtype, longest = np.dtype(np.uint8), longest * dtype.itemsize
