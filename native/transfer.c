@@ -110,7 +110,10 @@ pgas_status_t pgas_transfer(const pgas_block_t *block, int64_t pe,
 
 /* ---- Many targets ---- */
 
-enum { BATCH = 256 };
+enum {
+    BATCH = 1024,
+    LOOK_AHEAD = 16, /* an atomic waits for its cache line, so the next ones' are asked for early */
+};
 
 static inline int64_t number_at(const pgas_column_t *column, int64_t target) {
     return __atomic_load_n(&column->numbers[target * column->step], __ATOMIC_RELAXED);
@@ -154,6 +157,7 @@ static pgas_status_t sweep(const pgas_block_t *block, pgas_targets_t *targets,
             locate(block, targets, transfer->offset, span, first, count, addresses);
         if (status != PGAS_OK) return status;
         for (int64_t i = 0; walk && i < count; i++, pgas_cursor_move(&at, step, 1)) {
+            if (i + LOOK_AHEAD < count) __builtin_prefetch(addresses[i + LOOK_AHEAD]);
             at.target = addresses[i];
             pgas_walk(walk, at);
         }
