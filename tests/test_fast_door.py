@@ -31,7 +31,7 @@ numbers = st.one_of(
 )
 
 
-def outcome(call, array):
+def outcome(call, *arrays):
     """What a call gives or raises, and what the memory then holds, in a form that compares."""
     try:
         request = call()
@@ -40,7 +40,7 @@ def outcome(call, array):
         result = (type(error), str(error))
     if isinstance(result, np.ndarray):
         result = (result.dtype, result.shape, result.tobytes())
-    return type(result), repr(result), array.local.tobytes()
+    return type(result), repr(result), [array.local.tobytes() for array in arrays]
 
 
 def enters_python(call):
@@ -55,11 +55,14 @@ def enters_python(call):
 
 @on_pes(1)
 def test_array_doors_equal_the_python_path(world):
-    through_door = []
+    through_door = set()
+    flags = world.zeros(2, np.int16).wait()
+    misaligned = flags.view(np.uint8)[1:3].view(np.int16)
+    odd_signals = [flags[1:], flags.view(np.float32), flags, misaligned, None]
 
     @for_examples(2000)
     def check(draw):
-        name = draw(st.sampled_from([*DOORS, *["put", "get", "wait_until"] * 5]))
+        name = draw(st.sampled_from([*DOORS, *["put", "put_signal", "get", "wait_until"] * 5]))
         dtype = draw(st.sampled_from([*some.ATOMIC, *some.ATOMIC, *some.STORABLE]))
         rng, shape = draw(some.generators), draw(some.shapes(max_dims=2))
         contents = random_array(rng, shape, dtype)
@@ -82,6 +85,9 @@ def test_array_doors_equal_the_python_path(world):
             "index": st.just(index),
             "out": st.none() | st.none() | arrays,
             "ctx": st.none(),
+            "signal": st.just(flags[0]) | st.sampled_from(odd_signals),
+            "signal_value": small | numbers,
+            "signal_op": st.sampled_from(["add", "add", "set", "set", "or"]),
         }
         parameters = list(inspect.signature(DOORS[name]).parameters.values())[1:]
         kwargs = {p.name: draw(choices[p.name]) for p in parameters}
@@ -93,21 +99,22 @@ def test_array_doors_equal_the_python_path(world):
 
         outcomes = []
         for method in (DOORS[name], DOORS[name].__wrapped__):
-            whole.local[...] = contents
-            outcomes.append(outcome(lambda m=method: m(a, *args, **kwargs), whole))
+            whole.local[...], flags.local[...] = contents, 3
+            outcomes.append(outcome(lambda m=method: m(a, *args, **kwargs), whole, flags))
         assert outcomes[0] == outcomes[1], (name, a, args, kwargs, outcomes)
         if outcomes[0][0] in (int, float, type(None)):
             whole.local[...] = contents
-            through_door.append(not enters_python(lambda: DOORS[name](a, *args, **kwargs)))
+            if not enters_python(lambda: DOORS[name](a, *args, **kwargs)):
+                through_door.add(name)
         whole.free().wait()
 
-    assert sum(through_door) > 100
+    assert {"put", "put_signal", "get", "wait_until", "atomic_fetch"} < through_door
 
 
 @on_pes(1)
 def test_the_commonest_calls_run_no_python_code(world):
     a, grid = world.zeros(8, np.int64).wait(), world.zeros((4, 1 << 14)).wait()
-    row = np.ones(1 << 14)
+    row, signal = np.ones(1 << 14), a[7]
     for call in [
         lambda: a.put(1, 0, index=0),
         lambda: a.get(pe=0, index=-1),
@@ -116,6 +123,7 @@ def test_the_commonest_calls_run_no_python_code(world):
         lambda: a.atomic_compare_swap(0, 1, 0, index=5),
         lambda: a.wait_until("==", 1, index=0),
         lambda: grid.put(row, 0, index=2),
+        lambda: grid.put_signal(row, 0, index=2, signal=signal),
         lambda: grid.get(0, index=2, out=row),
         lambda: grid.atomic_add(0.5, 0, index=(1, 1)),
         lambda: world.barrier(),  # noqa: PLW0108

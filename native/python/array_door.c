@@ -131,23 +131,57 @@ static bool copy(pgas_op_t op, const target_t *target, void *data) {
     return status == PGAS_OK;
 }
 
+static bool put_value(const target_t *target, PyObject *value) {
+    if (value == NULL) return false;
+    uint64_t bits, element;
+    void *data = twin_data(value, target, 0);
+    if (data == NULL) {
+        if (target->part.ndim > 0 || !scalar_to_bits(value, target->array->type, &bits))
+            return false;
+        data = &element;
+        pgas_bits_store(data, target->nbytes, bits);
+    }
+    return copy(PGAS_PUT, target, data);
+}
+
 static PyObject *put(const door_t *door, const call_t *call) {
     enum { SELF, VALUE, PE, INDEX, CTX };
     PyObject *given[MAX_PARAMETERS];
     target_t target;
-    if (!door_bind(door, call, given) || given[VALUE] == NULL ||
-        !read_target(given[SELF], given[PE], given[INDEX], given[CTX], &target))
+    bool done = door_bind(door, call, given) &&
+                read_target(given[SELF], given[PE], given[INDEX], given[CTX], &target) &&
+                put_value(&target, given[VALUE]);
+    return done ? request_finished(Py_NewRef(Py_None)) : NULL;
+}
+
+static bool apply(const target_t *target, pgas_op_t op, uint64_t value, uint64_t expected,
+                  uint64_t *old) {
+    return pgas_atomic(target->array->block, target->pe, target->part.offset, op,
+                       target->array->type, value, expected, old) == PGAS_OK;
+}
+
+static PyObject *put_signal(const door_t *door, const call_t *call) {
+    enum { SELF, VALUE, PE, SIGNAL, SIGNAL_VALUE, SIGNAL_OP, INDEX, CTX };
+    static const char *const op_names[] = {"add", "set", NULL};
+    static const pgas_op_t ops[] = {PGAS_ADD, PGAS_SWAP};
+    PyObject *given[MAX_PARAMETERS];
+    target_t target, signal;
+    if (!door_bind(door, call, given) || given[SIGNAL] == NULL ||
+        !read_target(given[SELF], given[PE], given[INDEX], given[CTX], &target) ||
+        !read_target(given[SIGNAL], given[PE], NULL, NULL, &signal))
         return NULL;
 
-    uint64_t bits, element;
-    void *data = twin_data(given[VALUE], &target, 0);
-    if (data == NULL) {
-        if (target.part.ndim > 0 || !scalar_to_bits(given[VALUE], target.array->type, &bits))
-            return NULL;
-        data = &element;
-        pgas_bits_store(data, target.nbytes, bits);
-    }
-    return copy(PGAS_PUT, &target, data) ? request_finished(Py_NewRef(Py_None)) : NULL;
+    pgas_type_t type = signal.array->type;
+    int op = given[SIGNAL_OP] == NULL ? 0 : door_find_word(given[SIGNAL_OP], op_names);
+    uint64_t bits = 1, old;
+    bool is_plain =
+        op >= 0 && type.kind != 'f' && signal.nbytes == type.size &&
+        signal.array->block->node_pes == target.array->block->node_pes &&
+        (given[SIGNAL_VALUE] == NULL || scalar_to_bits(given[SIGNAL_VALUE], type, &bits));
+    /* The fetch has the core check the signal before any data is written. */
+    bool done = is_plain && apply(&signal, PGAS_FETCH, 0, 0, &old) &&
+                put_value(&target, given[VALUE]) && apply(&signal, ops[op], bits, 0, &old);
+    return done ? request_finished(Py_NewRef(Py_None)) : NULL;
 }
 
 static PyObject *get(const door_t *door, const call_t *call) {
@@ -197,9 +231,7 @@ static PyObject *atomic(const door_t *door, const call_t *call) {
         PyObject *operand = given[n_operands - i];
         if (operand == NULL || !scalar_to_bits(operand, type, &value_and_expected[i])) return NULL;
     }
-    if (pgas_atomic(target.array->block, target.pe, target.part.offset, op, type,
-                    value_and_expected[0], value_and_expected[1], &old) != PGAS_OK)
-        return NULL;
+    if (!apply(&target, op, value_and_expected[0], value_and_expected[1], &old)) return NULL;
     return request_finished(fetches ? scalar_from_bits(type, old) : Py_NewRef(Py_None));
 }
 
@@ -243,6 +275,7 @@ static PyObject *wait_until(const door_t *door, const call_t *call) {
 
 const door_spec_t array_doors[] = {
     {.method = "put", .handler = put},
+    {.method = "put_signal", .handler = put_signal},
     {.method = "get", .handler = get},
     {.method = "wait_until", .handler = wait_until},
     {"atomic_fetch", atomic, PGAS_FETCH, true},

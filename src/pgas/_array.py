@@ -51,6 +51,7 @@ class SymmetricArray(ArrayViews):
         """Read the selection."""
         return self._fetch(lib.PGAS_GET, (), pe, index, out, ctx)
 
+    @fast_door
     @operation
     def put_signal(
         self,
