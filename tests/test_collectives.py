@@ -78,6 +78,8 @@ async def test_python_values_are_promoted_across_members(world):
     for value in (300 if first else np.int8(1), [300] if first else np.ones(1, np.int8)):
         with pytest.raises(pgas.DTypeError if first else pgas.MismatchError, match="300 does not"):
             await world.reduce(value)
+    assert (await world.broadcast([] if first else np.zeros(0, np.int8))).dtype == np.int8
+    assert (await world.broadcast([] if first else None, out=np.zeros(0, np.int8))).size == 0
     assert (await world.reduce([], "and")).dtype == np.int64
     assert (await world.collect([], out=np.empty(0, np.int8))).dtype == np.int8
 
@@ -266,6 +268,7 @@ REFUSALS = [
     (pgas.DTypeError, "out has dtype", lambda w: w.reduce(1.5, out=np.ones((), "i8"))),
     (pgas.DTypeError, "out has dtype", lambda w: w.collect(np.ones(2), out=np.ones(4, "i8"))),
     (pgas.ShapeError, "out has shape", lambda w: w.collect(np.ones((1, 2)), out=np.ones((2, 3)))),
+    (pgas.DTypeError, "hold int64", lambda w: w.reduce(np.ones(2, bool), out=np.ones(2, bool))),
     (pgas.DTypeError, "exclusive must", lambda w: w.scan(1, exclusive=np.ones(2))),
     (pgas.DTypeError, "does not fit uint64", lambda w: w.full(2, 2**64)),
     (ValueError, "op must be one of", lambda w: w.reduce(1, "mean")),

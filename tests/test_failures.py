@@ -11,6 +11,8 @@ import pytest
 
 from harness import DEADLINE, PGASRUN, program, run_program
 
+SLOW_EXIT = "import atexit; atexit.register(time.sleep, 1000)"
+
 
 @pytest.mark.parametrize("others", ["await world.barrier()", "time.sleep(1000)"])
 @pytest.mark.parametrize(
@@ -18,6 +20,7 @@ from harness import DEADLINE, PGASRUN, program, run_program
     [
         ("1 / 0", 1, "in main", "failed with ZeroDivisionError: division by zero"),
         ("sys.exit(7)", 7, "", "failed with SystemExit: 7"),
+        (f"{SLOW_EXIT}; sys.exit(7)", 7, "", "failed with SystemExit: 7"),
         ("os._exit(3)", 3, "", "exited with status 3"),
         ("os._exit(0)", 1, "", "exited without leaving the job"),
         ("os.kill(os.getpid(), signal.SIGKILL)", 137, "", "was killed by SIGKILL"),
@@ -36,6 +39,21 @@ def test_the_first_cause_is_reported(failure, status, evidence, verdict, others)
     assert f"pgasrun: PE 2 {verdict}\n" in job.stderr
     assert evidence in job.stderr
     assert "pgas.PeerError" not in job.stderr
+
+
+def test_a_task_that_holds_a_lock_adds_no_second_error():
+    job = run_program(1, """
+        async def hold(lock, held):
+            async with lock:
+                held.set()
+                await asyncio.sleep(1000)
+        async def main(world):
+            held = asyncio.Event()
+            task = asyncio.create_task(hold(await world.lock(), held))
+            await held.wait()
+            1 / 0
+    """)  # fmt: skip
+    assert (job.returncode, job.stderr.count("Traceback")) == (1, 1)
 
 
 def test_the_same_traceback_is_shown_once():
@@ -73,7 +91,7 @@ def test_a_pe_that_never_joins_hangs_nobody(ending, message):
     [
         "threading.Thread(target=time.sleep, args=[1000]).start()",
         "asyncio.get_running_loop().run_in_executor(None, time.sleep, 1000)",
-        "__import__('atexit').register(time.sleep, 1000)",
+        SLOW_EXIT,
     ],
 )
 def test_pes_that_cannot_exit_keep_neither_the_job_nor_the_traceback(obstacle):

@@ -114,6 +114,7 @@ def test_array_doors_equal_the_python_path(world):
 @on_pes(1)
 def test_the_commonest_calls_run_no_python_code(world):
     a, grid = world.zeros(8, np.int64).wait(), world.zeros((4, 1 << 14)).wait()
+    records, record = world.zeros(4, some.PADDED).wait(), np.zeros((), some.PADDED)
     row, signal = np.ones(1 << 14), a[7]
     for call in [
         lambda: a.put(1, 0, index=0),
@@ -124,6 +125,7 @@ def test_the_commonest_calls_run_no_python_code(world):
         lambda: a.wait_until("==", 1, index=0),
         lambda: grid.put(row, 0, index=2),
         lambda: grid.put_signal(row, 0, index=2, signal=signal),
+        lambda: records.put(record, 0, index=1),
         lambda: grid.get(0, index=2, out=row),
         lambda: grid.atomic_add(0.5, 0, index=(1, 1)),
         lambda: world.barrier(),  # noqa: PLW0108

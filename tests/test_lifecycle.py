@@ -188,9 +188,11 @@ def test_sys_exit_0_after_the_last_collective_is_a_success():
     """) == ["3"] * 3  # fmt: skip
 
 
-@pytest.mark.parametrize("status", [0, 42])
-def test_exit_ends_every_pe_with_its_output(status):
-    job = run_program(3, f"""
+@pytest.mark.parametrize(
+    ("status", "wrapper"), [(0, 'exec "$0" -c "$1"'), (42, '"$0" -c "$1" | cat')]
+)
+def test_exit_ends_every_pe_with_its_output(status, wrapper):
+    code = program(f"""
         async def main(world):
             sys.stdout = open(1, "w", closefd=False)  # buffered
             print("said", world.my_pe, end="")
@@ -199,9 +201,20 @@ def test_exit_ends_every_pe_with_its_output(status):
                 world.exit({status})
             while True:
                 pass
-    """)  # fmt: skip
+    """)
+    job = launch("-n", 3, "sh", "-c", wrapper, sys.executable, code)
     assert (job.returncode, job.stderr) == (status, "")
     assert sorted(job.stdout.splitlines()) == ["said 0", "said 1", "said 2"]
+
+
+def test_a_typo_in_a_console_does_not_end_the_job():
+    job = run_program(2, """
+        import code
+        async def main(world):
+            code.InteractiveConsole().push("typo")
+            await world.barrier()
+    """)  # fmt: skip
+    assert (job.returncode, job.stderr.count("NameError")) == (0, 2)
 
 
 def test_a_forked_child_cannot_use_the_job_or_harm_it():
@@ -239,7 +252,7 @@ def test_a_wrapper_script_may_run_one_program_after_another():
 
 @pytest.mark.parametrize(
     ("variable", "value", "advice"),
-    [("PMI_SIZE", "4", "with pgasrun"), ("_PGAS_LINK", "0,2,99,1,98", "close_fds")],
+    [("PMI_SIZE", "4", "with pgasrun"), ("_PGAS_LINK", "0,2,99,1,98,97", "close_fds")],
 )
 def test_it_never_runs_as_several_jobs_of_one_pe(variable, value, advice, monkeypatch):
     monkeypatch.setenv(variable, value)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pgas
-from harness import on_pes, right_of
+from harness import on_pes, right_of, run_program
 from pgas._memory import available_memory
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -60,6 +60,24 @@ async def test_memory_that_one_member_cannot_map_is_refused_on_all(world):
         resource.setrlimit(resource.RLIMIT_AS, old_limits)
     await world.barrier()
     assert heap_nbytes() < before + MIB
+
+
+def test_freeing_works_when_the_address_space_is_full():
+    job = run_program(2, """
+        import resource
+        async def main(world):
+            mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (mapped + (100 << 20),) * 2)
+            threading.stack_size(64 << 20)
+            held = []
+            try:
+                while True:
+                    held.append(await world.zeros(3 << 20, np.uint8))
+            except pgas.OutOfMemoryError:
+                await held.pop().free()
+            print(await world.reduce(1))
+    """)  # fmt: skip
+    assert (job.stdout, job.stderr) == ("2\n2\n", "")
 
 
 @on_pes(2)

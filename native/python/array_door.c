@@ -193,6 +193,7 @@ static PyObject *get(const door_t *door, const call_t *call) {
         return NULL;
 
     if (!is_omitted(given[OUT])) {
+        if (target.array->type.kind == 'V') return NULL; /* its gaps may be somebody's fields */
         void *data = twin_data(given[OUT], &target, NPY_ARRAY_WRITEABLE);
         bool copied = data != NULL && copy(PGAS_GET, &target, data);
         return copied ? request_finished(Py_NewRef(given[OUT])) : NULL;

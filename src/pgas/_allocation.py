@@ -9,6 +9,8 @@ from ._arguments import as_integer, clamp, show
 from ._binding import fast, ffi, lib
 from ._errors import BoundsError
 from ._heap import Heap, Memory, Place
+from ._records import has_gaps
+from ._values import DType
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # of 2**64; multiplying by it mixes an offset into the top bits
 
@@ -37,6 +39,7 @@ class Allocation:
         self.members = members
         self.stride = stride
         self.subject = subject  # what messages call it
+        self.dtype: DType | None = None  # an array's, as allocated
         self.memory: Memory | None = memory  # the fast door reads this too
         self.topic = 1 << (place.offset * _GOLDEN_RATIO % 2**64 >> 58)
         self.core = core = ffi.new("pgas_block_t *")
@@ -69,6 +72,10 @@ class Allocation:
         if lib.pgas_block_check_pe(self.core, clamp(number)) != lib.PGAS_OK:
             raise self.members.out_of_range(number, name)
         return number
+
+    def has_data_in_gaps(self, dtype: DType) -> bool:
+        """In the allocation's own dtype gaps are padding, and in a view's they are other fields."""
+        return has_gaps(dtype) and dtype != self.dtype
 
     def offset_of(self, local_view: NDArray[Any]) -> int:
         if local_view.size == 0:

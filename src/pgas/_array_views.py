@@ -12,7 +12,6 @@ from ._allocation import Allocation
 from ._binding import fast, ffi
 from ._errors import DTypeError, ShapeError, label, operation
 from ._layout import as_dtype
-from ._records import has_gaps
 from ._values import Array, DType, Shape
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ class ArrayViews(fast.ArrayBase):
         self._dtype = local.dtype
         self._offset = allocation.offset_of(local)
         self._strides = local.strides if local.size else None
-        if not has_gaps(local.dtype):  # the doors copy whole elements
+        if not allocation.has_data_in_gaps(local.dtype):  # the doors copy whole elements
             block_address = int(ffi.cast("uintptr_t", allocation.core))
             self._open_doors(allocation, block_address, self._offset, local)
 

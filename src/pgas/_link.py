@@ -23,6 +23,7 @@ from ._errors import PeerError, StateError
 T = TypeVar("T")
 Joining: TypeAlias = Generator[socket.socket, None, T]
 
+_EXIT_SIGNAL = signal.SIGRTMAX - 3  # SIGTERM's handler is the program's own
 _SIZES_FROM_OTHER_LAUNCHERS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
@@ -68,11 +69,12 @@ class PgasrunLink(Link):
         self._n_questions = 0
         self._pid = os.getpid()
         self._interrupted = False
-        _die_with_launcher(address.lifeline_fd)
+        _signal_on_close(address.lifeline_fd, signal.SIGKILL)
+        _signal_on_close(address.exit_fd, _EXIT_SIGNAL)
         if sys.excepthook is sys.__excepthook__:
             sys.excepthook = self._report_uncaught
         if threading.current_thread() is threading.main_thread():
-            signal.signal(protocol.EXIT_SIGNAL, self._on_exit_signal)
+            signal.signal(_EXIT_SIGNAL, self._on_exit_signal)
 
     def __del__(self) -> None:
         self._socket.close()
@@ -103,14 +105,16 @@ class PgasrunLink(Link):
 
     def _on_exit_signal(self, *_: object) -> None:
         _flush_output()
-        os._exit(0)
+        os._exit(1)  # a wrapper must not go on as if the program had finished
 
     def _report_uncaught(
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
         """Let the launcher print the traceback, so that many PEs' do not mix or repeat."""
         ours = os.getpid() == self._pid and sys.stderr is sys.__stderr__
-        if not ours or not self._report("uncaught", error=_describe(error)):
+        # A console, or a program that calls the hook itself, carries on afterwards.
+        is_fatal = sys._getframe().f_back is None and not (sys.flags.inspect or hasattr(sys, "ps1"))
+        if not (ours and is_fatal) or not self._report("uncaught", error=_describe(error)):
             sys.__excepthook__(kind, error, trace)
 
     def _report(self, verb: str, **fields: Any) -> bool:
@@ -153,14 +157,17 @@ def _flush_output() -> None:
             stream.flush()
 
 
-def _die_with_launcher(lifeline_fd: int) -> None:
-    """Have the kernel send SIGKILL when the pipe closes. That works behind any wrapper, too."""
+def _signal_on_close(pipe_fd: int, number: int) -> None:
+    """Have the kernel signal this process when the launcher closes the pipe, or dies.
+
+    That reaches a PE behind any wrapper, and spares the wrapper.
+    """
     with contextlib.suppress(OSError):
         # Opened anew, since the owner belongs to the open file, which all PEs share.
-        own = os.open(f"/proc/self/fd/{lifeline_fd}", os.O_RDONLY | os.O_NONBLOCK)
-        os.close(lifeline_fd)
+        own = os.open(f"/proc/self/fd/{pipe_fd}", os.O_RDONLY | os.O_NONBLOCK)
+        os.close(pipe_fd)
         fcntl.fcntl(own, fcntl.F_SETOWN, os.getpid())
-        fcntl.fcntl(own, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(own, fcntl.F_SETSIG, number)
         fcntl.fcntl(own, fcntl.F_SETFL, os.O_ASYNC)
 
 
@@ -179,12 +186,10 @@ def summarize(error: BaseException) -> str:
 
 
 def _describe(error: BaseException) -> dict[str, Any]:
-    lines = [] if isinstance(error, SystemExit) else traceback.format_exception(error)
-    return {
-        "summary": summarize(error),
-        "traceback": "".join(lines),
-        "follow_on": not _causes(error),
-    }
+    described = {"summary": summarize(error), "follow_on": not _causes(error)}
+    if not isinstance(error, SystemExit):
+        return described | {"traceback": "".join(traceback.format_exception(error))}
+    return described | {"status": error.code & 0xFF if isinstance(error.code, int) else None}
 
 
 def connect() -> Link:

@@ -65,7 +65,9 @@ class Lock:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        await self.release()
+        # Once the job is over or the lock is freed, saying so would only bury the first error.
+        if error is None or self._allocation.memory is not None:
+            await self.release()
 
     async def _take(self, name: str, patient: bool) -> bool:
         ticket, granted = None, False

@@ -32,7 +32,7 @@ class Transfer:
         core.op, core.type, core.offset = op, core_type(targets.dtype, op), targets.offset
         core.ndim = len(targets.core_shape)
         core.shape, core.strides = targets.core_shape, targets.core_strides
-        self._buffers: list[tuple[CData, Array]] = []
+        self._attached: list[Array] = []
         for buffer, operand in zip((core.value, core.expected), operands, strict=False):
             array = _values.convert(operand, targets.dtype)
             if targets.overlap(array):
@@ -42,20 +42,20 @@ class Transfer:
     def _attach(self, buffer: CData, array: Array) -> None:
         array = self._targets.for_core(array)
         buffer.data, buffer.strides = ffi.cast("char *", fast.address_of(array)), array.strides
-        self._buffers.append((buffer, array))
+        self._attached.append(array)
 
     def check(self) -> None:
         self._targets.submit(self._core, only_check=True)
 
     def run(self) -> None:
         targets, core = self._targets, self._core
-        if not has_gaps(targets.dtype):
+        if core.op != lib.PGAS_PUT or not targets.allocation.has_data_in_gaps(targets.dtype):
             targets.submit(core, only_check=False)
             return
+        value = core.value.data
         for run in field_runs(targets.dtype):  # whatever is refused, is refused for the first
             core.offset, core.type.size = targets.offset + run.start, len(run)
-            for buffer, array in self._buffers:
-                buffer.data = ffi.cast("char *", fast.address_of(array) + run.start)
+            core.value.data = value + run.start
             targets.submit(core, only_check=False)
 
     def fetch(self, out: Any) -> Any:
@@ -79,7 +79,8 @@ class Transfer:
         targets = self._targets
         return (
             out.dtype == targets.dtype
+            and not has_gaps(out.dtype)
             and targets.is_viewable(out)
             and not targets.overlap(out)
-            and not any(np.may_share_memory(out, operand) for _, operand in self._buffers)
+            and not any(np.may_share_memory(out, operand) for operand in self._attached)
         )

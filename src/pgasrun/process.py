@@ -43,7 +43,12 @@ class Process:
     """It leads a process group, so that signals also reach what it has started."""
 
     def __init__(
-        self, command: Sequence[str], pe: int, n_pes: int, sinks: Sequence[Sink], lifeline_fd: int
+        self,
+        command: Sequence[str],
+        pe: int,
+        n_pes: int,
+        sinks: Sequence[Sink],
+        pipes: Sequence[int],
     ) -> None:
         # Only the foreground group may read a terminal, so then PE 0 stays in the launcher's.
         self.shares_terminal = pe == 0 and os.isatty(0)
@@ -51,14 +56,14 @@ class Process:
         (stdout, their_stdout), (stderr, their_stderr) = map(_open_pipe_to, sinks)
         self.outputs = (stdout, stderr)
         inode = os.fstat(theirs.fileno()).st_ino
-        address = protocol.Address(pe, n_pes, theirs.fileno(), inode, lifeline_fd)
+        address = protocol.Address(pe, n_pes, theirs.fileno(), inode, *pipes)
         try:
             self._popen = subprocess.Popen(
                 command,
                 stdin=None if pe == 0 else subprocess.DEVNULL,
                 stdout=their_stdout,
                 stderr=their_stderr,
-                pass_fds=[address.fd, lifeline_fd],
+                pass_fds=[address.fd, *pipes],
                 env={**_environment_defaults(n_pes), **os.environ, protocol.VARIABLE: str(address)},
                 process_group=None if self.shares_terminal else 0,
                 preexec_fn=functools.partial(_die_with, os.getpid(), _libc()),

@@ -1,4 +1,4 @@
-"""The start-up protocol: one variable, lines of JSON on a socket, a pipe and a signal.
+"""The start-up protocol: one variable, lines of JSON on a socket, and two pipes.
 
 A PE sends objects with a `verb`. One that also has a `question` number gets an answer with the
 same number, and either a `value` or an `error`.
@@ -9,20 +9,18 @@ same number, and either a `value` or an `error`.
     failed    (an error)    this PE is dropping out of the job
     left                    this PE is out of the job, and may exit
     uncaught  (an error)    this PE is dying
-    exit      status        end the job; the other PEs get EXIT_SIGNAL
+    exit      status        end the job, and exit with this status
 
-An error has a `traceback`, a one-line `summary`, and `follow_on` if it only echoes another PE's.
+An error has the fields of verdict.Error.
 """
 
 import json
 import os
-import signal
 import stat
 from typing import Any, NamedTuple, Self
 
 VARIABLE = "_PGAS_LINK"
 READ_SIZE = 1 << 16
-EXIT_SIGNAL = signal.SIGRTMAX - 3  # "flush, and exit"; SIGTERM's handler is the program's own
 
 
 class Address(NamedTuple):
@@ -33,6 +31,7 @@ class Address(NamedTuple):
     fd: int
     inode: int
     lifeline_fd: int  # a pipe that the launcher holds open for as long as it lives
+    exit_fd: int  # one that it closes to have the PEs flush their output and exit
 
     def __str__(self) -> str:
         return ",".join(map(str, self))

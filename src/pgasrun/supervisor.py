@@ -38,6 +38,7 @@ class Supervisor:
         self._alive: set[int] = set()
         self._in_job: set[int] = set()
         self._rendezvous = Rendezvous(n_pes)
+        self._exit_fd, self._exit_trigger = os.pipe()
         self._verdict = Verdict()
         self._failed = False
         self._stopping = False  # from here on, how PEs end is our doing and not theirs
@@ -51,7 +52,7 @@ class Supervisor:
         with self._selector, contextlib.closing(self._relay):
             try:
                 for pe in range(self._n_pes):
-                    self._start(command, pe, lifeline_fd)
+                    self._start(command, pe, (lifeline_fd, self._exit_fd))
                 while self._alive:
                     self._serve()
             finally:
@@ -83,9 +84,9 @@ class Supervisor:
 
     # The loop
 
-    def _start(self, command: Sequence[str], pe: int, lifeline_fd: int) -> None:
+    def _start(self, command: Sequence[str], pe: int, pipes: Sequence[int]) -> None:
         try:
-            process = Process(command, pe, self._n_pes, self._relay.sinks, lifeline_fd)
+            process = Process(command, pe, self._n_pes, self._relay.sinks, pipes)
         except OSError as error:
             status = NOT_FOUND if error.errno == errno.ENOENT else CANNOT_RUN
             message = f"cannot start {command[0]!r} as PE {pe}: {error.strerror}"
@@ -164,8 +165,9 @@ class Supervisor:
             self._in_job.discard(pe)
         elif verb == "exit":
             if not self._stopping:
-                self._chosen_status = int(message["status"])
-            self._stop(protocol.EXIT_SIGNAL)
+                self._chosen_status, self._stopping = int(message["status"]), True
+                os.close(self._exit_trigger)
+                self._after(_GRACE, self._kill)
         else:
             self._on_error(pe, Error(**message["error"]), is_fatal=verb == "uncaught")
 
@@ -239,10 +241,10 @@ class Supervisor:
         self._failed = True
         self._after(grace, self._stop)
 
-    def _stop(self, number: int = signal.SIGTERM) -> None:
+    def _stop(self) -> None:
         if not self._stopping:
             self._stopping = True
-            self._send(number)
+            self._send(signal.SIGTERM)
             self._after(_GRACE, self._kill)
 
     def _kill(self) -> None:

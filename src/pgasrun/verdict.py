@@ -14,9 +14,10 @@ def status_of(returncode: int) -> int:
 
 
 class Error(NamedTuple):
-    summary: str
+    summary: str  # one line
     traceback: str = ""
-    follow_on: bool = False
+    follow_on: bool = False  # it only echoes another PE's
+    status: int | None = None  # of a SystemExit
 
 
 class Verdict:
@@ -45,16 +46,16 @@ class Verdict:
         self._causes.clear()
         self._echoes.clear()
 
-    def _culprit(self) -> int:
-        return next(iter(self._causes or self._echoes))
+    def _culprit(self) -> tuple[int, Error]:
+        return next(iter((self._causes or self._echoes).items()))
 
     def status(self) -> int:
-        returncodes = (self._returncodes.get(self._culprit()), *self._returncodes.values())
+        pe, error = self._culprit()
+        returncodes = (self._returncodes.get(pe, error.status), *self._returncodes.values())
         return next((status_of(code) for code in returncodes if code), _FAILURE)
 
     def report(self) -> str:
-        pe = self._culprit()
-        error = (self._causes or self._echoes)[pe]
+        pe, error = self._culprit()
         # The culprit may have been stopped while it was still unwinding.
         is_shown = not error.traceback or any(pe in alike for alike in self._shown.values())
         traceback = "" if is_shown else self.unseen_traceback(pe, error)

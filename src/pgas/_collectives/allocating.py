@@ -105,7 +105,10 @@ def release(channel: Channel, memories: list[Memory], call: Call) -> Steps[None]
             dropped.set()
             lib.pgas_bell_ring_own(channel.heap.node.core, channel.topic)
 
-        threading.Thread(target=drop, name="pgas-free").start()
+        try:
+            threading.Thread(target=drop, name="pgas-free").start()
+        except RuntimeError:  # no room for a thread, which is a common reason to free
+            drop()
         while not dropped.is_set():
             yield False
     memories.clear()
@@ -118,7 +121,11 @@ def allocate_array(
     shape = f"({', '.join(map(show, layout.shape))}{',' * (len(layout.shape) == 1)})"
     call = Call(name, f"shape={shape}, dtype={layout.dtype}, align={layout.align}")
     members, nbytes = channel.members, layout.nbytes
-    return allocate(channel, call, members, nbytes, "array", align=layout.align, contents=contents)
+    block = yield from allocate(
+        channel, call, members, nbytes, "array", align=layout.align, contents=contents
+    )
+    block.dtype = layout.dtype
+    return block
 
 
 def initial_value(value: Any, dtype: Any) -> Array:

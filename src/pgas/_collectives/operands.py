@@ -135,7 +135,11 @@ def meet(
 
     senders = theirs if root is None else [theirs[root]]
     names = {sender.type for sender in senders} - {EMPTY_LIST}
-    dtype = _common_dtype(names) if names else mine.dtype
+    if not names:  # only empty lists are sent
+        fixed = (calls.dtype_of(call.type) for call in theirs if _fixed_dtype(call) is not None)
+        dtype = next(fixed, mine.dtype)
+        return Meeting(theirs, payloads, dtype, mine.astype(dtype))
+    dtype = _common_dtype(names)
     if operand is None or all(calls.dtype_of(name) == dtype for name in names):
         return Meeting(theirs, payloads, dtype, mine if mine.size else mine.astype(dtype))
 
@@ -193,25 +197,30 @@ class Destination:
         self._array = None if out is None else _values.as_out(out)
         self._error: PgasError | None = None
 
-    def admit(self, operand: Operand, *, any_length: bool = False) -> Operand:
+    def admit(
+        self, operand: Operand, dtype: DType | None = None, *, any_length: bool = False
+    ) -> Operand:
         """Check what is known at the call, for a result that is shaped like the operand."""
         out = self._array
         if out is None:
             return operand
         if operand.type == EMPTY_LIST:
             operand = operand._replace(array=np.empty(operand.array.shape, out.dtype))
+        if dtype is None or operand.type == EMPTY_LIST:
+            dtype = operand.dtype
         shape = operand.array.shape
         if any_length:
             row = out.shape[1:] if operand.type == EMPTY_LIST else shape[1:]
             shape = (*(out.shape[:1] or (1,)), *row)
-        _values.check_out(out, shape, _NARROWEST.get(operand.type, operand.dtype))
+        _values.check_out(out, shape, _NARROWEST.get(operand.type, dtype))
         return operand
 
     def prepare(self, shape: Shape, dtype: DType) -> Array:
         """The array to fill."""
         if self._array is not None:
             try:
-                _values.check_out(self._array, shape, dtype)
+                # An empty result fits any dtype, and may have none of its own.
+                _values.check_out(self._array, shape, self._array.dtype if 0 in shape else dtype)
             except PgasError as error:
                 self._error = error
             else:

@@ -33,13 +33,13 @@ def reduce(channel: Channel, value: Any, op: str, root: object, out: Any) -> Ste
         terms += f", root={root}"
     if root not in (None, channel.members.my_pe):
         return _combine(channel, Call("reduce", terms), op, operand, None, row)
-    operand = destination.admit(operand)
+    operand = destination.admit(operand, _working_dtype(op, operand.dtype))
     return _combine(channel, Call("reduce", terms), op, operand, destination, row)
 
 
 def scan(channel: Channel, value: Any, op: str, exclusive: bool, out: Any) -> Steps[Any]:
     operand, destination = _check(value, op), Destination(out)
-    operand = destination.admit(operand)
+    operand = destination.admit(operand, _working_dtype(op, operand.dtype))
     if not isinstance(exclusive, int | np.bool_):
         raise DTypeError(f"exclusive must be True or False, not {show(exclusive)}")
     call = Call("scan", f"op={op}, exclusive={bool(exclusive)}")
