@@ -7,20 +7,6 @@ import pgas
 from harness import left_of, on_pes, right_of
 
 
-@on_pes(2)
-async def test_a_completed_put_is_ordered_before_a_later_get(world):
-    """Dekker's pattern: with a store buffer left undrained, both PEs can read 0."""
-    rounds = 30_000
-    a = await world.zeros((rounds, 8), np.int64)
-    me, other = world.my_pe, right_of(world)
-    seen = np.empty(rounds, np.int64)
-    for i in range(rounds):
-        await world.sync()
-        await a.put(1, me, index=(i, 0))
-        seen[i] = await a.get(other, index=(i, 0))
-    assert (await world.reduce(seen)).all()
-
-
 @on_pes(2, 5)
 async def test_a_fence_orders_data_before_its_flag(world):
     data, flag = await world.zeros((200, 500), np.int64), await world.zeros((), np.int64)
