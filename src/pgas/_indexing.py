@@ -13,7 +13,7 @@ _INT64 = np.iinfo(np.int64)
 
 
 def is_many(item: object) -> bool:
-    """Whether a `pe`, or one item of an index, is an array."""
+    """Whether a `pe`, a shape, or one item of an index is a sequence and not one number."""
     return isinstance(item, SEQUENCES) or (isinstance(item, np.ndarray) and item.ndim > 0)
 
 

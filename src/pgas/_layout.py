@@ -8,7 +8,8 @@ import numpy as np
 from ._arguments import as_integer, show
 from ._binding import lib
 from ._errors import ArgumentError, DTypeError, ShapeError
-from ._values import SEQUENCES, DType, Shape
+from ._indexing import is_many
+from ._values import DType, Shape
 
 
 class Layout(NamedTuple):
@@ -36,8 +37,8 @@ def as_dtype(description: Any) -> DType:
 
 
 def as_layout(shape: Any, dtype: Any, align: Any) -> Layout:
-    is_sequence = isinstance(shape, SEQUENCES) or (isinstance(shape, np.ndarray) and shape.ndim > 0)
-    lengths = tuple(as_integer(n, "a shape's length") for n in (shape if is_sequence else [shape]))
+    given = shape if is_many(shape) else [shape]
+    lengths = tuple(as_integer(n, "a shape's length") for n in given)
     element = as_dtype(dtype)
     lengths += element.shape  # as in NumPy, a dtype's own axes join the array's
     if any(n < 0 for n in lengths):

@@ -81,6 +81,13 @@ def holds_integers(objects: Array) -> bool:
     )
 
 
+def narrow_integers(array: Array) -> Array:
+    """Integers that `from_python` left as objects, as int64 if any is negative, else uint64."""
+    if array.dtype != object or not holds_integers(array):
+        return array
+    return convert_by_value(array, np.dtype(np.int64 if array.min() < 0 else np.uint64))
+
+
 def _convert_by_dtype(array: Array, dtype: DType) -> Array:
     if array.dtype != dtype and not np.can_cast(array.dtype, dtype, "safe"):
         advice = "; convert it with .astype() if that is meant" if dtype.kind in NUMERIC else ""

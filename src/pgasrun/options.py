@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
 from . import __version__
@@ -23,16 +23,19 @@ class _Parser(argparse.ArgumentParser):
         raise LaunchError(f"{message}; see pgasrun --help")
 
 
-def _pe_count(text: str) -> int:
-    try:
-        count = int(text)
-    except ValueError:
-        count = 0
-    if not 1 <= count <= MAX_PES:
-        raise argparse.ArgumentTypeError(
-            f"the number of PEs must be from 1 to {MAX_PES}, not {text!r}"
-        )
-    return count
+def count_up_to(most: int, subject: str) -> Callable[[str], int]:
+    """An argparse type. `subject` starts its complaint, which goes on "from 1 to ..."."""
+
+    def parse_count(text: str) -> int:
+        try:
+            count = int(text)
+        except ValueError:
+            count = 0
+        if not 1 <= count <= most:
+            raise argparse.ArgumentTypeError(f"{subject} from 1 to {most}, not {text!r}")
+        return count
+
+    return parse_count
 
 
 def _make_parser() -> tuple[_Parser, dict[str, argparse.Action]]:
@@ -49,7 +52,7 @@ def _make_parser() -> tuple[_Parser, dict[str, argparse.Action]]:
             "-np",
             dest="n_pes",
             metavar="N",
-            type=_pe_count,
+            type=count_up_to(MAX_PES, "the number of PEs must be"),
             default=min(len(os.sched_getaffinity(0)), MAX_PES),
             help="the number of PEs (default: the usable cores, %(default)s)",
         ),

@@ -139,11 +139,10 @@ def initial_value(value: Any, dtype: Any) -> Array:
         array = _values.from_python(value)
     else:
         array = _values.as_array(value)
-    if dtype is None and array.dtype == object and _values.holds_integers(array):
-        dtype = np.int64 if array.min() < 0 else np.uint64
-    elif dtype is None and not array.dtype.hasobject:
-        dtype = array.dtype.newbyteorder("=")
-    return _values.convert_by_value(array, as_dtype(array.dtype if dtype is None else dtype).base)
+    if dtype is None:
+        array = _values.narrow_integers(array)
+        dtype = array.dtype if array.dtype.hasobject else array.dtype.newbyteorder("=")
+    return _values.convert_by_value(array, as_dtype(dtype).base)
 
 
 def plan_full(shape: Any, fill: Any, dtype: Any, align: Any) -> tuple[Layout, Array | None]:

@@ -74,9 +74,7 @@ def _from_python(value: Any, keep_bool: bool) -> Array:
     array = _values.from_python(value)
     if array.dtype == bool and not keep_bool:
         return array.astype(np.int64)
-    if array.dtype == object and _values.holds_integers(array):
-        return _values.convert_by_value(array, PYTHON_TYPES["int" if array.min() < 0 else "uint"])
-    return array
+    return _values.narrow_integers(array)
 
 
 class Meeting(NamedTuple):

@@ -1,10 +1,13 @@
 """ISx's command line."""
 
 import argparse
+import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
+
+from pgasrun.options import count_up_to
 
 from ..._arguments import show_size
 from ..._memory import available_memory
@@ -32,20 +35,7 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(message)
 
 
-class _Count:
-    def __init__(self, most: int) -> None:
-        self._most = most
-
-    def __call__(self, text: str) -> int:
-        try:
-            count = int(text)
-        except ValueError:
-            count = 0
-        if not 1 <= count <= self._most:
-            raise argparse.ArgumentTypeError(
-                f"must be a whole number from 1 to {self._most}, not {text!r}"
-            )
-        return count
+_count = functools.partial(count_up_to, subject="must be a whole number")
 
 
 def _make_parser() -> _Parser:
@@ -65,20 +55,20 @@ def _make_parser() -> _Parser:
     add(
         "--keys",
         metavar="N",
-        type=_Count(_MOST_KEYS),
+        type=_count(_MOST_KEYS),
         default=_DEFAULT_KEYS,
         help="in all for strong scaling, else per PE (default: %(default)s)",
     )
     add(
         "--max-key",
         metavar="M",
-        type=_Count(LARGEST_MAX_KEY),
+        type=_count(LARGEST_MAX_KEY),
         help=f"keys lie below it (default: {DEFAULT_MAX_KEY}; weak_iso: {ISO_BUCKET_WIDTH} per PE)",
     )
     add(
         "--iterations",
         metavar="I",
-        type=_Count(_MOST_ITERATIONS),
+        type=_count(_MOST_ITERATIONS),
         default=1,
         help="timed sorts, after one that warms up (default: %(default)s)",
     )
