@@ -314,6 +314,16 @@ async def test_an_out_that_turns_out_wrong_harms_no_other_member(world):
 
 
 @on_pes(2)
+async def test_the_dtype_of_out_is_checked_for_an_empty_result_too(world):
+    if world.my_pe == 0:
+        await world.broadcast(np.zeros(0, "i4,i4"))
+    else:
+        with pytest.raises(pgas.DTypeError, match="out has dtype"):
+            await world.broadcast(None, out=np.zeros(0, np.int8))
+    await world.barrier()
+
+
+@on_pes(2)
 async def test_a_member_that_fails_inside_a_collective_hangs_nobody(world):
     team = await world.split(0)
     endless = np.broadcast_to(1.0, 2**50)

@@ -217,8 +217,9 @@ class Destination:
         """The array to fill."""
         if self._array is not None:
             try:
-                # An empty result fits any dtype, and may have none of its own.
-                _values.check_out(self._array, shape, self._array.dtype if 0 in shape else dtype)
+                # Empty lists have no dtype of their own, and travel as float64.
+                is_blank = 0 in shape and dtype == np.float64
+                _values.check_out(self._array, shape, self._array.dtype if is_blank else dtype)
             except PgasError as error:
                 self._error = error
             else:
