@@ -33,7 +33,7 @@ class Process:
         if everybody.my_pe == 0:
             self.link.put(key, [_find_place(heap, everybody.n_pes, nbytes) for _ in range(2)])
         yield from self.link.barrier()
-        places = yield from self.link.get(key)
+        places = yield from self.link.get(0, key)
         blocks = [Allocation(heap, everybody, Place(*at), nbytes, nbytes, "team") for at in places]
         for block in blocks:  # all of it, since this PE may read a part before its owner is here
             block.back(0, everybody.n_pes * nbytes)

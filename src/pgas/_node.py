@@ -114,7 +114,7 @@ def _hand_out(link: Link) -> Joining[list[int]]:
 
 def _receive(link: Link) -> Joining[list[int]]:
     yield from link.barrier()
-    name = yield from link.get("node")
+    name = yield from link.get(0, "node")
     descriptors: list[int] = []
     with socket.socket(socket.AF_UNIX) as leader:
         leader.connect(name)

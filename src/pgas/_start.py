@@ -5,7 +5,6 @@ import contextlib
 import functools
 import inspect
 import os
-import select
 import signal
 import socket
 import threading
@@ -17,7 +16,7 @@ from ._arguments import show
 from ._driver import running_loop
 from ._errors import DTypeError, StateError, label, operation
 from ._job import Job, Process
-from ._link import Joining
+from ._link import Joining, block_on
 from ._node import FORKED
 from ._world import World
 
@@ -73,8 +72,10 @@ class _Membership:
             raise
         finally:
             self.job = None
-            self._entered.release()
-            job.close()
+            try:
+                job.close()
+            finally:
+                self._entered.release()
 
 
 _membership = _Membership()
@@ -83,13 +84,7 @@ _membership = _Membership()
 class _Entry:
     def __enter__(self) -> World:
         with _joining() as steps:
-            while True:
-                poller = select.poll()
-                try:
-                    poller.register(next(steps), select.POLLIN)
-                except StopIteration as stop:
-                    return _world_of(stop.value)
-                poller.poll()
+            return _world_of(block_on(steps))
 
     async def __aenter__(self) -> World:
         with _joining() as steps:

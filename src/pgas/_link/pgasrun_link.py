@@ -1,8 +1,4 @@
-"""This PE's line to its launcher: who am I, a store with a barrier, and reports of how I end.
-
-It lasts as long as the process. Calls that wait are generators of the sockets to wait on, so that
-one body serves `with` and `async with`.
-"""
+"""The link to pgasrun, which speaks `pgasrun.protocol`."""
 
 import contextlib
 import fcntl
@@ -12,51 +8,15 @@ import socket
 import sys
 import threading
 import traceback
-from collections.abc import Generator
 from types import TracebackType
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from typing import Any, NoReturn
 
 from pgasrun import protocol
 
-from ._errors import PeerError, StateError
-
-T = TypeVar("T")
-Joining: TypeAlias = Generator[socket.socket, None, T]
+from .._errors import PeerError, StateError
+from .base import Joining, Link, causes, flush_output, summarize
 
 _EXIT_SIGNAL = signal.SIGRTMAX - 3  # SIGTERM's handler is the program's own
-_SIZES_FROM_OTHER_LAUNCHERS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-
-
-class Link:
-    """The link of a program that was started with no launcher, and so is the only PE."""
-
-    my_pe = 0
-    n_pes = 1
-
-    def __init__(self) -> None:
-        self._store: dict[str, Any] = {}
-
-    def put(self, key: str, value: Any) -> None:
-        """Store a JSON value, which all can get after the next barrier."""
-        self._store[key] = value
-
-    def get(self, key: str) -> Joining[Any]:
-        yield from ()
-        return self._store[key]
-
-    def barrier(self) -> Joining[None]:
-        yield from ()
-
-    def report_leaving(self) -> None:
-        """This PE is no longer in a job, and may exit."""
-
-    def report_failure(self, error: BaseException) -> None:
-        """This PE is leaving by an exception. Returns once the launcher knows."""
-
-    def end_job(self, status: int) -> NoReturn:
-        """End every PE, with its output flushed."""
-        _flush_output()
-        os._exit(status)
 
 
 class PgasrunLink(Link):
@@ -80,10 +40,14 @@ class PgasrunLink(Link):
         self._socket.close()
 
     def put(self, key: str, value: Any) -> None:
-        self._tell("put", key=key, value=value)
+        self._tell("put", key=f"{self.my_pe}/{key}", value=value)
 
-    def get(self, key: str) -> Joining[Any]:
-        return self._ask("get", key=key)
+    def get(self, pe: int, key: str) -> Joining[Any]:
+        return self._ask("get", key=f"{pe}/{key}")
+
+    def get_now(self, pe: int, key: str) -> Any:
+        with self._lock:
+            return super().get_now(pe, key)
 
     def barrier(self) -> Joining[None]:
         if self._interrupted:
@@ -99,12 +63,12 @@ class PgasrunLink(Link):
         self._report("failed", error=_describe(error))
 
     def end_job(self, status: int) -> NoReturn:
-        _flush_output()  # now, since the launcher may stop this PE before it answers
+        flush_output()  # now, since the launcher may stop this PE before it answers
         self._report("exit", status=status)
         super().end_job(status)
 
     def _on_exit_signal(self, *_: object) -> None:
-        _flush_output()
+        flush_output()
         os._exit(1)  # a wrapper must not go on as if the program had finished
 
     def _report_uncaught(
@@ -151,12 +115,6 @@ class PgasrunLink(Link):
                 return answer["value"]
 
 
-def _flush_output() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):  # closed, gone, or in the middle of a write
-            stream.flush()
-
-
 def _signal_on_close(pipe_fd: int, number: int) -> None:
     """Have the kernel signal this process when the launcher closes the pipe, or dies.
 
@@ -171,48 +129,8 @@ def _signal_on_close(pipe_fd: int, number: int) -> None:
         fcntl.fcntl(own, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _causes(error: BaseException) -> list[BaseException]:
-    """What a task group has wrapped, less the errors that only echo another PE's."""
-    if isinstance(error, BaseExceptionGroup):
-        return [cause for member in error.exceptions for cause in _causes(member)]
-    return [] if isinstance(error, PeerError) else [error]
-
-
-def summarize(error: BaseException) -> str:
-    """The exception in one line."""
-    cause = next(iter(_causes(error)), error)
-    lines = "".join(traceback.format_exception_only(cause)).splitlines()
-    return next((line for line in lines if not line.startswith(" ")), type(cause).__name__)[:400]
-
-
 def _describe(error: BaseException) -> dict[str, Any]:
-    described = {"summary": summarize(error), "follow_on": not _causes(error)}
+    described = {"summary": summarize(error), "follow_on": not causes(error)}
     if not isinstance(error, SystemExit):
         return described | {"traceback": "".join(traceback.format_exception(error))}
     return described | {"status": error.code & 0xFF if isinstance(error.code, int) else None}
-
-
-def connect() -> Link:
-    """Find the launcher, and hide it from this PE's subprocesses, which are no PEs."""
-    text = os.environ.get(protocol.VARIABLE)
-    if text is None:
-        _refuse_other_launchers()
-        return Link()
-    address = protocol.Address.parse(text)
-    if address is None or not address.is_open():
-        raise StateError(
-            "this process descends from pgasrun, but lacks its link to it. A wrapper must pass its "
-            f"descriptors on (close_fds=False); to run as a lone PE, unset {protocol.VARIABLE}"
-        )
-    del os.environ[protocol.VARIABLE]
-    return PgasrunLink(address)
-
-
-def _refuse_other_launchers() -> None:
-    for variable in _SIZES_FROM_OTHER_LAUNCHERS:
-        size = os.environ.get(variable, "1")
-        if size != "1":
-            raise StateError(
-                f"this process is one of several that another launcher started ({variable}={size}),"
-                " and each would run as a job of its own. Start the program with pgasrun"
-            )

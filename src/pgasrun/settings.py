@@ -1,0 +1,25 @@
+"""The options that the runtime reads. They reach it as variables, under any launcher."""
+
+import re
+
+TRANSPORT = "PGAS_TRANSPORT"
+INTERFACE = "PGAS_INTERFACE"
+VIRTUAL_NODES = "PGAS_VIRTUAL_NODES"
+
+TRANSPORTS = ("auto", "ucx", "ofi")
+
+
+def virtual_node_sizes(text: str, n_pes: int) -> list[int]:
+    """The PEs in each node, for a number of nodes or for sizes such as "3+1". Else ValueError."""
+    if not re.fullmatch(r"\s*0*[1-9][0-9]{0,8}(\+0*[1-9][0-9]{0,8})*\s*", text):
+        raise ValueError(f"must be a number of nodes, or their sizes as in 3+1, not {text!r}")
+    numbers = [int(number) for number in text.split("+")]
+    if len(numbers) > 1:
+        if sum(numbers) != n_pes:
+            raise ValueError(f"has {sum(numbers)} PEs in {text.strip()}, and the job has {n_pes}")
+        return numbers
+    [n_nodes] = numbers
+    if n_nodes > n_pes:
+        raise ValueError(f"asks for {n_nodes} nodes, and the job has only {n_pes} PEs")
+    size, n_larger = divmod(n_pes, n_nodes)
+    return [size + (node < n_larger) for node in range(n_nodes)]
