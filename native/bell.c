@@ -10,7 +10,8 @@
 
 static pgas_bell_t *own_bell(const pgas_node_t *node) { return &node->board->bells[node->my_pe]; }
 
-static void arm(_Atomic uint64_t *armed, uint64_t topics) {
+static void arm(const pgas_node_t *node, _Atomic uint64_t *armed, uint64_t topics) {
+    if (node->net) pgas_net_hand_over(node->net);
     atomic_fetch_or(armed, topics);
     atomic_thread_fence(memory_order_seq_cst); /* the partner is in pgas_bell_ring's callers */
 }
@@ -21,7 +22,7 @@ static bool take(_Atomic uint64_t *armed, uint64_t topics) {
 }
 
 void pgas_bell_arm_loop(pgas_node_t *node, uint64_t topics) {
-    arm(&own_bell(node)->loop_topics, topics);
+    arm(node, &own_bell(node)->loop_topics, topics);
 }
 
 void pgas_bell_disarm_loop(pgas_node_t *node) { atomic_store(&own_bell(node)->loop_topics, 0); }
@@ -29,7 +30,7 @@ void pgas_bell_disarm_loop(pgas_node_t *node) { atomic_store(&own_bell(node)->lo
 uint32_t pgas_bell_arm_thread(pgas_node_t *node, uint64_t topics) {
     /* Counted first: a writer that clears these topics is then sure to change the count. */
     uint32_t rings = atomic_load(&own_bell(node)->rings);
-    arm(&own_bell(node)->thread_topics, topics);
+    arm(node, &own_bell(node)->thread_topics, topics);
     return rings;
 }
 

@@ -26,23 +26,35 @@ static inline int64_t pgas_position(int64_t length, int64_t index) {
 
 /* Parts start on cache lines, so an offset is aligned exactly when its address is. `alignment`
  * is a power of two. */
-static inline pgas_status_t pgas_check_range(const pgas_block_t *block, int64_t pe, int64_t offset,
-                                             int64_t nbytes, int64_t alignment) {
-    if (!pgas_is_member(block, pe)) return PGAS_BAD_PE;
-    if (offset < 0 || nbytes < 0 || offset > block->nbytes - nbytes) return PGAS_BAD_INDEX;
+static inline pgas_status_t pgas_check_bytes(int64_t part_nbytes, int64_t offset, int64_t nbytes,
+                                             int64_t alignment) {
+    if (offset < 0 || nbytes < 0 || offset > part_nbytes - nbytes) return PGAS_BAD_INDEX;
     return offset & (alignment - 1) ? PGAS_MISALIGNED : PGAS_OK;
 }
 
+static inline pgas_status_t pgas_check_range(const pgas_block_t *block, int64_t pe, int64_t offset,
+                                             int64_t nbytes, int64_t alignment) {
+    if (!pgas_is_member(block, pe)) return PGAS_BAD_PE;
+    return pgas_check_bytes(block->nbytes, offset, nbytes, alignment);
+}
+
+static inline bool pgas_is_local(const pgas_block_t *block, int64_t pe) {
+    return block->parts[pe] >= 0;
+}
+
+/* These two take a member on this node. */
+
 static inline char *pgas_part(const pgas_block_t *block, int64_t pe) {
-    return block->base + pe * block->stride;
+    return block->base + block->parts[pe] * block->stride;
 }
 
 static inline void pgas_block_ring(const pgas_block_t *block, int64_t pe) {
-    pgas_bell_ring(block->node, block->node_pes[pe], block->topic);
+    pgas_bell_ring(block->node, block->node_pes[block->parts[pe]], block->topic);
 }
 
 static inline void pgas_block_ring_all(const pgas_block_t *block) {
-    for (int64_t pe = 0; pe < block->n_pes; pe++) pgas_block_ring(block, pe);
+    for (int64_t part = 0; part < block->n_parts; part++)
+        pgas_bell_ring(block->node, block->node_pes[part], block->topic);
 }
 
 #endif

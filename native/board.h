@@ -15,12 +15,13 @@ typedef struct {
     alignas(PGAS_CACHE_LINE) _Atomic uint64_t loop_topics;
     _Atomic uint64_t thread_topics;
     _Atomic uint32_t rings; /* the futex that the owner's threads sleep on */
-    /* The owner writes it before it publishes its number in `failed` or `exited`. */
-    alignas(PGAS_CACHE_LINE) char note[PGAS_NOTE_CAPACITY];
+    /* The owner writes these two before it publishes its number in `failed` or `exited`. */
+    alignas(PGAS_CACHE_LINE) int32_t dropout; /* a PE of the world, on any node */
+    char note[PGAS_NOTE_CAPACITY];
 } pgas_bell_t;
 
 struct pgas_board {
-    /* generation << 32 | pe, of the first PE to drop out. Every transfer reads `failed`. */
+    /* generation << 32 | pe, of the first to know of a dropout. Every transfer reads `failed`. */
     alignas(PGAS_CACHE_LINE) _Atomic uint64_t failed;
     _Atomic uint64_t exited;
     alignas(PGAS_CACHE_LINE) _Atomic int64_t claimed;

@@ -9,6 +9,7 @@ import numpy as np
 from cffi import FFI
 
 NATIVE = Path("native")
+CORE_FOLDERS = ("net", "transport", "python")
 FLAGS = ["-std=gnu11", "-O3", "-fvisibility=hidden", "-Wall", "-Wextra"]
 # CFLAGS would replace Python's own flags, and with them its optimisation.
 FLAGS += shlex.split(os.environ.get("PGAS_BUILD_CFLAGS", ""))
@@ -27,10 +28,13 @@ def builder(module: str, header: Path, folders: list[Path]) -> FFI:
         # The fast door needs more of Python's C API than its stable part.
         define_macros=[("_GNU_SOURCE", "1"), ("_CFFI_NO_LIMITED_API", "1")],
         py_limited_api=False,
+        libraries=["dl", "pthread"],  # part of the C library itself only from glibc 2.34
         extra_compile_args=[*FLAGS, "-isystem", np.get_include()],
     )
     return ffi
 
 
-core = builder("pgas._native", NATIVE / "pgas.h", [NATIVE, NATIVE / "python"])
+core = builder(
+    "pgas._native", NATIVE / "pgas.h", [NATIVE, *(NATIVE / name for name in CORE_FOLDERS)]
+)
 isx = builder("pgas.bench.isx._native", NATIVE / "isx/isx.h", [NATIVE / "isx"])

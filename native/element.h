@@ -72,6 +72,8 @@ static inline bool pgas_supports(pgas_type_t type, pgas_op_t op) {
     return (type.kind == 'i' || type.kind == 'u') && pgas_is_word(type.size);
 }
 
+static inline bool pgas_writes(pgas_op_t op) { return op != PGAS_GET && op != PGAS_FETCH; }
+
 bool pgas_element_compare(pgas_type_t type, uint64_t left, pgas_cmp_t cmp, uint64_t right);
 
 /* Sequentially consistent. The element is aligned, and its type supports the operation. */

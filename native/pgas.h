@@ -1,7 +1,7 @@
 /* The core's one interface. cffi and the fast door both call it.
  *
- * The core allocates nothing and never calls Python: callers own every struct, and keep a
- * block's memory mapped for the length of a call. A call that fails has written nothing.
+ * The core never calls Python, and only its network allocates: callers own every struct, and keep
+ * a block's memory mapped for the length of a call. A call that is refused has written nothing.
  *
  * cffi parses this file, less its guard and includes, so it holds only plain declarations and
  * integer constants.
@@ -15,7 +15,12 @@
 #define PGAS_MAX_DIMS 65 /* NumPy's 64, and one for a list of targets */
 #define PGAS_MAX_ALIGN 2097152
 #define PGAS_MESSAGE_CAPACITY 2032
-#define PGAS_NOTE_CAPACITY 448
+#define PGAS_NOTE_CAPACITY 440
+#define PGAS_ERROR_CAPACITY 400
+#define PGAS_KEY_NBYTES 16
+#define PGAS_NET_ROOM 67108864 /* for the unfinished transfers of one PE */
+#define PGAS_NET_ROOM_PER_PEER 33554432
+#define PGAS_NET_TOPIC 1 /* is rung when a mark finishes */
 
 typedef enum {
     PGAS_OK,
@@ -29,15 +34,22 @@ typedef enum {
     PGAS_FORKED,
     PGAS_PEER_FAILED,
     PGAS_MEMBER_GONE,
+    PGAS_REMOTE,   /* the call is in order, but needs the network */
+    PGAS_STRANGER, /* the PE must be introduced first */
+    PGAS_NO_MEMORY,
 } pgas_status_t;
+
+typedef struct pgas_net pgas_net_t;
+typedef struct pgas_transport pgas_transport_t;
 
 /* ---- The node: what the PEs of one machine share for as long as their processes live ---- */
 
 typedef struct {
     struct pgas_board *board; /* the start of the heap file */
     const int *bell_fds;      /* an eventfd for each PE */
+    pgas_net_t *net;          /* NULL in a job of one node */
     int heap_fd;
-    int32_t my_pe, n_pes;
+    int32_t my_pe, n_pes; /* on the node */
     uint32_t generation;  /* counts the jobs that this process has joined */
     int32_t pes_per_core; /* rounded up */
     bool forked;          /* this process is a PE's child, and must touch nothing */
@@ -45,10 +57,11 @@ typedef struct {
 
 int64_t pgas_node_board_nbytes(int32_t n_pes);
 
-/* Tells every PE that this one has dropped out of the job, and why. An orderly exit only ends
- * the others' waits; a failure also stops their transfers. */
-void pgas_node_drop_out(pgas_node_t *node, bool orderly, const char *note);
+/* Tells the node that a PE has dropped out of the job, and why. An orderly exit only ends the
+ * others' waits; a failure also stops their transfers. */
+void pgas_node_drop_out(pgas_node_t *node, int32_t world_pe, bool orderly, const char *note);
 
+bool pgas_node_has_failed(const pgas_node_t *node);
 /* The first PE to fail in this job, else the first to exit, else -1. */
 int32_t pgas_node_dropout(const pgas_node_t *node, const char **note);
 
@@ -86,11 +99,14 @@ void pgas_heap_unpin(const pgas_node_t *node, int64_t offset, char *address, int
 
 typedef struct {
     pgas_node_t *node;
-    char *base;             /* member 0's part */
+    char *base;             /* the first part on this node */
     int64_t stride, nbytes; /* from one part to the next; in a part */
-    int64_t my_pe, n_pes;
-    const int32_t *node_pes; /* each member's number on the node */
-    uint64_t topic;
+    int64_t my_pe, n_pes, n_parts;
+    const int32_t *world_pes; /* each member's number in the world */
+    const int32_t *parts;     /* each member's part on this node, or -1 */
+    const int32_t *node_pes;  /* the owner of each part, by its number on the node */
+    bool spans_nodes;
+    uint64_t id, topic; /* the same on all nodes; an id is never used twice */
     pgas_status_t state; /* PGAS_OK, or why the block can no longer be used */
 } pgas_block_t;
 
@@ -111,7 +127,7 @@ int64_t pgas_index_position(int64_t length, int64_t index);
 /* How many positions a slice names, and the first; -1 if it reaches past an end. */
 int64_t pgas_slice_count(int64_t length, const pgas_slice_t *slice, int64_t *first);
 
-/* ---- Transfers. Each is complete, and visible to every PE, on return. ---- */
+/* ---- Transfers within the node. Each is complete, and visible to every PE, on return. ---- */
 
 typedef enum {
     PGAS_PUT,
@@ -197,12 +213,14 @@ typedef struct {
 
 pgas_status_t pgas_watch_poll(pgas_watch_t *watch, bool spin);
 
-/* ---- Rounds: every member of a team posts a message, and then reads all of them ---- */
+/* ---- Rounds: every member of a team on this node posts a message, and then reads all of them ---- */
 
 typedef struct {
     const pgas_block_t *block; /* of pgas_team_part_nbytes() zeros for each member */
     uint64_t round;
-    int64_t missing; /* the first member that has not been seen in this round */
+    int64_t missing; /* the first part whose member has not been seen in this round */
+    int64_t why_gone; /* what it said, with PGAS_MEMBER_GONE */
+    bool outlasts_exits; /* only a failure elsewhere in the job ends a round */
     bool posted;
     bool queued; /* the Python path has the team, and the fast door must keep out */
 } pgas_team_t;
@@ -212,13 +230,13 @@ int64_t pgas_team_part_nbytes(void);
 void pgas_team_post(pgas_team_t *team, const char *message, int64_t nbytes);
 pgas_status_t pgas_team_poll(pgas_team_t *team, bool spin);
 /* Valid from a successful poll until the next post. The length is that of the whole message. */
-const char *pgas_team_message(const pgas_team_t *team, int64_t pe, int64_t *nbytes);
+const char *pgas_team_message(const pgas_team_t *team, int64_t part, int64_t *nbytes);
 void pgas_team_end_round(pgas_team_t *team);
-/* Says that this member will post no more, so that nobody waits for it. */
-void pgas_team_depart(pgas_team_t *team);
+/* Says that this member will post no more, so that nobody waits for it. `why` is not 0. */
+void pgas_team_depart(pgas_team_t *team, int64_t why);
 pgas_status_t pgas_team_poll_departures(pgas_team_t *team, bool spin);
 
-/* ---- Locks: the smallest ticket that any member shows holds the lock ---- */
+/* ---- Locks within the node: the smallest ticket that any member shows holds the lock ---- */
 
 int64_t pgas_lock_part_nbytes(void);
 /* Draws a ticket, and shows it if this member shows none. */
@@ -229,5 +247,92 @@ void pgas_lock_show(const pgas_block_t *block, uint64_t ticket);
 void pgas_lock_desert(const pgas_block_t *block);
 /* `ahead` gets a member with a smaller ticket, or -1 if that is not yet known. */
 pgas_status_t pgas_lock_poll(const pgas_block_t *block, bool spin, int64_t *ahead);
+
+/* ---- The network. Its PEs are those of the world, and it lasts as long as the process. ----
+ *
+ * Whatever a PE sends to one peer takes effect there in order. So one number, a mark, stands for a
+ * request and all before it. 0 stands for none. */
+
+/* These two give NULL with the reason in `error`, which has PGAS_ERROR_CAPACITY. */
+pgas_transport_t *pgas_ucx_load(const char *path, char *error);
+pgas_net_t *pgas_net_open(pgas_node_t *node, pgas_transport_t *transport, const char *key,
+                          int32_t my_pe, int32_t n_pes, char *error);
+void pgas_net_close(pgas_net_t *net);
+const char *pgas_transport_version(const pgas_transport_t *transport);
+
+const char *pgas_net_address(pgas_net_t *net, int64_t *nbytes);
+/* The connection itself waits for the first message. */
+pgas_status_t pgas_net_introduce(pgas_net_t *net, int32_t pe, const char *address, int64_t nbytes);
+/* While they are needed, losing one fails the job. */
+void pgas_net_need_peers(pgas_net_t *net, bool needed);
+bool pgas_net_has_lost(pgas_net_t *net, int32_t pe);
+/* The PEs to which this one passes on news of a dropout. They have been introduced. */
+void pgas_net_set_heralds(pgas_net_t *net, const int32_t *pes, int32_t n_pes);
+void pgas_net_drop_out(pgas_net_t *net, bool orderly, const char *note);
+
+/* A waiting thread drives the network, and hands it over before it sleeps. */
+bool pgas_net_attend(pgas_net_t *net);
+void pgas_net_hand_over(pgas_net_t *net);
+
+/* Opens this PE's part of a block to other nodes, with a mailbox. */
+pgas_status_t pgas_net_expose(pgas_net_t *net, uint64_t id, uint64_t topic, char *base,
+                              int64_t nbytes);
+/* False while data still moves there: keep the memory, and call again. */
+bool pgas_net_withdraw(pgas_net_t *net, uint64_t id);
+
+typedef struct {
+    bool in_context;   /* `quiet` is not to wait for it */
+    bool more_follows; /* so the message had better not leave yet */
+    uint64_t *marks;   /* gets one mark or, for many targets, one for each member */
+    bool borrows;      /* is set if the transfer goes on using its buffers */
+    int32_t pe;        /* that it has stopped at */
+    int64_t target, element, byte; /* how far it has got; zeros at first */
+} pgas_sending_t;
+
+/* For a transfer that gave PGAS_REMOTE. After PGAS_PENDING, wait for room and call again; after
+ * PGAS_STRANGER, introduce the PE and call again. */
+pgas_status_t pgas_net_transfer(const pgas_block_t *block, int64_t pe,
+                                const pgas_transfer_t *transfer, pgas_sending_t *sending);
+pgas_status_t pgas_net_transfer_many(const pgas_block_t *block, pgas_targets_t *targets,
+                                     const pgas_transfer_t *transfer, pgas_sending_t *sending);
+void pgas_net_wait_for_room(pgas_net_t *net, int32_t pe, double seconds);
+
+pgas_status_t pgas_net_poll_mark(pgas_net_t *net, int32_t pe, uint64_t mark, bool spin);
+/* Well or badly. */
+bool pgas_net_has_finished(const pgas_net_t *net, int32_t pe, uint64_t mark);
+/* The (PE, mark) pairs that `quiet` waits for, or those of everything. Gives their number, which
+ * may exceed the capacity. */
+int64_t pgas_net_unfinished(pgas_net_t *net, bool everything, uint64_t *pairs, int64_t capacity);
+
+/* Errands go to a block on one PE, which may be this one, and never wait for room. */
+typedef enum {
+    PGAS_LETTER = 16, /* puts the data into the mailbox */
+    /* To a lock's home, with a ticket as the tag. The first two are answered by a letter with that
+     * tag and an int32_t: a pgas_verdict_t, or a PE that has deserted the lock. */
+    PGAS_LOCK_JOIN,
+    PGAS_LOCK_TRY,
+    PGAS_LOCK_LEAVE,
+    PGAS_LOCK_DESERT,
+} pgas_errand_t;
+
+typedef enum { PGAS_LOCK_GRANTED = -1, PGAS_LOCK_TAKEN = -2 } pgas_verdict_t;
+
+typedef struct {
+    int32_t source;
+    int64_t tag, nbytes;
+    char *data;
+} pgas_letter_t;
+
+pgas_status_t pgas_net_send_errand(pgas_net_t *net, int32_t pe, uint64_t id, pgas_errand_t errand,
+                                   int64_t tag, const char *data, int64_t nbytes, uint64_t *mark);
+/* The oldest letter in the mailbox. The caller frees it. */
+pgas_status_t pgas_net_take_letter(pgas_net_t *net, uint64_t id, bool spin, pgas_letter_t **taken);
+void pgas_letter_free(pgas_letter_t *letter);
+
+typedef struct {
+    int64_t connections, messages_sent, messages_refused, unfinished_nbytes;
+} pgas_net_counts_t;
+
+pgas_net_counts_t pgas_net_counts(pgas_net_t *net);
 
 #endif

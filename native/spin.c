@@ -10,6 +10,7 @@ enum {
     /* Longer than a wake-up. Otherwise two PEs that have both slept once never catch each other
      * spinning again. */
     SPIN_NANOSECONDS = 200000,
+    BUSY_NETWORK_NANOSECONDS = 1000000, /* a spin goes on for this long while data is moving */
     MAX_TURNS = 32,
     MAX_SKIPPED_SPINS = 255,
 };
@@ -24,7 +25,7 @@ static inline void relax(void) {
 #endif
 }
 
-static int64_t nanoseconds(void) {
+int64_t pgas_nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
@@ -32,18 +33,22 @@ static int64_t nanoseconds(void) {
 
 static pgas_status_t keep_looking(const pgas_node_t *node, pgas_look_t look, void *subject) {
     pgas_status_t status = PGAS_PENDING;
-    for (int i = 0; node->pes_per_core == 1 && i < EAGER_LOOKS; i++) {
+    for (int i = 0; node->pes_per_core == 1 && !node->net && i < EAGER_LOOKS; i++) {
         relax();
         status = look(subject);
         if (status != PGAS_PENDING) return status;
     }
     /* The PE that is awaited may be waiting for this very core, and so may all that share it. */
     int64_t turns = node->pes_per_core < MAX_TURNS ? node->pes_per_core : MAX_TURNS;
-    int64_t deadline = nanoseconds() + turns * SPIN_NANOSECONDS;
+    int64_t now = pgas_nanoseconds(), deadline = now + turns * SPIN_NANOSECONDS;
+    int64_t last_extension = now + BUSY_NETWORK_NANOSECONDS;
     do {
-        sched_yield();
+        if (!node->net || !pgas_net_attend(node->net))
+            sched_yield();
+        else if (now < last_extension)
+            deadline = now + turns * SPIN_NANOSECONDS;
         status = look(subject);
-    } while (status == PGAS_PENDING && nanoseconds() < deadline);
+    } while (status == PGAS_PENDING && (now = pgas_nanoseconds()) < deadline);
     return status;
 }
 

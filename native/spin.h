@@ -5,7 +5,10 @@
 
 typedef pgas_status_t (*pgas_look_t)(void *subject);
 
-/* Looks again and again, briefly, until the answer is no longer PGAS_PENDING. */
+int64_t pgas_nanoseconds(void);
+
+/* Looks again and again, briefly, until the answer is no longer PGAS_PENDING. Meanwhile it drives
+ * the network. */
 pgas_status_t pgas_spin(const pgas_node_t *node, pgas_look_t look, void *subject);
 
 static inline pgas_status_t pgas_poll(const pgas_node_t *node, pgas_look_t look, void *subject,

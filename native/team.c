@@ -19,24 +19,26 @@ typedef struct {
 typedef struct {
     slot_t slots[2];
     /* The member stores it after its last post. */
-    alignas(PGAS_CACHE_LINE) _Atomic bool departed;
+    alignas(PGAS_CACHE_LINE) _Atomic int64_t departed; /* why; 0 until then */
 } member_t;
 
-static member_t *member(const pgas_team_t *team, int64_t pe) {
-    return (member_t *)pgas_part(team->block, pe);
+static member_t *member(const pgas_team_t *team, int64_t part) {
+    return (member_t *)(team->block->base + part * team->block->stride);
 }
 
-static slot_t *slot(const pgas_team_t *team, int64_t pe) {
-    return &member(team, pe)->slots[team->round % 2];
+static int64_t own_part(const pgas_team_t *team) { return team->block->parts[team->block->my_pe]; }
+
+static slot_t *slot(const pgas_team_t *team, int64_t part) {
+    return &member(team, part)->slots[team->round % 2];
 }
 
-static bool has_posted(const pgas_team_t *team, int64_t pe) {
-    return atomic_load(&slot(team, pe)->round) == team->round;
+static bool has_posted(const pgas_team_t *team, int64_t part) {
+    return atomic_load(&slot(team, part)->round) == team->round;
 }
 
 static bool all_have_posted(pgas_team_t *team) {
-    while (team->missing < team->block->n_pes && has_posted(team, team->missing)) team->missing++;
-    return team->missing == team->block->n_pes;
+    while (team->missing < team->block->n_parts && has_posted(team, team->missing)) team->missing++;
+    return team->missing == team->block->n_parts;
 }
 
 int64_t pgas_team_part_nbytes(void) { return sizeof(member_t); }
@@ -46,7 +48,7 @@ void pgas_team_post(pgas_team_t *team, const char *message, int64_t nbytes) {
     team->posted = true;
     team->round++;
     team->missing = 0;
-    slot_t *mine = slot(team, team->block->my_pe);
+    slot_t *mine = slot(team, own_part(team));
     mine->nbytes = nbytes;
     memcpy(mine->message, message,
            (size_t)(nbytes < PGAS_MESSAGE_CAPACITY ? nbytes : PGAS_MESSAGE_CAPACITY));
@@ -57,11 +59,12 @@ void pgas_team_post(pgas_team_t *team, const char *message, int64_t nbytes) {
 
 static pgas_status_t look_at_round(void *subject) {
     pgas_team_t *team = subject;
-    bool hopeless = pgas_peer_dropped_out(team->block->node);
+    const pgas_node_t *node = team->block->node;
+    bool hopeless = team->outlasts_exits ? pgas_peer_failed(node) : pgas_peer_dropped_out(node);
     if (all_have_posted(team)) return PGAS_OK;
     if (hopeless) return PGAS_PEER_FAILED;
-    bool gone = atomic_load(&member(team, team->missing)->departed);
-    return gone && !has_posted(team, team->missing) ? PGAS_MEMBER_GONE : PGAS_PENDING;
+    team->why_gone = atomic_load(&member(team, team->missing)->departed);
+    return team->why_gone && !has_posted(team, team->missing) ? PGAS_MEMBER_GONE : PGAS_PENDING;
 }
 
 pgas_status_t pgas_team_poll(pgas_team_t *team, bool spin) {
@@ -69,15 +72,15 @@ pgas_status_t pgas_team_poll(pgas_team_t *team, bool spin) {
     return status != PGAS_OK ? status : pgas_poll(team->block->node, look_at_round, team, spin);
 }
 
-const char *pgas_team_message(const pgas_team_t *team, int64_t pe, int64_t *nbytes) {
-    *nbytes = slot(team, pe)->nbytes;
-    return slot(team, pe)->message;
+const char *pgas_team_message(const pgas_team_t *team, int64_t part, int64_t *nbytes) {
+    *nbytes = slot(team, part)->nbytes;
+    return slot(team, part)->message;
 }
 
 void pgas_team_end_round(pgas_team_t *team) { team->posted = false; }
 
-void pgas_team_depart(pgas_team_t *team) {
-    atomic_store(&member(team, team->block->my_pe)->departed, true);
+void pgas_team_depart(pgas_team_t *team, int64_t why) {
+    atomic_store(&member(team, own_part(team))->departed, why);
     pgas_block_ring_all(team->block);
 }
 
@@ -85,8 +88,8 @@ void pgas_team_depart(pgas_team_t *team) {
 static pgas_status_t look_at_departures(void *subject) {
     const pgas_team_t *team = subject;
     bool hopeless = pgas_peer_failed(team->block->node);
-    for (int64_t pe = 0; pe < team->block->n_pes; pe++)
-        if (!atomic_load(&member(team, pe)->departed))
+    for (int64_t part = 0; part < team->block->n_parts; part++)
+        if (!atomic_load(&member(team, part)->departed))
             return hopeless ? PGAS_PEER_FAILED : PGAS_PENDING;
     return PGAS_OK;
 }

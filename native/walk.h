@@ -27,6 +27,11 @@ pgas_step_t pgas_step_along(const pgas_transfer_t *transfer, int32_t axis);
 void pgas_walk_plan(pgas_walk_t *walk, const pgas_transfer_t *transfer, int32_t first_axis);
 void pgas_walk_axes(const pgas_walk_t *walk, pgas_cursor_t at);
 
+static inline pgas_cursor_t pgas_cursor_of(const pgas_transfer_t *transfer, char *target) {
+    return (pgas_cursor_t){target, transfer->value.data, transfer->expected.data,
+                           transfer->result.data};
+}
+
 /* An unused buffer stays NULL. */
 static inline void pgas_cursor_move(pgas_cursor_t *at, pgas_step_t step, int64_t count) {
     at->target += step.target * count;

@@ -20,15 +20,28 @@ import pytest
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 PGASRUN = [sys.executable, "-m", "pgasrun"]
-DEADLINE = 180
+DEADLINE = 60
 BOTH_LOOPS = ("uvloop", "asyncio")
 DONE = "--- the test body has returned on every PE ---"
+
+# With `pytest --between-nodes`, every job of several PEs is dealt into nodes of these sizes.
+NODES_FOR = {2: "1+1", 3: "2+1", 4: "2+2", 5: "2+1+2", 6: "3+3", 8: "3+2+2+1", 64: "16+16+16+16"}
+between_nodes = False
 
 PRELUDE = """\
 import asyncio, os, signal, sys, threading, time
 import numpy as np
 import pgas
 """
+
+
+def options_for(layout):
+    """A layout is a number of PEs, or the sizes of several nodes, as in "3+1"."""
+    if between_nodes:
+        layout = NODES_FOR.get(layout, layout)
+    if isinstance(layout, int):
+        return ["-n", str(layout)]
+    return ["-n", str(sum(map(int, layout.split("+")))), "env", f"PGAS_VIRTUAL_NODES={layout}", sys.executable]
 
 
 def launch(*arguments, timeout=DEADLINE, text=True, env=None, **options):
@@ -53,8 +66,8 @@ def program(source):
     return source if runs_itself else source + "\npgas.run(main)\n"
 
 
-def run_program(n_pes, source, **options):
-    return launch("-n", n_pes, "-c", program(source), **options)
+def run_program(layout, source, **options):
+    return launch(*options_for(layout), "-c", program(source), **options)
 
 
 def read_until(fd, marker, data=b""):
@@ -75,9 +88,9 @@ def read_until(fd, marker, data=b""):
 class Crew:
     """A job that runs one test body after another, each in an `init` of its own."""
 
-    def __init__(self, n_pes):
+    def __init__(self, layout):
         self._job = subprocess.Popen(
-            [*PGASRUN, "-n", str(n_pes), str(TESTS / "crew_member.py")],
+            [*PGASRUN, *options_for(layout), str(TESTS / "crew_member.py")],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -99,13 +112,13 @@ crews = {}
 LARGEST_CREW_KEPT = 8
 
 
-def _run_on_crew(n_pes, order):
-    crew, output = crews.pop(n_pes, None) or Crew(n_pes), None
+def _run_on_crew(layout, order):
+    crew, output = crews.pop(layout, None) or Crew(layout), None
     try:
         output = crew.run(order)
     finally:
-        if output == f"{DONE}\n" and n_pes <= LARGEST_CREW_KEPT:
-            crews[n_pes] = crew
+        if output == f"{DONE}\n" and int(options_for(layout)[1]) <= LARGEST_CREW_KEPT:
+            crews[layout] = crew
         else:
             crew.dismiss()
     if output != f"{DONE}\n":
@@ -113,7 +126,7 @@ def _run_on_crew(n_pes, order):
 
 
 def on_pes(*sizes, loops=None):
-    """Run a test as `body(world, **parameters)` on each number of PEs; it must print nothing.
+    """Run a test as `body(world, **parameters)` in each layout; it must print nothing.
 
     An async body runs on uvloop and the standard loop by turns, or on all of `loops`. A plain one
     runs with no loop.
@@ -129,15 +142,15 @@ def on_pes(*sizes, loops=None):
             layouts = [(n, BOTH_LOOPS[i % 2]) for i, n in enumerate(sizes)]
 
         @functools.wraps(body)
-        def test(n_pes, loop, **parameters):
-            _run_on_crew(n_pes, (body.__module__, body.__name__, loop, parameters))
+        def test(layout, loop, **parameters):
+            _run_on_crew(layout, (body.__module__, body.__name__, loop, parameters))
 
-        names = ["n_pes", "loop", *list(inspect.signature(body).parameters)[1:]]
+        names = ["layout", "loop", *list(inspect.signature(body).parameters)[1:]]
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         test.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in names])
         test.body = body
         del test.__wrapped__
-        return pytest.mark.parametrize(("n_pes", "loop"), layouts)(test)
+        return pytest.mark.parametrize(("layout", "loop"), layouts)(test)
 
     return decorate
 

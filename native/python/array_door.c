@@ -176,7 +176,7 @@ static PyObject *put_signal(const door_t *door, const call_t *call) {
     uint64_t bits = 1, old;
     bool is_plain =
         op >= 0 && type.kind != 'f' && signal.nbytes == type.size &&
-        signal.array->block->node_pes == target.array->block->node_pes &&
+        signal.array->block->world_pes == target.array->block->world_pes &&
         (given[SIGNAL_VALUE] == NULL || scalar_to_bits(given[SIGNAL_VALUE], type, &bits));
     /* The fetch has the core check the signal before any data is written. */
     bool done = is_plain && apply(&signal, PGAS_FETCH, 0, 0, &old) &&

@@ -1,4 +1,4 @@
-/* The doors of Team: collectives of one round, on a team that has no other under way.
+/* The doors of Team: collectives of one round, on a team of one node that has no other under way.
  *
  * A door posts the very message that the Python path would, so members may use either. If the
  * round does not end plainly, the Python path repeats the call, finds its message already posted,
@@ -109,9 +109,15 @@ static PyObject *begin(const door_t *door, const call_t *call, const char *messa
     return (PyObject *)request;
 }
 
+static bool needs_quiet(PyObject *self) {
+    const pgas_team_t *core = PyObject_TypeCheck(self, &TeamBaseType) ? ((team_t *)self)->core : NULL;
+    return core != NULL && core->block->node->net != NULL;
+}
+
 /* The format is that of Call in _collectives/calls.py. */
 static PyObject *meet(const door_t *door, const call_t *call) {
     if (call->n_positional != 1 || call->keywords != NULL) return NULL;
+    if (strcmp(door->spec->method, "barrier") == 0 && needs_quiet(call->args[0])) return NULL;
     char message[16];
     char *end = stpcpy(stpcpy(message, door->spec->method), "|||\n");
     return begin(door, call, message, end - message, NO_REDUCTION, false);

@@ -1,56 +1,64 @@
-"""An allocation: an extent of the heap with a part for each of some PEs."""
+"""An allocation: a part for each of some PEs, in one extent of the heap on each of their nodes."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
-from ._arguments import as_integer, clamp, show
+from ._arguments import as_integer, clamp
 from ._binding import fast, ffi, lib
-from ._errors import BoundsError
-from ._heap import Heap, Memory, Place
+from ._heap import Memory, Place
+from ._network import Network
+from ._placement import Members
+from ._process import Process
 from ._records import has_gaps
 from ._values import DType
 
-_GOLDEN_RATIO = 0x9E3779B97F4A7C15  # of 2**64; multiplying by it mixes an offset into the top bits
-
-
-class Members:
-    """Some PEs in order, this one among them."""
-
-    def __init__(self, world_pes: Sequence[int], my_world_pe: int) -> None:
-        self.world_pes = tuple(world_pes)
-        self.pe_of = {world_pe: pe for pe, world_pe in enumerate(world_pes)}
-        self.my_pe = self.pe_of[my_world_pe]
-        self.n_pes = len(world_pes)
-        self.node_pes = ffi.new("int32_t[]", self.world_pes)
-
-    def out_of_range(self, pe: int, name: str = "pe") -> BoundsError:
-        return BoundsError(f"{name}={show(pe)} is out of range; the PEs are 0 to {self.n_pes - 1}")
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15  # of 2**64; multiplying by it mixes an id into the top bits
 
 
 class Allocation:
     def __init__(
-        self, heap: Heap, members: Members, place: Place, stride: int, nbytes: int, subject: str
+        self,
+        process: Process,
+        members: Members,
+        place: Place,
+        stride: int,
+        nbytes: int,
+        subject: str,
     ) -> None:
-        memory = heap.attach(place)
-        self._heap, self._place = heap, place
-        self.node = node = heap.node
+        memory = process.heap.attach(place)
+        self.process, self._place = process, place
+        self.node = node = process.heap.node
+        self.id = place.id
         self.members = members
         self.stride = stride
         self.subject = subject  # what messages call it
         self.dtype: DType | None = None  # an array's, as allocated
         self.memory: Memory | None = memory  # the fast door reads this too
-        self.topic = 1 << (place.offset * _GOLDEN_RATIO % 2**64 >> 58)
+        self.topic = 1 << (place.id * _GOLDEN_RATIO % 2**64 >> 58)
         self.core = core = ffi.new("pgas_block_t *")
-        core.node, core.topic = node.core, self.topic
+        core.node, core.id, core.topic = node.core, self.id, self.topic
         core.base, core.stride, core.nbytes = ffi.from_buffer(memory), stride, nbytes
-        core.my_pe, core.n_pes, core.node_pes = members.my_pe, members.n_pes, members.node_pes
+        core.my_pe, core.n_pes, core.n_parts = members.my_pe, members.n_pes, members.n_parts
+        core.world_pes, core.parts = members.world_pes, members.parts
+        core.node_pes, core.spans_nodes = members.node_pes, members.spans_nodes
         self.address = int(ffi.cast("uintptr_t", core.base))
+        if members.spans_nodes:  # teams and locks need only the mailbox
+            exposed = nbytes if subject == "array" else 0
+            self.network.expose(self.id, self.topic, memory, self.own_start, exposed)
+
+    @property
+    def network(self) -> Network:
+        """For an allocation that spans nodes."""
+        assert self.process.network is not None
+        return self.process.network
+
+    @property
+    def own_start(self) -> int:
+        return self.members.my_part * self.stride
 
     def check(self, status: int) -> None:
-        if status != lib.PGAS_OK:
-            raise self.node.error_for(status, self.subject)
+        self.node.check(status, self.subject)
 
     def pin(self) -> Memory:
         """Raise if the allocation is closed. Whoever touches it holds the result meanwhile."""
@@ -60,12 +68,17 @@ class Allocation:
 
     def back(self, start: int, nbytes: int) -> None:
         """Give a range of the extent real pages."""
-        self._heap.back(self._place, self.pin(), start, nbytes)
+        self.process.heap.back(self._place, self.pin(), start, nbytes)
 
     def close(self, state: int) -> None:
         if self.memory is not None:
             lib.pgas_block_close(self.core, state)
             self.memory = None
+
+    def withdraw(self) -> None:
+        """Stop serving other nodes, which `close` does not: their PEs may not have got so far."""
+        if self.members.spans_nodes:
+            self.network.withdraw(self.id)
 
     def as_pe(self, pe: object, name: str = "pe") -> int:
         number = as_integer(pe, name)
@@ -80,9 +93,9 @@ class Allocation:
     def offset_of(self, local_view: NDArray[Any]) -> int:
         if local_view.size == 0:
             return 0
-        return fast.address_of(local_view) - self.address - self.members.my_pe * self.stride
+        return fast.address_of(local_view) - self.address - self.own_start
 
     def owner_of(self, array: NDArray[Any]) -> int | None:
         """The member in whose part an ndarray lies, if any."""
-        pe = (fast.address_of(array) - self.address) // max(self.stride, 1)
-        return pe if 0 <= pe < self.members.n_pes else None
+        part = (fast.address_of(array) - self.address) // max(self.stride, 1)
+        return self.members.neighbours[part] if 0 <= part < self.members.n_parts else None

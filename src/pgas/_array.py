@@ -7,7 +7,7 @@ import numpy as np
 from . import _indexing
 from ._arguments import as_integer, choose, show
 from ._array_views import ArrayViews
-from ._binding import Request, fast, fast_door, lib
+from ._binding import Request, fast_door, lib
 from ._condition import NOT_YET, Look, when
 from ._context import Context, check_context
 from ._errors import BoundsError, DTypeError, ShapeError, operation
@@ -41,7 +41,7 @@ class SymmetricArray(ArrayViews):
         self, value: Any, pe: Any, *, index: Any = ..., ctx: Context | None = None
     ) -> Request[None]:
         """Write `value`, broadcast to the selection."""
-        return self._write(lib.PGAS_PUT, value, pe, index, ctx)
+        return self._write("put", lib.PGAS_PUT, value, pe, index, ctx)
 
     @fast_door
     @operation
@@ -49,7 +49,7 @@ class SymmetricArray(ArrayViews):
         self, pe: Any, *, index: Any = ..., out: Any = None, ctx: Context | None = None
     ) -> Request[Any]:
         """Read the selection."""
-        return self._fetch(lib.PGAS_GET, (), pe, index, out, ctx)
+        return self._fetch("get", lib.PGAS_GET, (), pe, index, out, ctx)
 
     @fast_door
     @operation
@@ -69,7 +69,7 @@ class SymmetricArray(ArrayViews):
         A PE that sees the signal change also sees this call's data.
         """
         targets = self._targets(pe, index, ctx)
-        data = Transfer(targets, lib.PGAS_PUT, (value,))
+        data = Transfer(targets, lib.PGAS_PUT, (value,), ctx)
         if not isinstance(signal, SymmetricArray) or signal.dtype.kind not in "iu":
             raise DTypeError(f"signal must be a symmetric array of integers, not {show(signal)}")
         if signal.size != 1:
@@ -80,9 +80,7 @@ class SymmetricArray(ArrayViews):
             (as_integer(signal_value, "signal_value"),),
         )
         flag.check()
-        data.run()
-        flag.run()
-        return fast.finished(None)
+        return data.write("put_signal", flag)
 
     def _pes_in(self, other: "SymmetricArray", pes: int | Array) -> int | list[int]:
         """The distinct PEs among these, as the other array's team numbers them."""
@@ -105,7 +103,7 @@ class SymmetricArray(ArrayViews):
         self, pe: Any, *, index: Any = ..., out: Any = None, ctx: Context | None = None
     ) -> Request[Any]:
         """Read each element atomically."""
-        return self._fetch(lib.PGAS_FETCH, (), pe, index, out, ctx)
+        return self._fetch("atomic_fetch", lib.PGAS_FETCH, (), pe, index, out, ctx)
 
     @fast_door
     @operation
@@ -120,7 +118,9 @@ class SymmetricArray(ArrayViews):
         ctx: Context | None = None,
     ) -> Request[Any]:
         """Store `value` where an element has the bits of `expected`. Gives the old values."""
-        return self._fetch(lib.PGAS_COMPARE_SWAP, (value, expected), pe, index, out, ctx)
+        return self._fetch(
+            "atomic_compare_swap", lib.PGAS_COMPARE_SWAP, (value, expected), pe, index, out, ctx
+        )
 
     @fast_door
     @operation
@@ -128,7 +128,7 @@ class SymmetricArray(ArrayViews):
         self, value: Any, pe: Any, *, index: Any = ..., ctx: Context | None = None
     ) -> Request[None]:
         """Store `value` in each element atomically."""
-        return self._write(lib.PGAS_SWAP, value, pe, index, ctx)
+        return self._write("atomic_set", lib.PGAS_SWAP, value, pe, index, ctx)
 
     @fast_door
     @operation
@@ -136,7 +136,7 @@ class SymmetricArray(ArrayViews):
         self, value: Any, pe: Any, *, index: Any = ..., out: Any = None, ctx: Context | None = None
     ) -> Request[Any]:
         """`atomic_set`, giving the old values."""
-        return self._fetch(lib.PGAS_SWAP, (value,), pe, index, out, ctx)
+        return self._fetch("atomic_swap", lib.PGAS_SWAP, (value,), pe, index, out, ctx)
 
     @fast_door
     @operation
@@ -144,7 +144,7 @@ class SymmetricArray(ArrayViews):
         self, value: Any, pe: Any, *, index: Any = ..., ctx: Context | None = None
     ) -> Request[None]:
         """Add `value` to each element. Integers wrap."""
-        return self._write(lib.PGAS_ADD, value, pe, index, ctx)
+        return self._write("atomic_add", lib.PGAS_ADD, value, pe, index, ctx)
 
     @fast_door
     @operation
@@ -152,7 +152,7 @@ class SymmetricArray(ArrayViews):
         self, value: Any, pe: Any, *, index: Any = ..., out: Any = None, ctx: Context | None = None
     ) -> Request[Any]:
         """`atomic_add`, giving the old values."""
-        return self._fetch(lib.PGAS_ADD, (value,), pe, index, out, ctx)
+        return self._fetch("atomic_fetch_add", lib.PGAS_ADD, (value,), pe, index, out, ctx)
 
     @fast_door
     @operation
@@ -160,7 +160,7 @@ class SymmetricArray(ArrayViews):
         self, value: Any, pe: Any, *, index: Any = ..., ctx: Context | None = None
     ) -> Request[None]:
         """Lower each element to `value` if that is smaller. A NaN wins."""
-        return self._write(lib.PGAS_MIN, value, pe, index, ctx)
+        return self._write("atomic_min", lib.PGAS_MIN, value, pe, index, ctx)
 
     @fast_door
     @operation
@@ -168,7 +168,7 @@ class SymmetricArray(ArrayViews):
         self, value: Any, pe: Any, *, index: Any = ..., out: Any = None, ctx: Context | None = None
     ) -> Request[Any]:
         """`atomic_min`, giving the old values."""
-        return self._fetch(lib.PGAS_MIN, (value,), pe, index, out, ctx)
+        return self._fetch("atomic_fetch_min", lib.PGAS_MIN, (value,), pe, index, out, ctx)
 
     @fast_door
     @operation
@@ -176,7 +176,7 @@ class SymmetricArray(ArrayViews):
         self, value: Any, pe: Any, *, index: Any = ..., ctx: Context | None = None
     ) -> Request[None]:
         """Raise each element to `value` if that is larger. A NaN wins."""
-        return self._write(lib.PGAS_MAX, value, pe, index, ctx)
+        return self._write("atomic_max", lib.PGAS_MAX, value, pe, index, ctx)
 
     @fast_door
     @operation
@@ -184,7 +184,7 @@ class SymmetricArray(ArrayViews):
         self, value: Any, pe: Any, *, index: Any = ..., out: Any = None, ctx: Context | None = None
     ) -> Request[Any]:
         """`atomic_max`, giving the old values."""
-        return self._fetch(lib.PGAS_MAX, (value,), pe, index, out, ctx)
+        return self._fetch("atomic_fetch_max", lib.PGAS_MAX, (value,), pe, index, out, ctx)
 
     @fast_door
     @operation
@@ -192,7 +192,7 @@ class SymmetricArray(ArrayViews):
         self, value: Any, pe: Any, *, index: Any = ..., ctx: Context | None = None
     ) -> Request[None]:
         """Clear the bits of each integer that `value` lacks."""
-        return self._write(lib.PGAS_AND, value, pe, index, ctx)
+        return self._write("atomic_and", lib.PGAS_AND, value, pe, index, ctx)
 
     @fast_door
     @operation
@@ -200,7 +200,7 @@ class SymmetricArray(ArrayViews):
         self, value: Any, pe: Any, *, index: Any = ..., out: Any = None, ctx: Context | None = None
     ) -> Request[Any]:
         """`atomic_and`, giving the old values."""
-        return self._fetch(lib.PGAS_AND, (value,), pe, index, out, ctx)
+        return self._fetch("atomic_fetch_and", lib.PGAS_AND, (value,), pe, index, out, ctx)
 
     @fast_door
     @operation
@@ -208,7 +208,7 @@ class SymmetricArray(ArrayViews):
         self, value: Any, pe: Any, *, index: Any = ..., ctx: Context | None = None
     ) -> Request[None]:
         """Set the bits of each integer that `value` has."""
-        return self._write(lib.PGAS_OR, value, pe, index, ctx)
+        return self._write("atomic_or", lib.PGAS_OR, value, pe, index, ctx)
 
     @fast_door
     @operation
@@ -216,7 +216,7 @@ class SymmetricArray(ArrayViews):
         self, value: Any, pe: Any, *, index: Any = ..., out: Any = None, ctx: Context | None = None
     ) -> Request[Any]:
         """`atomic_or`, giving the old values."""
-        return self._fetch(lib.PGAS_OR, (value,), pe, index, out, ctx)
+        return self._fetch("atomic_fetch_or", lib.PGAS_OR, (value,), pe, index, out, ctx)
 
     @fast_door
     @operation
@@ -224,7 +224,7 @@ class SymmetricArray(ArrayViews):
         self, value: Any, pe: Any, *, index: Any = ..., ctx: Context | None = None
     ) -> Request[None]:
         """Flip the bits of each integer that `value` has."""
-        return self._write(lib.PGAS_XOR, value, pe, index, ctx)
+        return self._write("atomic_xor", lib.PGAS_XOR, value, pe, index, ctx)
 
     @fast_door
     @operation
@@ -232,7 +232,7 @@ class SymmetricArray(ArrayViews):
         self, value: Any, pe: Any, *, index: Any = ..., out: Any = None, ctx: Context | None = None
     ) -> Request[Any]:
         """`atomic_xor`, giving the old values."""
-        return self._fetch(lib.PGAS_XOR, (value,), pe, index, out, ctx)
+        return self._fetch("atomic_fetch_xor", lib.PGAS_XOR, (value,), pe, index, out, ctx)
 
     def _targets(self, pe: Any, index: Any, ctx: Context | None) -> Targets:
         local = self._local_part()
@@ -240,15 +240,21 @@ class SymmetricArray(ArrayViews):
         return find_targets(self._allocation, local, pe, index)
 
     def _write(
-        self, op: int, value: Any, pe: Any, index: Any, ctx: Context | None
+        self, name: str, op: int, value: Any, pe: Any, index: Any, ctx: Context | None
     ) -> Request[None]:
-        Transfer(self._targets(pe, index, ctx), op, (value,)).run()
-        return fast.finished(None)
+        return Transfer(self._targets(pe, index, ctx), op, (value,), ctx).write(name)
 
     def _fetch(
-        self, op: int, operands: tuple[Any, ...], pe: Any, index: Any, out: Any, ctx: Context | None
+        self,
+        name: str,
+        op: int,
+        operands: tuple[Any, ...],
+        pe: Any,
+        index: Any,
+        out: Any,
+        ctx: Context | None,
     ) -> Request[Any]:
-        return fast.finished(Transfer(self._targets(pe, index, ctx), op, operands).fetch(out))
+        return Transfer(self._targets(pe, index, ctx), op, operands, ctx).fetch(name, out)
 
     # Waits watch this PE's own part. One that nobody awaits is dropped, and resumes if awaited.
 

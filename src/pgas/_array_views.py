@@ -92,14 +92,16 @@ class ArrayViews(fast.ArrayBase):
     @operation
     def peer(self, pe: int) -> Array | None:
         """That PE's part as an ndarray if it is on this node, else None."""
-        return self._part(self._allocation.as_pe(pe))
+        self._allocation.pin()
+        part = self._allocation.members.parts[self._allocation.as_pe(pe)]
+        return self._part(part) if part >= 0 else None
 
     def _local_part(self) -> Array:
-        return self._part(self._allocation.members.my_pe)
+        return self._part(self._allocation.members.my_part)
 
-    def _part(self, pe: int) -> Array:
+    def _part(self, part: int) -> Array:
         allocation = self._allocation
-        offset = pe * allocation.stride + self._offset
+        offset = part * allocation.stride + self._offset
         return np.ndarray(self._shape, self._dtype, allocation.pin(), offset, self._strides)
 
     def _view_of(self, local_view: Array) -> Self:

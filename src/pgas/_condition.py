@@ -1,5 +1,6 @@
-"""Requests that wait for something to become true, and do nothing to bring it about."""
+"""Requests that wait for something to become true."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -16,32 +17,51 @@ Look = Callable[[bool], Any]
 class _Condition(Source):
     """It is looked at only while somebody awaits or polls it, so dropping one costs nothing."""
 
-    watches_user_memory = True
+    request: Callable[[], Request[Any] | None]  # weak, so a dropped one goes at once
 
     def __init__(self, progress: Progress, topic: int, name: str, look: Look) -> None:
         super().__init__(progress, topic)
         self._name = name
         self._look = look
-        self.request = fast.pending(self)
 
     def describe(self) -> str:
         return f"{self._name} is still waiting"
 
     def advance(self, spin: bool) -> bool:
-        if fast.is_pending(self.request):
+        request = self.request()
+        if request is not None and fast.is_pending(request):
             try:
                 result = self._look(spin)
             except (PgasError, MemoryError) as error:
-                self.progress.fail(self.request, error, self._name)
+                self.progress.fail(request, error, self._name)
             else:
-                if result is not NOT_YET:
-                    self.progress.finish(self.request, result)
+                if result is NOT_YET:
+                    return False
+                self.progress.finish(request, result)
+            self.progress.stop_running(self)
         return False
 
 
-def when(progress: Progress, topic: int, name: str, look: Look) -> Request[Any]:
-    """A request for the first result of `look`. It looks once now, and raises what that raises."""
+def when(
+    progress: Progress,
+    topic: int,
+    name: str,
+    look: Look,
+    *,
+    watches_user_memory: bool = True,
+    acts: bool = False,
+) -> Request[Any]:
+    """A request for the first result of `look`. It looks once now, and raises what that raises.
+
+    If the look `acts`, it is repeated whether awaited or not; the caller then holds the lock.
+    """
     result = look(False)
     if result is not NOT_YET:
         return fast.finished(result)
-    return _Condition(progress, topic, name, look).request
+    condition = _Condition(progress, topic, name, look)
+    condition.watches_user_memory = watches_user_memory
+    request = fast.pending(condition)
+    condition.request = (lambda: request) if acts else weakref.ref(request)
+    if acts:
+        progress.keep_running(condition)
+    return request

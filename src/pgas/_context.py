@@ -1,29 +1,30 @@
 """Contexts: groups of transfers that are completed and ordered apart from the rest."""
 
+import threading
 from types import TracebackType
 from typing import Self
 
 from ._allocation import Allocation
 from ._arguments import show
-from ._binding import Request, fast, lib
+from ._binding import Request, lib
 from ._errors import DTypeError, FreedError, operation
+from ._network import Marks
 
 
 class Context:
-    """The transfers that name it in `ctx=`. Made by `World.context`; it does not renumber PEs.
-
-    Within a node every transfer is complete when its call returns, so there is nothing to track.
-    """
+    """The transfers that name it in `ctx=`. Made by `World.context`; it does not renumber PEs."""
 
     def __init__(self, world_block: Allocation) -> None:
         self._world_block = world_block
         self._closed = False
+        self._marks: Marks = {}
+        self._lock = threading.RLock()
 
     @operation
     def quiet(self) -> Request[None]:
         """Complete the transfers that were called earlier with this context."""
         self._check_open()
-        return fast.finished(None)
+        return self._complete("quiet")
 
     @operation
     def fence(self) -> None:
@@ -33,9 +34,10 @@ class Context:
     @operation
     def close(self) -> Request[None]:
         """Complete the context's transfers, and refuse new ones. Closing again does nothing."""
-        request = fast.finished(None) if self._closed else self.quiet()
+        if not self._closed:
+            self._check_open()
         self._closed = True
-        return request
+        return self._complete("close")
 
     async def __aenter__(self) -> Self:
         self.fence()
@@ -48,6 +50,14 @@ class Context:
         traceback: TracebackType | None,
     ) -> None:
         await self.close()
+
+    def _include(self, marks: Marks) -> None:
+        with self._lock:
+            for pe, mark in marks.items():
+                self._marks[pe] = max(mark, self._marks.get(pe, 0))
+
+    def _complete(self, name: str) -> Request[None]:
+        return self._world_block.process.flights.complete(name, self._marks.copy())
 
     def _check_open(self) -> None:
         status = lib.pgas_block_state(self._world_block.core)

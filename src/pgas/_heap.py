@@ -1,12 +1,13 @@
 """The symmetric heap: extents of one sparse file that all PEs of the node have open.
 
-An allocation is one extent, which holds all members' parts. File offsets are never used twice, so
-there is no free list, fresh memory is always zero, and a stale address can never name another
-array. Small extents share a mapping; a large one has its own.
+An allocation is one extent, which holds the parts of its members on this node. File offsets are
+never used twice, so there is no free list, fresh memory is always zero, and a stale address can
+never name another array. Small extents share a mapping; a large one has its own.
 """
 
 import contextlib
 import errno
+import itertools
 import mmap
 import os
 import weakref
@@ -23,6 +24,7 @@ from ._node import Node
 Memory: TypeAlias = Any
 
 CACHE_LINE = 64
+_ID_BITS = 40
 _SLAB = 8 << 20
 _LARGEST_IN_A_SLAB = 512 << 10
 
@@ -38,6 +40,7 @@ class Place(NamedTuple):
     nbytes: int
     window_offset: int
     window_nbytes: int
+    id: int  # no other place in the job has it, but for this allocation's on other nodes
 
 
 class _Window:
@@ -55,6 +58,7 @@ class Heap:
         self._latest_slab: _Window | None = None  # stays mapped, for the next small extent
         self._slab_offset = 0
         self._slab_used = _SLAB
+        self._ids = itertools.count(node.world_pe + 1 << _ID_BITS)  # lower ones are for joining
 
     @contextlib.contextmanager
     def reserve(self, n_parts: int, stride: int, align: int) -> Iterator[Place]:
@@ -65,7 +69,7 @@ class Heap:
         if nbytes > _LARGEST_IN_A_SLAB:
             with self._promise(nbytes, purpose):
                 offset = lib.pgas_heap_claim(self.node.core, nbytes)
-                yield Place(offset, nbytes, offset, nbytes)
+                yield Place(offset, nbytes, offset, nbytes, next(self._ids))
             return
         start = round_up(self._slab_used, align)
         if start + nbytes > _SLAB:
@@ -73,7 +77,7 @@ class Heap:
             with self._promise(_SLAB, f"room for small arrays, such as this one of {purpose}"):
                 self._slab_offset, start = lib.pgas_heap_claim(self.node.core, _SLAB), 0
         self._slab_used = start + nbytes
-        yield Place(self._slab_offset + start, nbytes, self._slab_offset, _SLAB)
+        yield Place(self._slab_offset + start, nbytes, self._slab_offset, _SLAB, next(self._ids))
 
     @contextlib.contextmanager
     def _promise(self, nbytes: int, purpose: str) -> Iterator[None]:

@@ -1,91 +1,113 @@
-"""One stay in the job: joining it, leaving it, and dropping out of it."""
+"""One stay in the job: leaving it, and dropping out of it."""
 
-from typing import Any
+import contextlib
+from collections.abc import Generator
+from typing import Any, TypeAlias
 
-from . import _errors, _link
-from ._allocation import Allocation, Members
-from ._binding import Request, lib
+from . import _link
+from ._binding import Request, fast, lib
+from ._collectives import calls
+from ._collectives.channel import Channel
 from ._condition import NOT_YET, when
-from ._heap import CACHE_LINE, Heap, Place
-from ._link import Joining, Link
-from ._node import join_node
-from ._progress import Progress
+from ._errors import PgasError
+from ._process import Process
+from ._progress import ALL_TOPICS
 from ._world import World
 
-
-class Process:
-    """What a PE sets up once, and uses in each job that it joins."""
-
-    def __init__(self) -> None:
-        self.link: Link = _link.connect()
-        _errors.speak_as(self.link.my_pe)
-        self._shared: tuple[Heap, Progress] | None = None
-
-    def join(self) -> Joining["Job"]:
-        if self._shared is None:
-            node = yield from join_node(self.link)
-            self._shared = Heap(node), Progress(node)
-        heap, progress = self._shared
-        heap.node.core.generation += 1
-
-        everybody = Members(range(self.link.n_pes), self.link.my_pe)
-        key, nbytes = f"teams-{heap.node.core.generation}", lib.pgas_team_part_nbytes()
-        if everybody.my_pe == 0:
-            self.link.put(key, [_find_place(heap, everybody.n_pes, nbytes) for _ in range(2)])
-        yield from self.link.barrier()
-        places = yield from self.link.get(0, key)
-        blocks = [Allocation(heap, everybody, Place(*at), nbytes, nbytes, "team") for at in places]
-        for block in blocks:  # all of it, since this PE may read a part before its owner is here
-            block.back(0, everybody.n_pes * nbytes)
-        return Job(self.link, progress, World(self.link, progress, heap, *blocks))
-
-
-def _find_place(heap: Heap, n_parts: int, nbytes: int) -> Place:
-    with heap.reserve(n_parts, nbytes, CACHE_LINE) as place:
-        return place
+# It yields while it must wait, and is told whether it may spin.
+_Leaving: TypeAlias = Generator[None, bool, None]
+_LEAVING = "leaving the job"
 
 
 class Job:
-    def __init__(self, link: Link, progress: Progress, world: World) -> None:
+    def __init__(self, process: Process, world: World, farewell: Channel | None) -> None:
+        """Across nodes, PEs meet for the last time on `farewell`, which nothing else can upset."""
         self.world = world
-        self.progress = progress
+        self.progress = process.progress
         self.is_over = False
-        self._link = link
+        self._process, self._farewell = process, farewell
+        self._is_exiting = False
 
     def leave(self) -> Request[None]:
-        """Finish this PE's collectives, and wait until every PE is leaving."""
-        with self.progress.lock:
-            for team in list(self.world._job_teams):
-                team._depart()
-            return when(self.progress, self.world._channel.topic, "leaving the job", self._look)
+        """Finish this PE's transfers and collectives, and wait until every PE is leaving."""
+        steps = self._leave()
+        next(steps)
 
-    def _look(self, spin: bool) -> Any:
-        if not all(team._channel.is_idle() for team in self.world._job_teams):
+        def look(spin: bool) -> Any:
+            try:
+                steps.send(spin)
+            except StopIteration:
+                return None
             return NOT_YET
+
+        with self.progress.lock:
+            return when(self.progress, ALL_TOPICS, _LEAVING, look)
+
+    def _leave(self) -> _Leaving:
+        spin = yield
+        yield from self._drain()
+        for team in list(self.world._job_teams):
+            team._depart(self._is_exiting)
+        while not all(team._channel.is_idle() for team in self.world._job_teams):
+            spin = yield
         self.progress.raise_unreported_mismatch()
-        status = lib.pgas_team_poll_departures(self.world._channel.core, spin)
-        if status == lib.PGAS_PENDING:
-            return NOT_YET
-        self.world._channel.block.check(status)
-        return None
+        if self._farewell is not None:
+            yield from self._say_farewell(self._farewell)
+            return
+        channel = self.world._channel
+        while (status := lib.pgas_team_poll_departures(channel.core, spin)) == lib.PGAS_PENDING:
+            spin = yield
+        channel.block.check(status)
+
+    def _drain(self) -> _Leaving:
+        flights, spin = self._process.flights, False
+        marks = flights.unfinished(everything=True)
+        while not flights.are_complete(marks, spin):
+            spin = yield
+
+    def _say_farewell(self, farewell: Channel) -> _Leaving:
+        yield from self._drain()
+        # From here on, a PE that is gone may merely be ahead.
+        lib.pgas_net_need_peers(self.progress.node.core.net, False)
+        met = farewell.submit(_LEAVING, calls.agree(farewell, _LEAVING))
+        while fast.is_pending(met):
+            yield
+        met.wait()
+        with contextlib.suppress(PgasError):
+            yield from self._drain()  # so that nobody misses this PE's last letter
 
     def close(self) -> None:
         """The last step, however this PE leaves."""
         self._free_everything()
-        self._link.report_leaving()
+        self._process.link.report_leaving()
 
     def drop_out(self, error: BaseException) -> None:
-        """Leave by an exception, and wait for nobody."""
-        if self.is_over:
-            return
+        """Leave by an exception, and wait for nobody.
+
+        But after `sys.exit(0)` the others may go on using this PE's arrays. Other nodes need its
+        process for that, so there the job is not over, and must still be left.
+        """
         orderly = isinstance(error, SystemExit) and error.code in (None, 0)
+        if self.is_over or (orderly and self._is_exiting):
+            return
+        core = self.progress.node.core
         # The launcher hears first, so that the blame does not go to a PE that merely noticed.
         if not orderly:
-            self._link.report_failure(error)
+            self._process.link.report_failure(error)
         note = _link.summarize(error).encode(errors="backslashreplace")
-        lib.pgas_node_drop_out(self.progress.node.core, orderly, note)
-        if orderly:
-            self.world._channel.depart()
+        if not core.net:
+            lib.pgas_node_drop_out(core, self.world.my_pe, orderly, note)
+            if orderly:
+                self.world._channel.depart(exits=True)
+        elif orderly:
+            self._is_exiting = True
+            with contextlib.suppress(PgasError):  # the news must not overtake a last signal
+                flights = self._process.flights
+                flights.complete(_LEAVING, flights.unfinished(everything=True)).wait()
+            lib.pgas_net_drop_out(core.net, orderly, note)
+            return
+        else:
+            lib.pgas_net_drop_out(core.net, orderly, note)
         self._free_everything()
 
     def _free_everything(self) -> None:
@@ -93,4 +115,9 @@ class Job:
         with self.progress.lock:
             while self.world._job_teams:
                 next(iter(self.world._job_teams))._close(lib.PGAS_JOB_OVER)
+            if self._farewell is not None:
+                self._farewell.close(lib.PGAS_JOB_OVER)
+            if network := self._process.network:
+                lib.pgas_net_need_peers(network.core, False)
+                network.withdraw_all()
             self.progress.wind_up()

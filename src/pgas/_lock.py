@@ -1,15 +1,16 @@
-"""Locks among the tasks of a team's PEs. native/lock.c has the algorithm."""
+"""Locks among the tasks of a team's PEs."""
 
 import asyncio
+import contextlib
 import functools
-from collections import OrderedDict
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from ._allocation import Allocation
-from ._binding import Request, ffi, lib
+from ._binding import Request, lib
 from ._condition import NOT_YET, when
-from ._errors import MismatchError, PgasError, StateError, label, operation
+from ._errors import PgasError, StateError, label, operation
+from ._lock_queues import Bakery, HomeQueue
 
 if TYPE_CHECKING:
     from ._team import Team
@@ -25,9 +26,9 @@ class Lock:
         self._team = team
         self._allocation = allocation
         self._progress = team._progress
-        self._tickets = OrderedDict[int, None]()  # of this PE's tasks; the first is on show
+        self._queue = (HomeQueue if allocation.members.spans_nodes else Bakery)(allocation)
         self._holder: int | None = None
-        self._ahead = ffi.new("int64_t *")
+        self._releasing: Request[None] | None = None
 
     async def acquire(self) -> None:
         """If cancelled, this task gives up its place in the queue and does not hold the lock."""
@@ -47,9 +48,20 @@ class Lock:
         with self._progress.lock:
             if self._holder is None:
                 raise StateError("this PE does not hold the lock")
-            request = self._team.quiet()
-            self._withdraw(self._holder)
-        return request
+            ticket, self._holder = self._holder, None
+            flights = self._allocation.process.flights
+            transfers, leaving = flights.unfinished(), None
+
+            def look(spin: bool) -> Any:
+                nonlocal leaving
+                if leaving is None:
+                    if not flights.are_complete(transfers, spin):
+                        return NOT_YET
+                    leaving = self._queue.leave(ticket)
+                return None if flights.are_complete(leaving, spin) else NOT_YET
+
+            self._releasing = when(self._progress, lib.PGAS_NET_TOPIC, "release", look, acts=True)
+            return self._releasing
 
     @operation
     def free(self) -> Request[None]:
@@ -75,9 +87,8 @@ class Lock:
             self._allocation.pin()  # before the lock, which a forked child may never get
             with self._progress.lock:
                 self._allocation.pin()
-                ticket = lib.pgas_lock_draw(self._allocation.core)
-                self._tickets[ticket] = None
-                look = functools.partial(self._look, ticket, patient)
+                ticket = self._queue.join(patient)
+                look = functools.partial(self._queue.look, ticket, patient)
                 request = when(self._progress, self._allocation.topic, name, look)
             granted = bool(await request)
         except PgasError as error:
@@ -87,36 +98,15 @@ class Lock:
             if granted:
                 self._holder = ticket
             elif ticket is not None:
-                self._withdraw(ticket)
+                with self._progress.lock:
+                    self._queue.leave(ticket)
         return granted
-
-    def _look(self, ticket: int, patient: bool, spin: bool) -> Any:
-        """Runs under the progress lock, which keeps the allocation from being closed."""
-        is_shown = ticket == next(iter(self._tickets), None)
-        status = lib.pgas_lock_poll(self._allocation.core, spin and is_shown, self._ahead)
-        if status == lib.PGAS_MEMBER_GONE:
-            holder = self._allocation.members.world_pes[self._ahead[0]]
-            raise MismatchError(f"PE {holder} left the job without releasing the lock")
-        if status != lib.PGAS_PENDING:
-            self._allocation.check(status)
-        if is_shown and status == lib.PGAS_OK:
-            return True
-        is_beaten = not is_shown or self._ahead[0] >= 0
-        return False if is_beaten and not patient else NOT_YET
-
-    def _withdraw(self, ticket: int) -> None:
-        with self._progress.lock:
-            was_shown = ticket == next(iter(self._tickets), None)
-            self._tickets.pop(ticket, None)
-            if ticket == self._holder:
-                self._holder = None
-            if was_shown and lib.pgas_block_state(self._allocation.core) == lib.PGAS_OK:
-                lib.pgas_lock_show(self._allocation.core, next(iter(self._tickets), 0))
 
     def _close(self, state: int) -> None:
         """Leave the queue, so that no other PE waits for this one in vain."""
-        if self._holder is not None and state == lib.PGAS_JOB_OVER:
-            lib.pgas_lock_desert(self._allocation.core)  # what it guards may be half written
-        else:
-            lib.pgas_lock_show(self._allocation.core, 0)
+        if self._releasing is not None:
+            with contextlib.suppress(PgasError):
+                self._releasing.wait()  # the next in line counts on its transfers
+        # What a held lock guards may be half written.
+        self._queue.close(deserts=self._holder is not None and state == lib.PGAS_JOB_OVER)
         self._allocation.close(state)

@@ -1,10 +1,9 @@
 """The node: the heap file and the bells that the PEs of one machine share.
 
-PE 0 makes them and hands them round over a Unix socket. None has a name in any file system, so
-they vanish with the last PE, however it ends.
+The node's first PE makes them and hands them round over a Unix socket. None has a name in any file
+system, so they vanish with the last PE, however it ends.
 """
 
-import math
 import os
 import secrets
 import socket
@@ -13,6 +12,7 @@ import struct
 from ._binding import ffi, lib
 from ._errors import FreedError, OutOfMemoryError, PeerError, PgasError, StateError
 from ._link import Joining, Link
+from ._placement import Placement
 
 # One message carries at most 253 descriptors, and those in flight count against the sender's
 # limit; so they go in acknowledged batches.
@@ -24,16 +24,18 @@ FORKED = "this process is a forked child of a PE, and cannot use the job"
 class Node:
     """It lasts as long as the process, so no thread ever rings a closed descriptor."""
 
-    def __init__(self, link: Link, descriptors: list[int]) -> None:
+    def __init__(self, placement: Placement, descriptors: list[int]) -> None:
         heap_fd, *bell_fds = descriptors
-        self.bell_fd = bell_fds[link.my_pe]
+        self.world_pe = placement.my_pe
+        my_pe = placement.neighbours.tolist().index(placement.my_pe)
+        self.bell_fd = bell_fds[my_pe]
         self._bell_fds = ffi.new("int[]", bell_fds)
         self.core = ffi.new("pgas_node_t *")
         self.core.heap_fd, self.core.bell_fds = heap_fd, self._bell_fds
-        self.core.my_pe, self.core.n_pes = link.my_pe, link.n_pes
-        self.core.pes_per_core = math.ceil(link.n_pes / len(os.sched_getaffinity(0)))
+        self.core.my_pe, self.core.n_pes = my_pe, len(bell_fds)
+        self.core.pes_per_core = placement.pes_per_core
 
-        nbytes = lib.pgas_node_board_nbytes(link.n_pes)
+        nbytes = lib.pgas_node_board_nbytes(len(bell_fds))
         board = ffi.new("char **")
         errno = (
             lib.pgas_heap_map(self.core, 0, nbytes, board)
@@ -49,6 +51,14 @@ class Node:
         if self.core.forked:
             raise self.error_for(lib.PGAS_FORKED)
 
+    def check_no_failure(self) -> None:
+        if lib.pgas_node_has_failed(self.core):
+            raise self.error_for(lib.PGAS_PEER_FAILED)
+
+    def check(self, status: int, subject: str = "network") -> None:
+        if status != lib.PGAS_OK:
+            raise self.error_for(status, subject)
+
     def is_whole(self) -> bool:
         """Whether no PE has dropped out of the job."""
         return bool(lib.pgas_node_dropout(self.core, ffi.new("const char **")) < 0)
@@ -61,6 +71,8 @@ class Node:
             return StateError(f"this {subject} belongs to a job that this PE has left")
         if status == lib.PGAS_FORKED:
             return StateError(FORKED)
+        if status == lib.PGAS_NO_MEMORY:
+            return OutOfMemoryError("there is no memory left for a message to another node")
         if status == lib.PGAS_PEER_FAILED:
             note = ffi.new("const char **")
             pe = lib.pgas_node_dropout(self.core, note)
@@ -69,16 +81,18 @@ class Node:
         raise AssertionError(f"the core gave the unexpected status {status}")
 
 
-def join_node(link: Link) -> Joining[Node]:
+def join_node(link: Link, placement: Placement) -> Joining[Node]:
+    first, n_pes = int(placement.neighbours[0]), len(placement.neighbours)
     try:
-        descriptors = yield from (_hand_out(link) if link.my_pe == 0 else _receive(link))
+        steps = _hand_out(link, n_pes) if link.my_pe == first else _receive(link, first, n_pes)
+        descriptors = yield from steps
     except PgasError:
         raise
     except ConnectionError as error:
         raise PeerError(f"a PE broke off while the job was starting: {error}") from error
     except OSError as error:
-        raise StateError(f"cannot share memory among {link.n_pes} PEs: {error}") from error
-    return Node(link, descriptors)
+        raise StateError(f"cannot share memory among {n_pes} PEs: {error}") from error
+    return Node(placement, descriptors)
 
 
 def _is_same_user(peer: socket.socket) -> bool:
@@ -89,16 +103,16 @@ def _is_same_user(peer: socket.socket) -> bool:
     return bool(uid == os.geteuid())
 
 
-def _hand_out(link: Link) -> Joining[list[int]]:
+def _hand_out(link: Link, n_pes: int) -> Joining[list[int]]:
     descriptors = [os.memfd_create("pgas-heap")]
-    descriptors += [os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK) for _ in range(link.n_pes)]
+    descriptors += [os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK) for _ in range(n_pes)]
     with socket.socket(socket.AF_UNIX) as listener:
         name = f"\0pgas-{secrets.token_hex(16)}"
         listener.bind(name)
-        listener.listen(link.n_pes)
+        listener.listen(n_pes)
         link.put("node", name)
         yield from link.barrier()
-        unserved = link.n_pes - 1
+        unserved = n_pes - 1
         while unserved:
             yield listener
             with listener.accept()[0] as peer:
@@ -112,21 +126,21 @@ def _hand_out(link: Link) -> Joining[list[int]]:
     return descriptors
 
 
-def _receive(link: Link) -> Joining[list[int]]:
+def _receive(link: Link, first: int, n_pes: int) -> Joining[list[int]]:
     yield from link.barrier()
-    name = yield from link.get(0, "node")
+    name = yield from link.get(first, "node")
     descriptors: list[int] = []
     with socket.socket(socket.AF_UNIX) as leader:
         leader.connect(name)
         if not _is_same_user(leader):
-            raise StateError("PE 0 belongs to another user")
-        while len(descriptors) < 1 + link.n_pes:
+            raise StateError(f"PE {first} belongs to another user")
+        while len(descriptors) < 1 + n_pes:
             yield leader
             data, batch, flags, _ = socket.recv_fds(leader, 1, _BATCH)
             if not data:
-                raise PeerError("PE 0 broke off while the job was starting")
+                raise PeerError(f"PE {first} broke off while the job was starting")
             if flags & socket.MSG_CTRUNC:
-                raise StateError(f"{link.n_pes} PEs need more descriptors; raise `ulimit -n`")
+                raise StateError(f"{n_pes} PEs need more descriptors; raise `ulimit -n`")
             for descriptor in batch:
                 os.set_inheritable(descriptor, False)
             descriptors += batch

@@ -21,7 +21,7 @@ from ._driver import Driver, Outlook, call_in, running_loop
 from ._errors import MismatchError, PgasError, label
 from ._node import Node
 
-_ALL_TOPICS = 2**64 - 1
+ALL_TOPICS = 2**64 - 1
 _MOST_MISMATCHES_KEPT = 64
 
 
@@ -100,7 +100,7 @@ class Progress:
 
     def _wake_threads(self) -> None:
         if self._blocked_threads:
-            lib.pgas_bell_ring_own(self.node.core, _ALL_TOPICS)
+            lib.pgas_bell_ring_own(self.node.core, ALL_TOPICS)
 
     # For threads
 
@@ -125,7 +125,7 @@ class Progress:
                 time_left = deadline - time.monotonic()
                 if time_left <= 0:
                     raise TimeoutError(
-                        f"PE {self.node.core.my_pe}: after {timeout:g} s, {source.describe()}"
+                        f"PE {self.node.world_pe}: after {timeout:g} s, {source.describe()}"
                     )
                 self._blocked_threads += 1
             try:

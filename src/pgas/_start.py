@@ -12,12 +12,15 @@ from collections.abc import Awaitable, Callable, Iterator
 from types import TracebackType
 from typing import TypeVar, TypeVarTuple
 
+from . import _errors, _link
 from ._arguments import show
 from ._driver import running_loop
-from ._errors import DTypeError, StateError, label, operation
-from ._job import Job, Process
-from ._link import Joining, block_on
+from ._errors import DTypeError, PeerError, StateError, label, operation
+from ._job import Job
+from ._joining import join
+from ._link import Joining, Link, block_on
 from ._node import FORKED
+from ._process import Process
 from ._world import World
 
 T = TypeVar("T")
@@ -29,6 +32,7 @@ class _Membership:
 
     def __init__(self) -> None:
         self.job: Job | None = None
+        self._link: Link | None = None
         self._process: Process | None = None
         self._pid: int | None = None
         self._entered = threading.Lock()
@@ -45,14 +49,16 @@ class _Membership:
         if not self._entered.acquire(blocking=False):
             raise StateError("this process is already in the job; use pgas.current_world()")
         try:
-            self._process = self._process or Process()
+            self._link = self._link or _link.connect()
             self._pid = os.getpid()
-            self.job = yield from self._process.join()
+            _errors.speak_as(self._link.my_pe)
+            self._process = self._process or (yield from Process.set_up(self._link))
+            self.job = yield from join(self._process)
         except BaseException as error:
             self._entered.release()
-            if self._process is not None:
-                self._process.link.report_failure(error)
-                self._process.link.report_leaving()
+            if self._link is not None:
+                self._link.report_failure(error)
+                self._link.report_leaving()
             raise
         return self.job
 
@@ -68,8 +74,9 @@ class _Membership:
                 job.drop_out(error)
             yield None if job.is_over else job
         except BaseException as failure:
-            job.drop_out(label(failure, "leaving the job"))
-            raise
+            if error is None or not isinstance(failure, PeerError):  # else it has its own way out
+                job.drop_out(label(failure, "leaving the job"))
+                raise
         finally:
             self.job = None
             try:

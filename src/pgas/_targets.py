@@ -1,6 +1,7 @@
 """What a transfer's `pe` and `index` select: a view on one PE, or a list of rows on many."""
 
 import abc
+import functools
 import math
 from typing import Any
 
@@ -11,6 +12,7 @@ from ._allocation import Allocation
 from ._arguments import show
 from ._binding import CData, fast, ffi, lib
 from ._errors import AlignmentError, BoundsError, IndexKindError, PgasError, ShapeError
+from ._network import Marks
 from ._values import Array, Shape, unwrap
 
 
@@ -45,7 +47,23 @@ class Targets(abc.ABC):
         """Whether the array may share memory with the targets, or with what names them."""
 
     @abc.abstractmethod
-    def submit(self, transfer: CData, *, only_check: bool) -> None: ...
+    def submit(self, transfer: CData, *, only_check: bool) -> bool:
+        """Whether it is done. If not, it is in order, and must be sent."""
+
+    @abc.abstractmethod
+    def send(self, transfer: CData, sending: CData, marks: Marks) -> None:
+        """Hand it to the network. Even if interrupted, this adds the marks of what has gone."""
+
+    def _send(self, function: CData, where: object, transfer: CData, sending: CData) -> int:
+        attempt = functools.partial(function, self.allocation.core, where, transfer, sending)
+        return self.allocation.network.send(attempt, lambda: sending.pe)
+
+    def _is_done(self, status: int) -> bool:
+        if status == lib.PGAS_MISALIGNED:
+            raise misaligned(self._pinned, self.offset)
+        if status != lib.PGAS_REMOTE:
+            self.allocation.check(status)
+        return bool(status == lib.PGAS_OK)
 
 
 class OneTarget(Targets):
@@ -58,12 +76,16 @@ class OneTarget(Targets):
     def overlap(self, array: Array) -> bool:
         return bool(self.allocation.owner_of(array) == self.pes)
 
-    def submit(self, transfer: CData, *, only_check: bool) -> None:
+    def submit(self, transfer: CData, *, only_check: bool) -> bool:
         function = lib.pgas_transfer_check if only_check else lib.pgas_transfer
-        status = function(self.allocation.core, self.pes, transfer)
-        if status == lib.PGAS_MISALIGNED:
-            raise misaligned(self._pinned, self.offset)
-        self.allocation.check(status)
+        return self._is_done(function(self.allocation.core, self.pes, transfer))
+
+    def send(self, transfer: CData, sending: CData, marks: Marks) -> None:
+        sending.marks = mark = ffi.new("uint64_t *")
+        try:
+            self._is_done(self._send(lib.pgas_net_transfer, self.pes, transfer, sending))
+        finally:
+            marks[sending.pe] = max(mark[0], marks.get(sending.pe, 0))
 
 
 class ManyTargets(Targets):
@@ -119,21 +141,35 @@ class ManyTargets(Targets):
             np.may_share_memory(array, column) for column in self._columns
         )
 
-    def submit(self, transfer: CData, *, only_check: bool) -> None:
+    def submit(self, transfer: CData, *, only_check: bool) -> bool:
+        function = lib.pgas_transfer_many_check if only_check else lib.pgas_transfer_many
+        targets = self._describe()
+        return self._are_done(function(self.allocation.core, targets, transfer), targets)
+
+    def send(self, transfer: CData, sending: CData, marks: Marks) -> None:
+        members, targets = self.allocation.members, self._describe()
+        by_member = np.zeros(members.n_pes, np.uint64)
+        sending.marks = ffi.from_buffer("uint64_t[]", by_member)
+        try:
+            status = self._send(lib.pgas_net_transfer_many, targets, transfer, sending)
+            self._are_done(status, targets)
+        finally:
+            for pe in np.flatnonzero(by_member).tolist():
+                marks[members.world_pes[pe]] = int(by_member[pe])
+
+    def _describe(self) -> CData:
         whole = self._pinned
         pes, *axes = (
             (ffi.cast("int64_t *", fast.address_of(column)), column.strides[0] // column.itemsize)
             for column in self._columns
         )
         indices = [(*column, whole.shape[i], whole.strides[i]) for i, column in enumerate(axes)]
-        targets = ffi.new("pgas_targets_t *", (pes, len(indices), indices))
-        function = lib.pgas_transfer_many_check if only_check else lib.pgas_transfer_many
-        status = function(self.allocation.core, targets, transfer)
-        if status == lib.PGAS_MISALIGNED:
-            raise misaligned(whole, self.offset)
+        return ffi.new("pgas_targets_t *", (pes, len(indices), indices))
+
+    def _are_done(self, status: int, targets: CData) -> bool:
         if status in (lib.PGAS_BAD_PE, lib.PGAS_BAD_INDEX):
             raise self._out_of_range(status, targets.bad_target, targets.bad_axis)
-        self.allocation.check(status)
+        return self._is_done(status)
 
     def _out_of_range(self, status: int, target: int, axis: int) -> PgasError:
         if status == lib.PGAS_BAD_PE:

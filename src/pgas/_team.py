@@ -14,10 +14,9 @@ from ._binding import Request, fast, fast_door, ffi, lib
 from ._collectives import allocating, calls, moving, reducing, splitting
 from ._collectives.channel import Channel, Steps
 from ._errors import ArgumentError, DTypeError, label, operation
-from ._heap import Heap, Memory
 from ._layout import Layout, as_layout
 from ._lock import Lock
-from ._progress import Progress
+from ._process import Process
 from ._values import Array, Shape
 
 
@@ -34,11 +33,9 @@ class Team(fast.TeamBase):
     the collective.
     """
 
-    def __init__(
-        self, progress: Progress, heap: Heap, block: Allocation, job_teams: dict["Team", None]
-    ) -> None:
-        self._progress = progress
-        self._channel = Channel(progress, heap, block)
+    def __init__(self, process: Process, block: Allocation, job_teams: dict["Team", None]) -> None:
+        self._process, self._progress = process, process.progress
+        self._channel = Channel(process, block)
         self._members = block.members
         self._job_teams = job_teams
         self._owned: dict[Allocation, _Owned] = {}
@@ -46,7 +43,8 @@ class Team(fast.TeamBase):
         self._state: int = lib.PGAS_OK  # whether it takes new collectives
         self._is_predefined = False
         job_teams[self] = None
-        self._open_doors(int(ffi.cast("uintptr_t", self._channel.core)))
+        if not self._members.spans_nodes:
+            self._open_doors(int(ffi.cast("uintptr_t", self._channel.core)))
 
     @property
     def my_pe(self) -> int:
@@ -65,7 +63,8 @@ class Team(fast.TeamBase):
             raise DTypeError(f"other must be a Team, not {show(other)}")
         self._check_open()
         other._check_open()
-        return other._members.pe_of.get(self._members.world_pes[self._channel.block.as_pe(pe)])
+        pe = self._channel.block.as_pe(pe)
+        return pe if other is self else other._members.find(self._members.world_pes[pe])
 
     def __repr__(self) -> str:
         return f"<pgas.{type(self).__name__}, PE {self.my_pe} of {self.n_pes}>"
@@ -73,17 +72,21 @@ class Team(fast.TeamBase):
     def __reduce__(self) -> NoReturn:
         raise label(DTypeError("a team belongs to one PE; make another with split"), "pickling")
 
-    # Completion and order. Within a node, a transfer is complete when its call returns.
+    # Completion and order. What goes to one PE takes effect in order, so a fence has no work.
 
     @operation
     def quiet(self, pes: Iterable[int] | int | None = None) -> Request[None]:
         """Complete the transfers that this PE called earlier without `ctx=`: all, or to `pes`."""
         self._channel.block.pin()
         listed = pes.ravel().tolist() if isinstance(pes, np.ndarray) else pes
+        marks = self._process.flights.unfinished()
         if listed is not None:
-            for pe in listed if isinstance(listed, Iterable) else [listed]:
-                self._channel.block.as_pe(pe)
-        return fast.finished(None)
+            named = {
+                self._members.world_pes[self._channel.block.as_pe(pe)]
+                for pe in (listed if isinstance(listed, Iterable) else [listed])
+            }
+            marks = {pe: mark for pe, mark in marks.items() if pe in named}
+        return self._process.flights.complete("quiet", marks)
 
     @operation
     def fence(self) -> None:
@@ -93,7 +96,7 @@ class Team(fast.TeamBase):
     @fast_door
     def barrier(self) -> Request[None]:
         """`quiet`, and then wait for all members."""
-        return self._start("barrier", calls.agree, "barrier")
+        return self._start("barrier", calls.barrier)
 
     @fast_door
     def sync(self) -> Request[None]:
@@ -131,7 +134,7 @@ class Team(fast.TeamBase):
     ) -> Request[SymmetricArray]:
         def steps(layout: Layout, contents: Array | None) -> Steps[SymmetricArray]:
             block = yield from allocating.allocate_array(self._channel, name, layout, contents)
-            local = np.ndarray(layout.shape, layout.dtype, block.pin(), self.my_pe * block.stride)
+            local = np.ndarray(layout.shape, layout.dtype, block.pin(), block.own_start)
             array = SymmetricArray(self, block, local, is_view=False)
             self._own(block, block.close)
             return array
@@ -217,9 +220,9 @@ class Team(fast.TeamBase):
     def _team_on(self, block: Allocation | None) -> "Team | None":
         if block is None:
             return None
-        team = Team(self._progress, self._channel.heap, block, self._job_teams)
+        team = Team(self._process, block, self._job_teams)
         if self._state == lib.PGAS_JOB_OVER:  # nobody awaited the split before leaving
-            team._depart()
+            team._depart(exits=False)
         return team
 
     # Freeing
@@ -227,9 +230,9 @@ class Team(fast.TeamBase):
     def free(self) -> Request[None]:
         """Free the team, and its arrays and locks. Teams that were split from it live on."""
 
-        def steps(memories: list[Memory]) -> Steps[None]:
+        def steps(releasing: Steps[None]) -> Steps[None]:
             try:
-                yield from allocating.release(self._channel, memories, calls.Call("free", "team"))
+                yield from releasing
             finally:
                 self._channel.depart()
                 self._close(lib.PGAS_FREED)
@@ -238,9 +241,9 @@ class Team(fast.TeamBase):
             if self._is_predefined:
                 raise ArgumentError("the world and world.node last as long as the job")
             with self._progress.lock:
-                memories = [block.pin() for block in self._owned]
+                pins = {block: block.pin() for block in self._owned}
                 self._close_owned(lib.PGAS_FREED)
-            return steps(memories)
+            return steps(allocating.release(self._channel, pins, calls.Call("free", "team")))
 
         return self._start("free", begin, last=not self._is_predefined)
 
@@ -249,11 +252,11 @@ class Team(fast.TeamBase):
             if is_view:
                 raise ArgumentError("this is a view; free the array that it was made from")
             with self._progress.lock:
-                memories = [block.pin()]
+                pins = {block: block.pin()}
                 serial, close = self._owned.pop(block)
                 close(lib.PGAS_FREED)
             call = calls.Call("free", f"{block.subject}, allocation {serial} of the team")
-            return allocating.release(channel, memories, call)
+            return allocating.release(channel, pins, call)
 
         return self._start("free", begin)
 
@@ -272,12 +275,12 @@ class Team(fast.TeamBase):
         self._channel.close(state)
         self._job_teams.pop(self, None)
 
-    def _depart(self) -> None:
+    def _depart(self, exits: bool) -> None:
         """Take no more collectives and, after those under way, tell the other members so."""
 
         def steps() -> Steps[None]:
             yield from ()
-            self._channel.depart()
+            self._channel.depart(exits)
 
         self._close_owned(lib.PGAS_JOB_OVER, ("lock",))  # others may be waiting for one
         if self._state == lib.PGAS_OK:

@@ -1,13 +1,15 @@
 """The Python path of puts, gets and atomics: from arguments to the core's descriptor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import _values
-from ._binding import CData, fast, ffi, lib
+from ._binding import CData, Request, fast, ffi, lib
+from ._context import Context
 from ._errors import DTypeError
+from ._network import Flight, Marks
 from ._records import field_runs, has_gaps
 from ._targets import Targets
 from ._values import Array, DType
@@ -23,11 +25,13 @@ def core_type(dtype: DType, op: int) -> CData:
 
 
 class Transfer:
-    """A transfer whose operands have been checked. Nothing is written before `run`."""
+    """A transfer whose operands have been checked. Nothing is written before `write` or `fetch`."""
 
-    def __init__(self, targets: Targets, op: int, operands: Sequence[Any] = ()) -> None:
+    def __init__(
+        self, targets: Targets, op: int, operands: Sequence[Any] = (), ctx: Context | None = None
+    ) -> None:
         """`operands` are the value and then, for a compare-and-swap, what is expected."""
-        self._targets = targets
+        self._targets, self._ctx = targets, ctx
         self._core = core = ffi.new("pgas_transfer_t *")
         core.op, core.type, core.offset = op, core_type(targets.dtype, op), targets.offset
         core.ndim = len(targets.core_shape)
@@ -35,7 +39,7 @@ class Transfer:
         self._attached: list[Array] = []
         for buffer, operand in zip((core.value, core.expected), operands, strict=False):
             array = _values.convert(operand, targets.dtype)
-            if targets.overlap(array):
+            if targets.overlap(array) or isinstance(operand, np.void):  # a scalar, yet a view
                 array = array.copy()
             self._attach(buffer, _values.broadcast(array, targets.shape))
 
@@ -47,18 +51,10 @@ class Transfer:
     def check(self) -> None:
         self._targets.submit(self._core, only_check=True)
 
-    def run(self) -> None:
-        targets, core = self._targets, self._core
-        if core.op != lib.PGAS_PUT or not targets.allocation.has_data_in_gaps(targets.dtype):
-            targets.submit(core, only_check=False)
-            return
-        value = core.value.data
-        for run in field_runs(targets.dtype):  # whatever is refused, is refused for the first
-            core.offset, core.type.size = targets.offset + run.start, len(run)
-            core.value.data = value + run.start
-            targets.submit(core, only_check=False)
+    def write(self, name: str, signal: "Transfer | None" = None) -> Request[None]:
+        return self._start(name, [self] if signal is None else [self, signal], lambda: None)
 
-    def fetch(self, out: Any) -> Any:
+    def fetch(self, name: str, out: Any) -> Request[Any]:
         targets = self._targets
         destination = None if out is None else _values.as_out(out)
         if destination is not None:
@@ -68,12 +64,60 @@ class Transfer:
         else:
             result = targets.new_result()
         self._attach(self._core.result, result)
-        self.run()
-        if destination is None:
-            return _values.as_result(result)
-        if destination is not result:
-            destination[...] = result
-        return out
+
+        def deliver() -> Any:
+            if destination is None:
+                return _values.as_result(result)
+            if destination is not result:
+                destination[...] = result
+            return out
+
+        return self._start(name, [self], deliver)
+
+    def _start(
+        self, name: str, transfers: list["Transfer"], deliver: Callable[[], Any]
+    ) -> Request[Any]:
+        flights = self._targets.allocation.process.flights
+        marks: Marks = {}
+        borrows = False
+        try:
+            for transfer in transfers:
+                for core in transfer._pieces():
+                    if transfer._targets.submit(core, only_check=False):
+                        continue
+                    flights.wait_for_room()
+                    more_follows = transfer is not transfers[-1]
+                    sending = ffi.new("pgas_sending_t *", (self._ctx is not None, more_follows))
+                    try:
+                        transfer._targets.send(core, sending, marks)
+                    finally:
+                        borrows |= sending.borrows
+        except BaseException:
+            self._track(Flight(marks, self._attached, lambda: None), borrows)  # some may have gone
+            raise
+        if not marks:
+            return fast.finished(deliver())
+        flight = Flight(marks, self._attached if borrows else (), deliver)
+        self._track(flight, borrows)
+        return flights.follow(name, flight)
+
+    def _track(self, flight: Flight, borrows: bool) -> None:
+        if borrows:
+            self._targets.allocation.process.flights.keep(flight)
+        if self._ctx is not None:
+            self._ctx._include(flight.marks)
+
+    def _pieces(self) -> Iterator[CData]:
+        """A put to some fields of a record must spare those between them."""
+        targets, core = self._targets, self._core
+        if core.op != lib.PGAS_PUT or not targets.allocation.has_data_in_gaps(targets.dtype):
+            yield core
+            return
+        value = core.value.data
+        for run in field_runs(targets.dtype):  # whatever is refused, is refused for the first
+            core.offset, core.type.size = targets.offset + run.start, len(run)
+            core.value.data = value + run.start
+            yield core
 
     def _can_fill(self, out: Array) -> bool:
         targets = self._targets

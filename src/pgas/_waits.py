@@ -81,7 +81,7 @@ class ManyElements:
         allocation = self._allocation
         hopeful = allocation.node.is_whole()  # read first, so that a dropout's writes are seen
         targets = OneTarget(allocation, self._local(), allocation.members.my_pe)
-        snapshot = Transfer(targets, lib.PGAS_FETCH).fetch(None)
+        snapshot = Transfer(targets, lib.PGAS_FETCH).fetch("test", None).wait()
         return np.flatnonzero(self._compare(snapshot, self._value) & self._counted), hopeful
 
     def _not_yet(self, hopeful: bool) -> Any:

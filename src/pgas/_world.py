@@ -6,9 +6,7 @@ from ._allocation import Allocation
 from ._arguments import as_integer, show
 from ._context import Context
 from ._errors import ArgumentError, operation
-from ._heap import Heap
-from ._link import Link
-from ._progress import Progress
+from ._process import Process
 from ._team import Team
 
 _HIGHEST_STATUS = 255
@@ -17,12 +15,9 @@ _HIGHEST_STATUS = 255
 class World(Team):
     """The team of all PEs. It belongs to the process: any task or thread may call it."""
 
-    def __init__(
-        self, link: Link, progress: Progress, heap: Heap, block: Allocation, node_block: Allocation
-    ) -> None:
-        super().__init__(progress, heap, block, job_teams={})
-        self._link = link
-        self._node = Team(progress, heap, node_block, self._job_teams)
+    def __init__(self, process: Process, block: Allocation, node_block: Allocation) -> None:
+        super().__init__(process, block, job_teams={})
+        self._node = Team(process, node_block, self._job_teams)
         self._is_predefined = self._node._is_predefined = True
 
     @property
@@ -43,4 +38,4 @@ class World(Team):
         status = as_integer(status, "status")
         if not 0 <= status <= _HIGHEST_STATUS:
             raise ArgumentError(f"status must be 0 to {_HIGHEST_STATUS}, not {show(status)}")
-        self._link.end_job(status)
+        self._process.link.end_job(status)

@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from .. import _values
-from .._allocation import Allocation, Members
+from .._allocation import Allocation
 from .._arguments import show
 from .._binding import lib
 from .._errors import OutOfMemoryError
 from .._heap import CACHE_LINE, Memory, Place, round_up
 from .._layout import Layout, as_dtype, as_layout
+from .._placement import Members
 from .._values import Array
 from . import pieces
 from .calls import Call, announce
 from .channel import Channel, Steps
 
-_PLACE = struct.Struct("=4q")
+_PLACE = struct.Struct("=5q")
 _FINE, _REFUSED = b"+", b"-"
 _SLICE_NBYTES = 4 << 20  # backed or filled between two chances for other tasks to run
 
@@ -36,24 +37,26 @@ def allocate(
 ) -> Steps[Allocation]:
     """A part of zeros, or of `contents`, for each of `members`.
 
-    They are the channel's own or, in a split, some of them; their first finds the place.
+    They are the channel's own or, in a split, some of them; the first on each node finds the place.
     """
-    heap, stride = channel.heap, round_up(nbytes, max(align, CACHE_LINE))
+    heap, stride = channel.process.heap, round_up(nbytes, max(align, CACHE_LINE))
     with contextlib.ExitStack() as until_agreed:
         verdict = _FINE
         try:
-            if members.my_pe == 0:
-                place = until_agreed.enter_context(heap.reserve(members.n_pes, stride, align))
+            if members.my_part == 0:
+                place = until_agreed.enter_context(heap.reserve(members.n_parts, stride, align))
                 verdict += _PLACE.pack(*place)
         except OutOfMemoryError as error:
             verdict = _REFUSED + str(error).encode()
         offers = yield from _vote(channel, call, verdict)
-        place = Place(*_PLACE.unpack(offers[channel.members.pe_of[members.world_pes[0]]]))
+        here, first = (_offer_of(channel, members, pe, offers) for pe in (members.neighbours[0], 0))
+        place = here._replace(id=first.id)
 
         with contextlib.ExitStack() as on_failure:
             verdict = _FINE
             try:
-                block = Allocation(heap, members, place, stride, nbytes, subject)
+                block = Allocation(channel.process, members, place, stride, nbytes, subject)
+                on_failure.callback(block.withdraw)
                 on_failure.callback(block.close, lib.PGAS_FREED)
                 yield from _prepare_own_part(channel, block, nbytes, contents)
             except OutOfMemoryError as error:
@@ -62,6 +65,12 @@ def allocate(
             yield from _vote(channel, Call(call.name), verdict)
             on_failure.pop_all()
     return block
+
+
+def _offer_of(channel: Channel, members: Members, pe: int, offers: list[bytes]) -> Place:
+    voter = pe if members is channel.members else channel.members.find(members.world_pes[pe])
+    assert voter is not None
+    return Place(*_PLACE.unpack(offers[voter]))
 
 
 def stand_by(channel: Channel, call: Call) -> Steps[None]:
@@ -82,7 +91,7 @@ def _prepare_own_part(
     channel: Channel, block: Allocation, nbytes: int, contents: Array | None
 ) -> Steps[None]:
     """Each member backs its own part, so that the pages are near the core that uses them most."""
-    own_start = block.members.my_pe * block.stride
+    own_start = block.own_start
     for start in range(0, nbytes, _SLICE_NBYTES):
         yield from channel.breathe()
         block.back(own_start + start, min(_SLICE_NBYTES, nbytes - start))
@@ -94,16 +103,34 @@ def _prepare_own_part(
             pieces.read(contents, start, local[start : start + step])
 
 
-def release(channel: Channel, memories: list[Memory], call: Call) -> Steps[None]:
-    """Drop these pins, and wait until every member has. The list must be their only holder."""
-    if sum(map(len, memories)) > _SLICE_NBYTES:
+def release(channel: Channel, pins: dict[Allocation, Memory], call: Call) -> Steps[None]:
+    """Drop closed allocations' pins, and wait until all members have. Nothing else holds them."""
+    transfers = channel.process.flights.unfinished(everything=True)
+
+    def steps() -> Steps[None]:
+        yield from channel.complete(transfers)
+        if not channel.members.spans_nodes:
+            yield from _drop(channel, pins)
+            yield from announce(channel, call)
+            return
+        yield from announce(channel, call)  # until then, other nodes may use the memory
+        for block in pins:
+            block.withdraw()
+        yield from _drop(channel, pins)
+        yield from channel.meet_here()
+
+    return steps()
+
+
+def _drop(channel: Channel, memories: dict[Allocation, Memory]) -> Steps[None]:
+    if sum(map(len, memories.values())) > _SLICE_NBYTES:
         # The kernel takes a tenth of a second or more for each GiB, and tasks should run meanwhile.
         dropped = threading.Event()
 
         def drop() -> None:
             memories.clear()
             dropped.set()
-            lib.pgas_bell_ring_own(channel.heap.node.core, channel.topic)
+            lib.pgas_bell_ring_own(channel.block.node.core, channel.topic)
 
         try:
             threading.Thread(target=drop, name="pgas-free").start()
@@ -112,7 +139,6 @@ def release(channel: Channel, memories: list[Memory], call: Call) -> Steps[None]
         while not dropped.is_set():
             yield False
     memories.clear()
-    yield from announce(channel, call)
 
 
 def allocate_array(

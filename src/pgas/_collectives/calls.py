@@ -10,6 +10,7 @@ import numpy as np
 
 from .._errors import MismatchError
 from .._values import DType, Shape
+from . import rounds
 from .channel import Channel, Steps
 
 # Python's numbers have no dtype of their own. These stand in, in order of promotion.
@@ -75,8 +76,12 @@ def announce(
     channel: Channel, call: Call, payload: bytes = b""
 ) -> Steps[tuple[list[Call], list[bytes]]]:
     """Every member's call and payload. All raise, unless the names and terms agree."""
+    messages = yield from rounds.exchange(channel, _encode(call) + payload)
+    if messages.count(messages[0]) == len(messages):
+        text, _, theirs = messages[0].partition(b"\n")
+        return [_decode(text)] * len(messages), [theirs] * len(messages)
     calls, payloads = [], []
-    for message in (yield from channel.exchange(_encode(call) + payload)):
+    for message in messages:
         text, _, theirs = message.partition(b"\n")
         calls.append(_decode(text))
         payloads.append(theirs)
@@ -86,6 +91,16 @@ def announce(
 
 def agree(channel: Channel, name: str, terms: str = "") -> Steps[None]:
     yield from announce(channel, Call(name, terms))
+
+
+def barrier(channel: Channel) -> Steps[None]:
+    transfers = channel.process.flights.unfinished()
+
+    def steps() -> Steps[None]:
+        yield from channel.complete(transfers)
+        yield from agree(channel, "barrier")
+
+    return steps()
 
 
 def decline(channel: Channel, name: str, error: Exception) -> Steps[None]:

@@ -46,7 +46,8 @@ def _broadcast(
         result[...] = meeting.inline_value(root)
     else:
         value = operands.safe_from(meeting.mine, result, result)
-        yield from staging.stream(channel, meeting.dtype, [value], {root: result}, result.size)
+        sizes = [result.size * (pe == root) for pe in range(channel.members.n_pes)]
+        yield from staging.share(channel, meeting.dtype, value, {root: result}, sizes)
     return destination.deliver(result, as_scalar=meeting.calls[root].shape is None)
 
 
@@ -102,13 +103,13 @@ def _gather(
     dtype, row = meeting.dtype, _row_shape(meeting)
     lengths = [theirs.shape[0] if theirs.shape else 1 for theirs in meeting.calls]
     result = destination.prepare((sum(lengths), *row), dtype) if destination else None
-    longest = max(lengths) * math.prod(row)
-    if not meeting.fits_inline(longest):
+    sizes = [length * math.prod(row) for length in lengths]
+    if not meeting.fits_inline(max(sizes)):
         value, parts = np.atleast_1d(meeting.mine), []
         if result is not None:
             parts = _cut(result, lengths)
             value = operands.safe_from(value, result, parts[channel.members.my_pe])
-        yield from staging.stream(channel, dtype, [value], dict(enumerate(parts)), longest)
+        yield from staging.share(channel, dtype, value, dict(enumerate(parts)), sizes)
     elif result is not None:
         result[...] = np.ndarray(result.shape, dtype, b"".join(meeting.payloads))
     return result, lengths
@@ -188,7 +189,7 @@ def _deal(
     else:
         blocks = _cut(value, counts[me].tolist())
         longest = int(counts.max()) * row_size
-        yield from staging.stream(channel, meeting.dtype, blocks, dict(enumerate(parts)), longest)
+        yield from staging.deal(channel, meeting.dtype, blocks, dict(enumerate(parts)), longest)
 
 
 def _row_shape(meeting: Meeting) -> Shape:

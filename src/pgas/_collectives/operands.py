@@ -18,6 +18,8 @@ from .staging import travels_as_bytes
 
 # A value up to this size travels with its call, and the collective takes one round.
 _INLINE_NBYTES = 1792
+# Across nodes every leader gets all members' values, so their sum has a limit too.
+_INLINE_NBYTES_OF_ALL = 8192
 # The least that Python's numbers can turn into, once the others' dtypes are known.
 _NARROWEST: dict[str, DType] = {
     "int": np.dtype(bool),
@@ -84,13 +86,14 @@ class Meeting(NamedTuple):
     payloads: list[bytes]
     dtype: DType
     mine: Array
+    inline_nbytes: int
 
     def shape(self, pe: int) -> Shape:
         return self.calls[pe].shape or ()
 
     def fits_inline(self, size: int) -> bool:
         """Whether a value of that many elements has come with its call."""
-        return size * self.dtype.itemsize <= _INLINE_NBYTES
+        return size * self.dtype.itemsize <= self.inline_nbytes
 
     def inline_value(self, pe: int, offset: int = 0) -> Array:
         return np.ndarray(self.shape(pe), self.dtype, self.payloads[pe], offset)
@@ -119,13 +122,15 @@ def meet(
 
     With a root, the other members' values are only checked, and not sent.
     """
-    payload, mine = preamble, np.empty(0)
+    payload, mine, limit = preamble, np.empty(0), _INLINE_NBYTES
+    if channel.members.spans_nodes and root is None:
+        limit = min(limit, _INLINE_NBYTES_OF_ALL // channel.members.n_pes)
     if operand is not None:
         shape = None if operand.is_scalar else operand.array.shape
         call = Call(call.name, call.terms, operand.type, shape)
         if root in (None, channel.members.my_pe):
             mine = operand.array
-            if mine.nbytes <= _INLINE_NBYTES:
+            if mine.nbytes <= limit:
                 payload += mine.astype(operand.dtype, copy=False).tobytes()
     theirs, payloads = yield from calls.announce(channel, call, payload)
     calls.require_same(channel, theirs, same)
@@ -136,19 +141,19 @@ def meet(
     if not names:  # only empty lists are sent
         fixed = (calls.dtype_of(call.type) for call in theirs if _fixed_dtype(call) is not None)
         dtype = next(fixed, mine.dtype)
-        return Meeting(theirs, payloads, dtype, mine.astype(dtype))
+        return Meeting(theirs, payloads, dtype, mine.astype(dtype), limit)
     dtype = _common_dtype(names)
     if operand is None or all(calls.dtype_of(name) == dtype for name in names):
-        return Meeting(theirs, payloads, dtype, mine if mine.size else mine.astype(dtype))
+        return Meeting(theirs, payloads, dtype, mine if mine.size else mine.astype(dtype), limit)
 
     # Some Python numbers must be promoted, and may turn out not to fit. Scalars are settled here,
     # since a fast door that nobody awaits would not come to a second round.
-    if not any(sender.shape for sender in senders):
+    if not channel.members.spans_nodes and not any(sender.shape for sender in senders):
         promoted = [
             _promote_scalar(channel, pe, theirs, payloads, dtype) for pe in range(len(theirs))
         ]
         return Meeting(
-            theirs, [n.tobytes() for n in promoted], dtype, promoted[channel.members.my_pe]
+            theirs, [n.tobytes() for n in promoted], dtype, promoted[channel.members.my_pe], limit
         )
     if operand.type != EMPTY_LIST:
         try:

@@ -1,6 +1,8 @@
-"""reduce and scan. Values are combined in the order of the members, so floats are repeatable."""
+"""reduce and scan. The order of combining depends only on the layout, so floats are repeatable."""
 
+import bisect
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ import numpy as np
 from .._arguments import choose, show
 from .._errors import DTypeError
 from .._values import Array, DType
-from . import operands, pieces, staging
+from . import leaders, operands, pieces, rounds, staging
 from .calls import EMPTY_LIST, Call
 from .channel import Channel, Steps
 from .operands import Destination, Operand
@@ -99,8 +101,9 @@ def _combine(
         if result is not None and row >= 0:
             result[...] = rows[row].reshape(value.shape)
     else:
+        finish = _finish_scan if call.name == "scan" else _finish_reduction
         yield from _combine_in_pieces(
-            channel, ufunc, dtype, value, result if row >= 0 else None, row
+            channel, ufunc, dtype, value, result if row >= 0 else None, row, finish
         )
     if destination is None or result is None:
         return None
@@ -110,19 +113,81 @@ def _combine(
 
 
 def _combine_in_pieces(
-    channel: Channel, ufunc: np.ufunc, dtype: DType, value: Array, result: Array | None, row: int
+    channel: Channel,
+    ufunc: np.ufunc,
+    dtype: DType,
+    value: Array,
+    result: Array | None,
+    row: int,
+    finish: Callable[[Channel, np.ufunc, Array, int], Steps[Array]],
 ) -> Steps[None]:
-    """Each member combines its share of the columns, so all get the very same bits."""
-    me, n_pes = channel.members.my_pe, channel.members.n_pes
     if result is not None:
         value = operands.safe_from(value, result, result)
     width = staging.ROW_NBYTES // dtype.itemsize
     for start in range(0, value.size, width):
-        sheet = yield from staging.next_sheet(channel, dtype)
-        pieces.read(value, start, sheet[me])
-        yield from channel.meet()
-        used = min(width, value.size - start)
-        _accumulate(ufunc, sheet[:, used * me // n_pes : used * (me + 1) // n_pes])
-        yield from channel.meet()
+        sheet = (yield from staging.next_sheet(channel, dtype))[:, : value.size - start]
+        pieces.read(value, start, sheet[channel.members.my_part])
+        yield from channel.meet_here()
+        piece = yield from finish(channel, ufunc, sheet, row)
         if result is not None:
-            pieces.write(result, start, sheet[row])
+            pieces.write(result, start, piece)
+
+
+def _accumulate_together(channel: Channel, ufunc: np.ufunc, rows: Array, me: int) -> Steps[None]:
+    """The owner of each row takes a share of the columns, so all get the very same bits."""
+    n_rows, width = rows.shape
+    _accumulate(ufunc, rows[:, width * me // n_rows : width * (me + 1) // n_rows])
+    yield from channel.meet_here()
+
+
+def _apply(ufunc: np.ufunc, earlier: Array, later: Array) -> Array:
+    with np.errstate(all="ignore"):
+        combined: Array = ufunc(earlier, later)
+    return combined
+
+
+def _finish_reduction(channel: Channel, ufunc: np.ufunc, sheet: Array, _row: int) -> Steps[Array]:
+    yield from _accumulate_together(channel, ufunc, sheet, channel.members.my_part)
+    total: Array = sheet[-1]
+    if channel.members.spans_nodes:
+        if channel.members.my_part == 0:
+            total[...] = yield from leaders.combine(
+                channel, total, functools.partial(_apply, ufunc)
+            )
+        yield from channel.meet_here()
+    return total
+
+
+def _finish_scan(channel: Channel, ufunc: np.ufunc, sheet: Array, row: int) -> Steps[Array]:
+    """A scan must keep the members' order, so it goes by runs of members that share a node."""
+    members, starts = channel.members, channel.members.run_starts
+    run = bisect.bisect_right(starts, members.my_pe) - 1
+    first, end = [*starts, members.n_pes][run : run + 2]
+    rows = sheet[members.parts[first] :][: end - first]
+    yield from _accumulate_together(channel, ufunc, rows, members.my_pe - first)
+    before = None
+    if members.spans_nodes:
+        before = yield from _total_of_earlier_runs(channel, ufunc, run, rows[-1])
+        if before is not None:
+            rows[...] = _apply(ufunc, before, rows)
+        yield from channel.meet_here()
+    piece: Array = before if before is not None and row < first else rows[max(0, row - first)]
+    return piece
+
+
+def _total_of_earlier_runs(
+    channel: Channel, ufunc: np.ufunc, run: int, total: Array
+) -> Steps[Array | None]:
+    """For the first member of each run but the first. The reach doubles in each step."""
+    starts = channel.members.run_starts
+    speaks, before = starts[run] == channel.members.my_pe, None
+    for distance in (1 << step for step in range((len(starts) - 1).bit_length())):
+        if speaks and run + distance < len(starts):
+            channel.send_parcel(starts[run + distance], total.tobytes())
+        yield from rounds.meet(channel)
+        if speaks and run >= distance:
+            data = yield from channel.receive_parcel(starts[run - distance])
+            earlier = np.frombuffer(data, total.dtype)
+            before = earlier if before is None else _apply(ufunc, earlier, before)
+            total = _apply(ufunc, earlier, total)
+    return before

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._allocation import Allocation, Members
+from .._allocation import Allocation
 from .._arguments import as_integer, show
 from .._binding import lib
 from .._errors import ArgumentError, PgasError
+from .._placement import Members
 from .allocating import allocate, stand_by
 from .calls import Call, announce
 from .channel import Channel, Steps
@@ -71,5 +72,5 @@ def _form(channel: Channel, call: Call, pes: Sequence[int]) -> Steps[Allocation 
 
 def _join(channel: Channel, call: Call, pes: Sequence[int]) -> Steps[Allocation]:
     world_pes = channel.members.world_pes
-    members = Members([world_pes[pe] for pe in pes], world_pes[channel.members.my_pe])
+    members = Members(channel.members.placement, [world_pes[pe] for pe in pes])
     return allocate(channel, call, members, lib.pgas_team_part_nbytes(), "team")

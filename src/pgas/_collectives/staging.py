@@ -1,17 +1,21 @@
 """Scratch memory for values that are too large to travel with their call.
 
-A sheet has a row for each member, which all can read and write. Data crosses it a piece at a time,
-so the scratch memory is the same whatever the size. Two sheets take turns: a member starts on one
-only after a round on the other, which the rest entered when they were done with the first.
+A sheet has a row for each member on this node, and those members can read and write all of it.
+Data crosses it a piece at a time, so the scratch memory is the same whatever the size. Two sheets
+take turns: a member starts on one only after a round on the other, which the rest entered when they
+were done with the first.
 """
 
-from collections.abc import Mapping, Sequence
+import bisect
+import itertools
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from .._records import has_gaps
 from .._values import Array, DType
-from . import pieces
+from . import leaders, pieces, rounds
 from .allocating import allocate
 from .calls import Call
 from .channel import Channel, Steps
@@ -30,38 +34,99 @@ def next_sheet(channel: Channel, dtype: DType) -> Steps[Array]:
         call, members = Call("scratch"), channel.members
         channel.scratch = yield from allocate(channel, call, members, 2 * ROW_NBYTES, "team")
     channel.sheets_used += 1
-    shape = (channel.members.n_pes, ROW_NBYTES // dtype.itemsize)
+    shape = (channel.members.n_parts, ROW_NBYTES // dtype.itemsize)
     offset = channel.sheets_used % 2 * ROW_NBYTES
     strides = (channel.scratch.stride, dtype.itemsize)
     return np.ndarray(shape, dtype, channel.scratch.pin(), offset, strides)
 
 
-def stream(
+def share(
+    channel: Channel, dtype: DType, value: Array, incoming: Mapping[int, Array], sizes: list[int]
+) -> Steps[None]:
+    """Send one array to all members, and fill `incoming`, by sender. `sizes` are all members'."""
+    if travels_as_bytes(dtype):
+        [value], incoming = _as_bytes(dtype, [value], incoming)
+        dtype, sizes = np.dtype(np.uint8), [size * dtype.itemsize for size in sizes]
+    if channel.members.spans_nodes:
+        yield from _share_across_nodes(channel, dtype, value, incoming, sizes)
+        return
+    for start in range(0, max(sizes), ROW_NBYTES // dtype.itemsize):
+        sheet = yield from next_sheet(channel, dtype)
+        pieces.read(value, start, sheet[channel.members.my_pe])
+        yield from channel.meet_here()
+        for pe, array in incoming.items():
+            pieces.write(array, start, sheet[pe])
+
+
+def _share_across_nodes(
+    channel: Channel, dtype: DType, value: Array, incoming: Mapping[int, Array], sizes: list[int]
+) -> Steps[None]:
+    """One row is a window that slides over all arrays, end to end. Each node gets it once."""
+    members, width = channel.members, ROW_NBYTES // dtype.itemsize
+    edges = [0, *itertools.accumulate(sizes)]
+    for low in range(0, edges[-1], width):
+        window = (yield from next_sheet(channel, dtype))[0]
+        senders = range(bisect.bisect_right(edges, low) - 1, bisect.bisect_left(edges, low + width))
+        # For each sender: how far into its array the window begins, and its place in the window
+        shares = {
+            pe: (max(0, low - edges[pe]), window[max(0, edges[pe] - low) : edges[pe + 1] - low])
+            for pe in senders
+            if pe < members.n_pes and sizes[pe]
+        }
+        if members.my_pe in shares:
+            pieces.read(value, *shares[members.my_pe])
+        yield from channel.meet_here()
+        if members.my_part == 0:
+            ours = {pe: _pack(shares[pe][1]) for pe in members.neighbours if pe in shares}
+            for pe, data in (yield from leaders.combine(channel, ours, operator.or_)).items():
+                if pe not in ours:
+                    shares[pe][1].view(np.uint8).data[:] = data
+        yield from channel.meet_here()
+        for pe in shares.keys() & incoming.keys():
+            pieces.write(incoming[pe], *shares[pe])
+
+
+def deal(
     channel: Channel,
     dtype: DType,
     outgoing: Sequence[Array],
     incoming: Mapping[int, Array],
     longest: int,
 ) -> Steps[None]:
-    """Send one array to all members, or one to each; and fill `incoming`, by sender.
-
-    `longest` is the most elements in any array of any member.
-    """
+    """Send an array to each member. `longest` is the most elements in any array of any member."""
     if travels_as_bytes(dtype):
-        outgoing = [_as_bytes(array.astype(dtype, copy=False)) for array in outgoing]
-        incoming = {pe: _as_bytes(array) for pe, array in incoming.items()}
+        outgoing, incoming = _as_bytes(dtype, outgoing, incoming)
         dtype, longest = np.dtype(np.uint8), longest * dtype.itemsize
-    me = channel.members.my_pe
-    lane = ROW_NBYTES // dtype.itemsize // len(outgoing)
-    my_lane = me * lane if len(outgoing) > 1 else 0
+    members = channel.members
+    lane = max(ROW_NBYTES // members.n_pes, _NARROWEST_LANE) // dtype.itemsize
     for start in range(0, longest, lane):
         sheet = yield from next_sheet(channel, dtype)
+        lanes = sheet[:, : members.n_parts * lane].reshape(members.n_parts, members.n_parts, lane)
         for pe, array in enumerate(outgoing):
-            pieces.read(array, start, sheet[me, pe * lane : (pe + 1) * lane])
-        yield from channel.meet()
+            if members.parts[pe] >= 0:
+                pieces.read(array, start, lanes[members.my_part, members.parts[pe]])
+            elif start < array.size:
+                parcel = np.zeros(min(lane, array.size - start), dtype)
+                pieces.read(array, start, parcel)
+                channel.send_parcel(pe, _pack(parcel))
+        yield from rounds.meet(channel)
         for pe, array in incoming.items():
-            pieces.write(array, start, sheet[pe, my_lane : my_lane + lane])
+            if members.parts[pe] >= 0:
+                pieces.write(array, start, lanes[members.parts[pe], members.my_part])
+            elif start < array.size:
+                data = yield from channel.receive_parcel(pe)
+                pieces.write(array, start, np.frombuffer(data, dtype))
 
 
-def _as_bytes(array: Array) -> Array:
-    return array[..., np.newaxis].view(np.uint8)
+def _pack(row: Array) -> bytes:
+    return row.view(np.uint8).tobytes()
+
+
+def _as_bytes(
+    dtype: DType, outgoing: Iterable[Array], incoming: Mapping[int, Array]
+) -> tuple[list[Array], dict[int, Array]]:
+    def view(array: Array) -> Array:
+        return array[..., np.newaxis].view(np.uint8)
+
+    sent = [view(array.astype(dtype, copy=False)) for array in outgoing]
+    return sent, {pe: view(array) for pe, array in incoming.items()}

@@ -1,0 +1,117 @@
+/* Frames: making them, handing them to the transport, and sorting those that arrive. */
+#include <stdlib.h>
+
+#include "net.h"
+
+frame_t *frame_new(pgas_net_t *net, peer_t *peer, wire_kind_t kind, uint64_t number,
+                   int64_t capacity) {
+    frame_t *frame = malloc(sizeof *frame);
+    wire_header_t *header = malloc(sizeof *header + (size_t)capacity);
+    if (frame == NULL || header == NULL) {
+        free(frame);
+        free(header);
+        return NULL;
+    }
+    *header = (wire_header_t){.number = number, .source = net->my_pe, .kind = kind};
+    memcpy(header->key, net->key, sizeof header->key);
+    *frame = (frame_t){.event.queue = &net->events,
+                       .net = net,
+                       .peer = peer,
+                       .header = header,
+                       .capacity = capacity};
+    return frame;
+}
+
+void frame_free(frame_t *frame) {
+    pgas_transport_t *transport = frame->net->transport;
+    if (frame->offer && transport) transport->decline(transport, frame->offer);
+    if (frame->region) frame->region->bulk_under_way--;
+    free(frame->letter);
+    free(frame->landings);
+    free(frame->header);
+    free(frame);
+}
+
+void frame_use_region(frame_t *frame, region_t *region) {
+    frame->region = region;
+    region->bulk_under_way++;
+}
+
+void frame_send(frame_t *frame, void (*then)(pgas_event_t *)) {
+    pgas_net_t *net = frame->net;
+    frame->event.handle = then;
+    net->counts.messages_sent++;
+    net->transport->send(net->transport, frame->peer->connection, frame->header,
+                         sizeof *frame->header + (size_t)frame->nbytes, frame->bulk,
+                         (size_t)frame->bulk_nbytes, &frame->event);
+}
+
+static void free_when_sent(pgas_event_t *event) {
+    frame_t *frame = (frame_t *)event;
+    if (event->error) peer_break(frame->peer, event->error);
+    frame_free(frame);
+}
+
+void frame_send_and_free(frame_t *frame) { frame_send(frame, free_when_sent); }
+
+void frame_land(frame_t *frame, void *destination, void (*then)(pgas_event_t *)) {
+    pgas_transport_t *transport = frame->net->transport;
+    void *offer = frame->offer;
+    frame->offer = NULL;
+    frame->event.handle = then;
+    transport->land(transport, offer, destination, (size_t)frame->bulk_nbytes, &frame->event);
+}
+
+static void on_hello(frame_t *hello) {
+    peer_t *peer = hello->peer;
+    if (peer_learn_address(peer, frame_body(hello), hello->nbytes) && peer_connect(peer, false))
+        serve_held(peer);
+    frame_free(hello);
+}
+
+static void sort(pgas_event_t *event) {
+    frame_t *frame = (frame_t *)event;
+    if (frame->peer->lost)
+        frame_free(frame);
+    else if (frame->header->kind == WIRE_HELLO)
+        on_hello(frame);
+    else if (frame->header->kind == WIRE_REQUESTS)
+        serve_receive(frame);
+    else
+        requests_on_answer(frame);
+}
+
+static bool is_of_this_job(const pgas_net_t *net, const pgas_arrival_t *arrival,
+                           wire_header_t *header) {
+    if (arrival->nbytes < sizeof *header || arrival->nbytes > sizeof *header + WIRE_BODY_CAPACITY)
+        return false;
+    memcpy(header, arrival->data, sizeof *header);
+    uint8_t difference = 0; /* the time that this takes tells nothing of the key */
+    for (int i = 0; i < PGAS_KEY_NBYTES; i++) difference |= header->key[i] ^ net->key[i];
+    return difference == 0 && header->source >= 0 && header->source < net->n_pes &&
+           header->source != net->my_pe && header->kind >= WIRE_HELLO &&
+           header->kind <= WIRE_REFUSAL && arrival->offer_nbytes <= WIRE_LETTER_CAPACITY;
+}
+
+bool frame_receive(void *context, const pgas_arrival_t *arrival) {
+    pgas_net_t *net = context;
+    wire_header_t header;
+    if (!is_of_this_job(net, arrival, &header)) {
+        net->counts.messages_refused++;
+        return false;
+    }
+    int64_t nbytes = (int64_t)(arrival->nbytes - sizeof header);
+    peer_t *peer = peer_get(net, header.source);
+    frame_t *frame = peer ? frame_new(net, peer, header.kind, header.number, nbytes) : NULL;
+    if (frame == NULL) {
+        net->starved = true;
+        return false;
+    }
+    memcpy(frame_body(frame), (const char *)arrival->data + sizeof header, (size_t)nbytes);
+    frame->nbytes = nbytes;
+    frame->offer = arrival->offer;
+    frame->bulk_nbytes = (int64_t)arrival->offer_nbytes;
+    frame->event.handle = sort;
+    pgas_event_raise(&frame->event, NULL);
+    return true;
+}

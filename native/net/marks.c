@@ -1,0 +1,53 @@
+/* Waiting for requests to finish, and for the room that they leave. */
+#include "../spin.h"
+#include "net.h"
+
+typedef struct {
+    const peer_t *peer;
+    uint64_t mark;
+} awaited_t;
+
+/* A request that fails also finishes, but only after the job has failed. */
+static pgas_status_t look_at_mark(void *subject) {
+    const awaited_t *awaited = subject;
+    bool finished = awaited->peer->n_finished >= awaited->mark;
+    if (pgas_peer_failed(awaited->peer->net->node)) return PGAS_PEER_FAILED;
+    return finished ? PGAS_OK : PGAS_PENDING;
+}
+
+bool pgas_net_has_finished(const pgas_net_t *net, int32_t pe, uint64_t mark) {
+    return mark == 0 || net->peers[pe]->n_finished >= mark;
+}
+
+pgas_status_t pgas_net_poll_mark(pgas_net_t *net, int32_t pe, uint64_t mark, bool spin) {
+    if (net->node->forked) return PGAS_FORKED;
+    if (mark == 0) return PGAS_OK;
+    return pgas_poll(net->node, look_at_mark, &(awaited_t){net->peers[pe], mark}, spin);
+}
+
+int64_t pgas_net_unfinished(pgas_net_t *net, bool everything, uint64_t *pairs, int64_t capacity) {
+    if (net_enter(net) != PGAS_OK) return 0;
+    int64_t count = 0;
+    const peer_t *peer;
+    LIST_FOREACH(peer, &net->busy, in_busy) {
+        uint64_t mark = everything ? peer->n_made : peer->quiet_mark;
+        if (mark <= peer->n_finished) continue;
+        if (count < capacity) pairs[2 * count] = (uint64_t)peer->pe, pairs[2 * count + 1] = mark;
+        count++;
+    }
+    requests_flush(net);
+    net_leave(net);
+    return count;
+}
+
+static pgas_status_t look_for_room(void *subject) {
+    const peer_t *peer = subject;
+    if (pgas_peer_failed(peer->net->node)) return PGAS_PEER_FAILED;
+    return requests_have_room(peer->net, peer) ? PGAS_OK : PGAS_PENDING;
+}
+
+void pgas_net_wait_for_room(pgas_net_t *net, int32_t pe, double seconds) {
+    if (pgas_poll(net->node, look_for_room, net->peers[pe], true) != PGAS_PENDING) return;
+    uint32_t rings = pgas_bell_arm_thread(net->node, PGAS_NET_TOPIC);
+    if (look_for_room(net->peers[pe]) == PGAS_PENDING) pgas_bell_sleep(net->node, rings, seconds);
+}

@@ -1,0 +1,196 @@
+/* What the files of this folder share. Whoever calls these functions holds the network's lock. */
+#ifndef PGAS_NET_H
+#define PGAS_NET_H
+
+#include <pthread.h>
+
+#include "../board.h"
+#include "../transport/transport.h"
+#include "../walk.h"
+#include "wire.h"
+
+typedef struct peer peer_t;
+typedef struct frame frame_t;
+
+/* ---- Regions: what this PE has opened to other nodes ---- */
+
+typedef struct letter {
+    STAILQ_ENTRY(letter) in_mailbox;
+    pgas_letter_t envelope;
+    char data[];
+} letter_t;
+
+typedef struct waiter {
+    TAILQ_ENTRY(waiter) in_queue;
+    int32_t pe;
+    int64_t ticket;
+} waiter_t;
+
+typedef struct {
+    uint64_t id, topic;
+    char *base;
+    int64_t nbytes;
+    int64_t bulk_under_way; /* the memory must stay mapped until this is 0 */
+    bool withdrawn;
+    STAILQ_HEAD(, letter) mailbox;
+    TAILQ_HEAD(, waiter) waiters; /* if it is a lock's home */
+    int32_t deserter;
+} region_t;
+
+region_t *region_find(pgas_net_t *net, uint64_t id);
+void region_free(void *region);
+letter_t *letter_new(int32_t source, int64_t tag, const void *data, int64_t nbytes);
+/* Takes the letter. One for a region that is gone is dropped. */
+void letter_deliver(pgas_net_t *net, uint64_t region, letter_t *letter);
+
+void lock_queue_serve(pgas_net_t *net, region_t *region, int32_t pe, pgas_errand_t errand,
+                      int64_t ticket);
+
+/* ---- Frames: a message, with what its sender or receiver must remember about it ---- */
+
+typedef struct {
+    char *destination;
+    int64_t nbytes;
+} landing_t;
+
+struct frame {
+    pgas_event_t event; /* first, so that a handler finds its frame */
+    pgas_net_t *net;
+    peer_t *peer;
+    wire_header_t *header; /* the body follows */
+    int64_t nbytes, capacity; /* of the body */
+
+    char *bulk;
+    void *offer;
+    int64_t bulk_nbytes;
+    region_t *region; /* that the bulk data moves into or out of */
+    letter_t *letter; /* that holds it */
+    frame_t *request; /* that a reply's bulk data is for */
+
+    /* Only for the REQUESTS that this PE sends */
+    STAILQ_ENTRY(frame) in_queue;
+    wire_record_t last_record;
+    int64_t last_record_at;
+    landing_t *landings;
+    int64_t n_landings, landings_capacity, reply_nbytes;
+    int64_t charge;
+    uint32_t generation;
+    int32_t transport_holds;
+    bool answered;
+};
+
+static inline char *frame_body(const frame_t *frame) { return (char *)(frame->header + 1); }
+
+frame_t *frame_new(pgas_net_t *net, peer_t *peer, wire_kind_t kind, uint64_t number,
+                   int64_t capacity);
+/* Also declines its offer, and lets go of its region and its letter. */
+void frame_free(frame_t *frame);
+void frame_use_region(frame_t *frame, region_t *region);
+void frame_send(frame_t *frame, void (*then)(pgas_event_t *));
+/* For a frame that is not answered. */
+void frame_send_and_free(frame_t *frame);
+void frame_land(frame_t *frame, void *destination, void (*then)(pgas_event_t *));
+/* The transport's receiver. */
+bool frame_receive(void *net, const pgas_arrival_t *arrival);
+
+/* ---- Peers ---- */
+
+struct peer {
+    pgas_event_t broken; /* first, so that its handler finds the peer */
+    pgas_net_t *net;
+    int32_t pe;
+    void *address;
+    pgas_connection_t *connection;
+    bool lost;
+
+    /* This PE's requests. A frame's number is its mark. */
+    STAILQ_HEAD(, frame) unfinished;
+    frame_t *unsent; /* the first of them */
+    frame_t *open;   /* the last, while it can take more */
+    uint64_t n_made, n_urgent, n_sent;
+    _Atomic uint64_t n_finished;
+    uint64_t quiet_mark; /* of the last transfer with no context */
+    _Atomic int64_t charge;
+    LIST_ENTRY(peer) in_busy;
+    SLIST_ENTRY(peer) in_dirty;
+    bool is_dirty;
+
+    /* Its requests */
+    uint64_t n_served;
+    frame_t *held[WIRE_WINDOW];
+    bool is_landing;
+};
+
+/* NULL if there is no memory for it. */
+peer_t *peer_get(pgas_net_t *net, int32_t pe);
+bool peer_learn_address(peer_t *peer, const void *address, int64_t nbytes);
+bool peer_connect(peer_t *peer, bool greet);
+/* Takes effect at the next step. `why` is never freed. */
+void peer_break(peer_t *peer, const char *why);
+void peer_hang_up(peer_t *peer);
+
+/* Sends what may go. A part-filled frame waits for earlier ones, and fills meanwhile. */
+void requests_push(peer_t *peer);
+void requests_flush(pgas_net_t *net);
+void requests_on_answer(frame_t *answer);
+void requests_abandon(peer_t *peer);
+bool requests_have_room(const pgas_net_t *net, const peer_t *peer);
+/* Adds one element. The record's count is ignored, and so is `at.target`. */
+pgas_status_t requests_add(peer_t *peer, const wire_record_t *record, pgas_cursor_t at);
+pgas_status_t requests_add_errand(pgas_net_t *net, int32_t pe, wire_record_t record,
+                                  const void *data);
+
+void serve_receive(frame_t *requests);
+void serve_held(peer_t *peer);
+void serve_errand(pgas_net_t *net, int32_t source, const wire_record_t *record, const char *data);
+
+void notice_hear(pgas_net_t *net, const char *notice);
+/* Fails the job on this node, and spreads the word. */
+void notice_blame(pgas_net_t *net, int32_t pe, const char *what, const char *why);
+/* False if the job has not failed. */
+bool notice_describe(const pgas_net_t *net, wire_notice_t *notice);
+
+/* ---- The network ---- */
+
+typedef enum { THREAD_AWAKE, THREAD_STANDING_BY, THREAD_ASLEEP } thread_state_t;
+
+struct pgas_net {
+    pthread_mutex_t lock;
+    pgas_node_t *node;
+    pgas_transport_t *transport; /* NULL once closed */
+    pgas_events_t events;
+    uint8_t key[PGAS_KEY_NBYTES];
+    int32_t my_pe, n_pes;
+    bool needs_peers; /* a broken connection fails the job */
+    bool starved;     /* a message was lost for lack of memory, which fails the job */
+
+    peer_t **peers;
+    LIST_HEAD(, peer) busy;   /* with unfinished requests */
+    SLIST_HEAD(, peer) dirty; /* added to since the last flush */
+    _Atomic int64_t charge;
+    void *regions; /* a tsearch tree */
+    region_t *latest_region;
+
+    const int32_t *heralds;
+    int32_t n_heralds;
+    uint64_t latest_news; /* that was passed on to them */
+
+    pthread_t thread;
+    int thread_bell;
+    _Atomic thread_state_t thread_state;
+    _Atomic bool attended, stopping;
+    pgas_net_counts_t counts;
+};
+
+/* Polls the transport and handles its events. Whether anything happened. */
+bool net_step(pgas_net_t *net);
+/* Takes the lock for one of the PE's own threads. It does not, unless the result is PGAS_OK. */
+pgas_status_t net_enter(pgas_net_t *net);
+void net_leave(pgas_net_t *net);
+
+/* These two are called without the lock. The first gives 0 or an errno. */
+int thread_start(pgas_net_t *net);
+void thread_stop(pgas_net_t *net);
+void thread_stand_by(pgas_net_t *net);
+
+#endif

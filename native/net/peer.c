@@ -1,0 +1,91 @@
+/* Peers: each is made and connected at first contact, and is lost for good if that breaks. */
+#include <stdlib.h>
+
+#include "net.h"
+
+void peer_hang_up(peer_t *peer) {
+    pgas_transport_t *transport = peer->net->transport;
+    peer->lost = true;
+    for (int i = 0; i < WIRE_WINDOW; i++) {
+        if (peer->held[i]) frame_free(peer->held[i]);
+        peer->held[i] = NULL;
+    }
+    if (peer->connection) transport->disconnect(transport, peer->connection);
+    peer->connection = NULL;
+    requests_abandon(peer);
+}
+
+static void on_broken(pgas_event_t *event) {
+    peer_t *peer = (peer_t *)event;
+    if (peer->lost) return;
+    /* The blame comes first, since hanging up finishes the peer's marks. */
+    peer->lost = true;
+    if (peer->net->needs_peers)
+        notice_blame(peer->net, peer->pe, "a broken connection", event->error);
+    peer_hang_up(peer);
+}
+
+void peer_break(peer_t *peer, const char *why) { pgas_event_raise(&peer->broken, why); }
+
+peer_t *peer_get(pgas_net_t *net, int32_t pe) {
+    if (net->peers[pe]) return net->peers[pe];
+    peer_t *peer = calloc(1, sizeof *peer);
+    if (peer == NULL) return NULL;
+    peer->broken = (pgas_event_t){.queue = &net->events, .handle = on_broken};
+    peer->net = net;
+    peer->pe = pe;
+    STAILQ_INIT(&peer->unfinished);
+    return net->peers[pe] = peer;
+}
+
+bool peer_learn_address(peer_t *peer, const void *address, int64_t nbytes) {
+    if (peer->address || nbytes == 0) return peer->address != NULL;
+    peer->address = malloc((size_t)nbytes);
+    if (peer->address == NULL)
+        peer->net->starved = true;
+    else
+        memcpy(peer->address, address, (size_t)nbytes);
+    return peer->address != NULL;
+}
+
+/* The side that calls first sends its address, so the other need not ask the launcher for it. */
+static void say_hello(peer_t *peer) {
+    pgas_net_t *net = peer->net;
+    size_t nbytes;
+    const void *address = net->transport->address(net->transport, &nbytes);
+    frame_t *hello = frame_new(net, peer, WIRE_HELLO, 0, (int64_t)nbytes);
+    if (hello == NULL) {
+        net->starved = true;
+        return;
+    }
+    memcpy(frame_body(hello), address, nbytes);
+    hello->nbytes = (int64_t)nbytes;
+    frame_send_and_free(hello);
+}
+
+bool peer_connect(peer_t *peer, bool greet) {
+    if (peer->lost || peer->broken.raised) return false;
+    if (peer->connection) return true;
+    pgas_transport_t *transport = peer->net->transport;
+    peer->connection = transport->connect(transport, peer->address, &peer->broken);
+    if (peer->connection == NULL) return false;
+    peer->net->counts.connections++;
+    if (greet) say_hello(peer);
+    return true;
+}
+
+pgas_status_t pgas_net_introduce(pgas_net_t *net, int32_t pe, const char *address, int64_t nbytes) {
+    pgas_status_t status = net_enter(net);
+    if (status != PGAS_OK) return status;
+    peer_t *peer = peer_get(net, pe);
+    if (peer == NULL || !peer_learn_address(peer, address, nbytes)) status = PGAS_NO_MEMORY;
+    net_leave(net);
+    return status;
+}
+
+bool pgas_net_has_lost(pgas_net_t *net, int32_t pe) {
+    if (net_enter(net) != PGAS_OK) return true;
+    bool lost = net->peers[pe] && net->peers[pe]->lost;
+    net_leave(net);
+    return lost;
+}

@@ -1,0 +1,253 @@
+/* Serving a peer's requests. Nothing in them is trusted, and a message is checked to its end
+ * before the first byte is written. This PE's own CPU applies the atomics, so they are atomic
+ * against those of its neighbours. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "../block.h"
+#include "net.h"
+
+typedef struct {
+    const char *next, *end;
+    wire_record_t record;
+    const char *entries;
+} reader_t;
+
+static reader_t reader_of(const frame_t *frame) {
+    return (reader_t){.next = frame_body(frame), .end = frame_body(frame) + frame->nbytes};
+}
+
+/* False at the end, and at a record that reaches past it. */
+static bool read_record(reader_t *reader) {
+    wire_record_t *record = &reader->record;
+    if (reader->end - reader->next < (ptrdiff_t)sizeof *record) return false;
+    memcpy(record, reader->next, sizeof *record);
+    if (record->size < 0 || record->size > WIRE_LETTER_CAPACITY || record->count == 0 ||
+        record->count > WIRE_BODY_CAPACITY)
+        return false;
+    reader->entries = reader->next + sizeof *record;
+    int64_t nbytes = record->count * wire_entry_nbytes(record);
+    if (reader->end - reader->entries < nbytes) return false;
+    reader->next = reader->entries + nbytes;
+    return true;
+}
+
+static inline int64_t listed_offset(const char *entry) { return (int64_t)pgas_bits_load(entry, 8); }
+
+/* ---- Checking. Each gives NULL, or what is wrong. ---- */
+
+static const char *check_transfer(pgas_net_t *net, const reader_t *reader) {
+    const wire_record_t *record = &reader->record;
+    pgas_op_t op = record->op;
+    bool fetches = record->flags & WIRE_FETCHES;
+    if (!pgas_supports((pgas_type_t){record->kind, record->size}, op) ||
+        (op == PGAS_PUT && fetches) || (op == PGAS_GET && !fetches))
+        return "an operation that there is not";
+    const region_t *region = region_find(net, record->region);
+    if (region == NULL) return "an array that it does not have";
+
+    int64_t alignment = op >= PGAS_FETCH ? record->size : 1;
+    pgas_status_t status = PGAS_OK;
+    if (record->flags & WIRE_DENSE) {
+        int64_t nbytes = record->count * record->size;
+        status = pgas_check_bytes(region->nbytes, record->offset, nbytes, alignment);
+    } else {
+        int64_t step = wire_entry_nbytes(record);
+        for (int64_t i = 0; i < record->count && status == PGAS_OK; i++) {
+            int64_t offset = listed_offset(reader->entries + i * step);
+            status = pgas_check_bytes(region->nbytes, offset, record->size, alignment);
+        }
+    }
+    if (status == PGAS_OK) return NULL;
+    return status == PGAS_MISALIGNED ? "a misaligned atomic" : "an access out of bounds";
+}
+
+static bool is_errand(const wire_record_t *record) {
+    return record->op >= PGAS_LETTER && record->op <= WIRE_NOTICE && record->count == 1 &&
+           (record->flags & ~WIRE_BULK) == WIRE_DENSE &&
+           (record->op != WIRE_NOTICE || record->size == sizeof(wire_notice_t));
+}
+
+static bool suits_its_offer(const frame_t *frame, const wire_record_t *record) {
+    if (!(record->flags & WIRE_BULK)) return frame->offer == NULL;
+    if (frame->nbytes != sizeof *record || record->count != 1 || !(record->flags & WIRE_DENSE))
+        return false;
+    if (record->op == PGAS_GET) return frame->offer == NULL;
+    return (record->op == PGAS_PUT || record->op == PGAS_LETTER) && frame->offer != NULL &&
+           frame->bulk_nbytes == record->size;
+}
+
+static const char *check(const frame_t *frame, int64_t *reply_nbytes) {
+    static const char malformed[] = "a malformed message";
+    reader_t reader = reader_of(frame);
+    const wire_record_t *record = &reader.record;
+    while (read_record(&reader)) {
+        if (!suits_its_offer(frame, record)) return malformed;
+        if (!wire_is_transfer(record)) {
+            if (!is_errand(record)) return malformed;
+            continue;
+        }
+        const char *fault = check_transfer(frame->net, &reader);
+        if (fault) return fault;
+        if ((record->flags & (WIRE_FETCHES | WIRE_BULK)) == WIRE_FETCHES)
+            *reply_nbytes += record->count * record->size;
+    }
+    return reader.next != reader.end || *reply_nbytes > WIRE_BODY_CAPACITY ? malformed : NULL;
+}
+
+/* ---- Applying ---- */
+
+static void ring(const pgas_net_t *net, const region_t *region) {
+    pgas_bell_ring_own(net->node, region->topic);
+}
+
+static void apply_transfer(pgas_net_t *net, const reader_t *reader, frame_t *reply) {
+    enum { LOOK_AHEAD = 16 };
+    const wire_record_t *record = &reader->record;
+    const region_t *region = region_find(net, record->region);
+    pgas_type_t type = {record->kind, record->size};
+    int64_t count = record->count, step = wire_entry_nbytes(record);
+    bool dense = record->flags & WIRE_DENSE;
+    if (dense && record->op < PGAS_FETCH && !pgas_is_word(type.size)) type.size *= count, count = 1;
+
+    char *operands = (char *)reader->entries + (dense ? 0 : 8);
+    pgas_cursor_t at = {.value = wire_n_operands(record) > 0 ? operands : NULL,
+                        .expected = wire_n_operands(record) > 1 ? operands + type.size : NULL};
+    if (record->flags & WIRE_FETCHES) {
+        at.result = frame_body(reply) + reply->nbytes;
+        reply->nbytes += count * type.size;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        const char *entry = reader->entries + i * step;
+        if (!dense && i + LOOK_AHEAD < count)
+            __builtin_prefetch(region->base + listed_offset(entry + LOOK_AHEAD * step));
+        at.target = region->base + (dense ? record->offset + i * type.size : listed_offset(entry));
+        pgas_visit(record->op, type, at);
+        pgas_cursor_move(&at, (pgas_step_t){0, step, step, type.size}, 1);
+    }
+    if (pgas_writes(record->op)) ring(net, region);
+}
+
+void serve_errand(pgas_net_t *net, int32_t source, const wire_record_t *record, const char *data) {
+    if (record->op == WIRE_NOTICE) {
+        notice_hear(net, data);
+    } else if (record->op == PGAS_LETTER) {
+        letter_deliver(net, record->region, letter_new(source, record->offset, data, record->size));
+    } else {
+        region_t *region = region_find(net, record->region);
+        if (region) lock_queue_serve(net, region, source, record->op, record->offset);
+    }
+}
+
+static frame_t *new_answer(const frame_t *frame, wire_kind_t kind, int64_t capacity) {
+    frame_t *answer = frame_new(frame->net, frame->peer, kind, frame->header->number, capacity);
+    if (answer == NULL) frame->net->starved = true;
+    return answer;
+}
+
+static void on_landed(pgas_event_t *event) {
+    frame_t *frame = (frame_t *)event;
+    peer_t *peer = frame->peer;
+    if (event->error) {
+        peer_break(peer, event->error);
+    } else if (frame->region) {
+        ring(frame->net, frame->region);
+    } else {
+        reader_t reader = reader_of(frame);
+        read_record(&reader);
+        letter_deliver(frame->net, reader.record.region, frame->letter);
+        frame->letter = NULL;
+    }
+    frame_t *reply = peer->lost || event->error ? NULL : new_answer(frame, WIRE_REPLY, 0);
+    frame_free(frame);
+    if (reply == NULL) return;
+    frame_send_and_free(reply);
+    peer->is_landing = false;
+    serve_held(peer);
+}
+
+/* Takes the frame. The peer's later requests wait until the data is in. */
+static void land(frame_t *frame) {
+    reader_t reader = reader_of(frame);
+    const wire_record_t *record = &reader.record;
+    read_record(&reader);
+    frame->peer->is_landing = true;
+    if (record->op == PGAS_PUT) {
+        frame_use_region(frame, region_find(frame->net, record->region));
+        frame_land(frame, frame->region->base + record->offset, on_landed);
+    } else if ((frame->letter = letter_new(frame->peer->pe, record->offset, NULL, record->size))) {
+        frame_land(frame, frame->letter->data, on_landed);
+    } else {
+        frame->net->starved = true;
+        frame_free(frame);
+    }
+}
+
+static void apply(const frame_t *frame, frame_t *reply) {
+    reader_t reader = reader_of(frame);
+    const wire_record_t *record = &reader.record;
+    while (read_record(&reader)) {
+        if (!wire_is_transfer(record)) {
+            serve_errand(frame->net, frame->peer->pe, record, reader.entries);
+        } else if (record->flags & WIRE_BULK) {
+            frame_use_region(reply, region_find(frame->net, record->region));
+            reply->bulk = reply->region->base + record->offset;
+            reply->bulk_nbytes = record->size;
+        } else {
+            apply_transfer(frame->net, &reader, reply);
+        }
+    }
+}
+
+/* A PE that has dropped out has no arrays any more. Its peers should hear that, not the symptom. */
+static frame_t *refusal_of(const frame_t *frame, const char *fault) {
+    wire_notice_t notice;
+    if (!notice_describe(frame->net, &notice) || notice.orderly) {
+        notice = (wire_notice_t){.pe = frame->peer->pe};
+        (void)snprintf(notice.note, sizeof notice.note, "a request that PE %d refused: %s",
+                       frame->net->my_pe, fault);
+    }
+    frame->net->counts.messages_refused++;
+    frame_t *refusal = new_answer(frame, WIRE_REFUSAL, sizeof notice);
+    if (refusal == NULL) return NULL;
+    memcpy(frame_body(refusal), &notice, sizeof notice);
+    refusal->nbytes = sizeof notice;
+    return refusal;
+}
+
+static void serve(frame_t *frame) {
+    int64_t reply_nbytes = 0;
+    const char *fault = check(frame, &reply_nbytes);
+    if (fault == NULL && frame->offer && frame->nbytes > 0) {
+        land(frame);
+        return;
+    }
+    frame_t *answer = fault ? refusal_of(frame, fault) : new_answer(frame, WIRE_REPLY, reply_nbytes);
+    if (answer && fault == NULL) apply(frame, answer);
+    if (answer) frame_send_and_free(answer);
+    frame_free(frame);
+}
+
+/* ---- In order ---- */
+
+void serve_held(peer_t *peer) {
+    while (peer->connection && !peer->is_landing) {
+        frame_t **next = &peer->held[(peer->n_served + 1) % WIRE_WINDOW], *frame = *next;
+        if (frame == NULL) return;
+        *next = NULL;
+        peer->n_served++;
+        serve(frame);
+    }
+}
+
+void serve_receive(frame_t *requests) {
+    peer_t *peer = requests->peer;
+    uint64_t number = requests->header->number;
+    if (number - peer->n_served - 1 >= WIRE_WINDOW || peer->held[number % WIRE_WINDOW]) {
+        peer->net->counts.messages_refused++;
+        frame_free(requests);
+        return;
+    }
+    peer->held[number % WIRE_WINDOW] = requests;
+    serve_held(peer);
+}

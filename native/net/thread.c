@@ -1,0 +1,117 @@
+/* Who drives the network: a thread of the PE that is waiting anyway, or else a thread of our own.
+ *
+ * Handing a message from one thread to another costs as much as the message. So while the PE
+ * attends to the network, our thread stands by, and only looks in now and then. Otherwise it
+ * sleeps on the transport's descriptor. It never needs the GIL.
+ */
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "../spin.h"
+#include "net.h"
+
+enum {
+    /* Nanoseconds. A peer's request waits this long at most for a PE that has gone to compute. */
+    STAND_BY = 500000,
+    LINGER = 100000,        /* the next request of a peer that awaits each one comes within this */
+    LONGEST_NAP = 100000000, /* the library may have timers that its descriptor does not show */
+};
+
+static void nap(pgas_net_t *net, int transport_fd, long nanoseconds) {
+    struct pollfd fds[] = {{net->thread_bell, POLLIN, 0}, {transport_fd, POLLIN, 0}};
+    eventfd_t rings;
+    if (ppoll(fds, 2, &(struct timespec){.tv_nsec = nanoseconds}, NULL) > 0 && fds[0].revents)
+        eventfd_read(net->thread_bell, &rings);
+    net->thread_state = THREAD_AWAKE;
+}
+
+static void stand_by(pgas_net_t *net) {
+    if (pthread_mutex_trylock(&net->lock) == 0) {
+        requests_flush(net);
+        net_step(net);
+        pthread_mutex_unlock(&net->lock);
+    }
+    nap(net, -1, STAND_BY);
+}
+
+static void drive(pgas_net_t *net, int64_t *linger_until) {
+    pthread_mutex_lock(&net->lock);
+    requests_flush(net);
+    bool worked = net_step(net);
+    int64_t now = pgas_nanoseconds();
+    if (worked) *linger_until = now + LINGER;
+    int fd = now < *linger_until ? -1 : net->transport->arm(net->transport);
+    /* Set under the lock, so that whoever sends next finds it so, and rings. */
+    if (fd >= 0) net->thread_state = THREAD_ASLEEP;
+    pthread_mutex_unlock(&net->lock);
+    if (fd >= 0)
+        nap(net, fd, LONGEST_NAP);
+    else if (!worked)
+        sched_yield();
+}
+
+static void *run(void *subject) {
+    pgas_net_t *net = subject;
+    int64_t linger_until = 0;
+    while (!net->stopping) {
+        net->thread_state = THREAD_STANDING_BY;
+        if (atomic_exchange(&net->attended, false)) {
+            stand_by(net);
+        } else {
+            net->thread_state = THREAD_AWAKE;
+            drive(net, &linger_until);
+        }
+    }
+    return NULL;
+}
+
+static void ring_if(pgas_net_t *net, thread_state_t state) {
+    if (net->thread_state == state &&
+        atomic_compare_exchange_strong(&net->thread_state, &state, THREAD_AWAKE))
+        eventfd_write(net->thread_bell, 1);
+}
+
+void thread_stand_by(pgas_net_t *net) {
+    atomic_store_explicit(&net->attended, true, memory_order_relaxed);
+    ring_if(net, THREAD_ASLEEP);
+}
+
+bool pgas_net_attend(pgas_net_t *net) {
+    if (net_enter(net) != PGAS_OK) return false;
+    thread_stand_by(net);
+    requests_flush(net);
+    bool worked = net_step(net);
+    net_leave(net);
+    return worked;
+}
+
+void pgas_net_hand_over(pgas_net_t *net) {
+    net->attended = false;
+    ring_if(net, THREAD_STANDING_BY);
+}
+
+int thread_start(pgas_net_t *net) {
+    net->thread_bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (net->thread_bell < 0) return errno;
+    /* Signals must interrupt the program's own threads. */
+    sigset_t all, old;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &old);
+    int error = pthread_create(&net->thread, NULL, run, net);
+    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    if (error)
+        close(net->thread_bell);
+    else
+        pthread_setname_np(net->thread, "pgas-network");
+    return error;
+}
+
+void thread_stop(pgas_net_t *net) {
+    net->stopping = true;
+    eventfd_write(net->thread_bell, 1);
+    pthread_join(net->thread, NULL);
+}

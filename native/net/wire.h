@@ -1,0 +1,73 @@
+/* What travels between nodes. All hosts of a job have one byte order and one version of pgas.
+ *
+ * A message is a header and a body. The body of REQUESTS is records, each followed by its entries.
+ * A PE numbers its REQUESTS to each peer. The peer serves them in that order, and answers each
+ * with one REPLY, which holds what the records fetch, or with a REFUSAL.
+ */
+#ifndef PGAS_WIRE_H
+#define PGAS_WIRE_H
+
+#include "../pgas.h"
+
+enum {
+    WIRE_BODY_CAPACITY = 64 << 10,
+    WIRE_LARGEST_ELEMENT = WIRE_BODY_CAPACITY - 64, /* that fits in a body, with its record */
+    WIRE_WINDOW = 8, /* the REQUESTS to one peer that may be unanswered */
+    WIRE_BULK_CAPACITY = 4 << 20,
+    WIRE_LETTER_CAPACITY = 1 << 30,
+};
+
+typedef enum {
+    WIRE_HELLO = 1, /* the body is the sender's address */
+    WIRE_REQUESTS,
+    WIRE_REPLY,
+    WIRE_REFUSAL, /* the body is a notice */
+} wire_kind_t;
+
+typedef struct {
+    uint8_t key[PGAS_KEY_NBYTES];
+    uint64_t number;
+    int32_t source;
+    uint32_t kind;
+} wire_header_t;
+
+/* These follow pgas_op_t and pgas_errand_t. Like errands, they have one entry and fetch nothing. */
+enum { WIRE_NOTICE = PGAS_LOCK_DESERT + 1 };
+
+enum {
+    WIRE_DENSE = 1,   /* the elements follow each other, so entries carry no offsets */
+    WIRE_FETCHES = 2, /* the reply holds each element's old value */
+    WIRE_BULK = 4,    /* the only record of its message; its one element moves as bulk data */
+};
+
+/* An entry is an 8-byte offset, a value and an expected value, as far as each is needed. Nothing
+ * in a body is aligned. */
+typedef struct {
+    uint64_t region;
+    int64_t offset; /* of the first element if dense; an errand's tag */
+    int64_t size;   /* of an element */
+    uint32_t count;
+    uint8_t op;
+    char kind;
+    uint16_t flags;
+} wire_record_t;
+
+typedef struct {
+    uint32_t generation;
+    int32_t pe;
+    uint8_t orderly, unused[7];
+    char note[PGAS_NOTE_CAPACITY];
+} wire_notice_t;
+
+static inline bool wire_is_transfer(const wire_record_t *record) { return record->op <= PGAS_XOR; }
+
+static inline int wire_n_operands(const wire_record_t *record) {
+    if (record->op == PGAS_GET || record->op == PGAS_FETCH || record->flags & WIRE_BULK) return 0;
+    return record->op == PGAS_COMPARE_SWAP ? 2 : 1;
+}
+
+static inline int64_t wire_entry_nbytes(const wire_record_t *record) {
+    return (record->flags & WIRE_DENSE ? 0 : 8) + wire_n_operands(record) * record->size;
+}
+
+#endif

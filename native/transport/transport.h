@@ -1,0 +1,72 @@
+/* The table behind which a network library sits. Nothing above it knows which one that is.
+ *
+ * A transport carries messages reliably, in any order. A message may offer bulk data, which stays
+ * in the sender's memory until the receiver says where it is to land; the library then moves it by
+ * RMA, if the network has that. So no memory is ever open to a peer before its owner has checked
+ * the access.
+ *
+ * One thread at a time calls a transport. It reports by raising events, which only joins them to a
+ * queue: no code of ours runs inside a library's callback.
+ */
+#ifndef PGAS_TRANSPORT_H
+#define PGAS_TRANSPORT_H
+
+#include <stddef.h>
+#include <sys/queue.h>
+
+#include "../pgas.h"
+
+typedef struct pgas_event pgas_event_t;
+typedef STAILQ_HEAD(, pgas_event) pgas_events_t;
+
+struct pgas_event {
+    STAILQ_ENTRY(pgas_event) in_queue;
+    pgas_events_t *queue;
+    void (*handle)(pgas_event_t *event);
+    const char *error; /* NULL for success; never freed */
+    bool raised;
+};
+
+static inline void pgas_event_raise(pgas_event_t *event, const char *error) {
+    if (event->raised) return;
+    event->raised = true;
+    event->error = error;
+    STAILQ_INSERT_TAIL(event->queue, event, in_queue);
+}
+
+typedef struct {
+    const void *data;
+    size_t nbytes;
+    void *offer; /* NULL, or bulk data that must be landed or declined */
+    size_t offer_nbytes;
+} pgas_arrival_t;
+
+/* Copies the message and raises an event. False declines the offer. */
+typedef bool (*pgas_receiver_t)(void *context, const pgas_arrival_t *arrival);
+
+typedef struct pgas_connection pgas_connection_t;
+
+struct pgas_transport {
+    /* Returns false, with the reason in `error`. */
+    bool (*open)(pgas_transport_t *self, pgas_receiver_t receiver, void *context, char *error);
+    const void *(*address)(pgas_transport_t *self, size_t *nbytes);
+    /* Does not wait. Raises `broken` if the connection ever fails, or is NULL. */
+    pgas_connection_t *(*connect)(pgas_transport_t *self, const void *address,
+                                  pgas_event_t *broken);
+    /* Raises `done` when it no longer reads either buffer. With bulk, the message is short. */
+    void (*send)(pgas_transport_t *self, pgas_connection_t *connection, const void *message,
+                 size_t nbytes, const void *bulk, size_t bulk_nbytes, pgas_event_t *done);
+    void (*land)(pgas_transport_t *self, void *offer, void *destination, size_t nbytes,
+                 pgas_event_t *done);
+    void (*decline)(pgas_transport_t *self, void *offer);
+    /* Whether anything happened. */
+    bool (*poll)(pgas_transport_t *self);
+    /* A descriptor that becomes readable when there is work, or -1 if there is some already. */
+    int (*arm)(pgas_transport_t *self);
+    /* Whatever is under way on the connection ends with an error. */
+    void (*disconnect)(pgas_transport_t *self, pgas_connection_t *connection);
+    void (*close)(pgas_transport_t *self);
+    char version[32];
+};
+
+#endif

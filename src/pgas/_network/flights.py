@@ -1,0 +1,114 @@
+"""Transfers that are under way between nodes: waiting for them, and keeping their arrays alive."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from .._binding import Request, ffi, lib
+from .._condition import NOT_YET, when
+from .._progress import Progress
+from .._values import Array
+
+# For each PE of the world, the last request to it that is meant.
+Marks: TypeAlias = dict[int, int]
+
+_MOST_FLIGHTS = 16384
+_FEWEST_FOR_A_SWEEP = 64
+
+
+class Flight:
+    """A transfer that uses its arrays until it has finished. `deliver` then gives its result."""
+
+    def __init__(self, marks: Marks, arrays: Sequence[Array], deliver: Callable[[], Any]) -> None:
+        self.marks, self.arrays = marks, arrays
+        self.deliver: Callable[[], Any] | None = deliver
+        self.result: Any = None
+
+
+class Flights:
+    """In a job of one node there are never any marks, and all of this is over at once."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._node = progress, progress.node
+        self._lock = threading.RLock()
+        self._flights: dict[Flight, None] = {}
+        self._sweep_at, self._nbytes_since_sweep = _FEWEST_FOR_A_SWEEP, 0
+
+    def unfinished(self, *, everything: bool = False) -> Marks:
+        """The transfers with no context, or all requests."""
+        net, capacity = self._node.core.net, 16
+        while net:
+            pairs = ffi.new("uint64_t[]", 2 * capacity)
+            count = lib.pgas_net_unfinished(net, everything, pairs, capacity)
+            if count <= capacity:
+                numbers = ffi.unpack(pairs, 2 * count)
+                return dict(zip(numbers[::2], numbers[1::2], strict=True))
+            capacity = 2 * count
+        return {}
+
+    def are_complete(self, marks: Marks, spin: bool) -> bool:
+        """Takes the finished ones out of `marks`. With the last, every `out` has been filled."""
+        if not self._have_succeeded(marks, spin):
+            return False
+        if self._node.core.net:
+            self._node.check_no_failure()  # it may have taken transfers with it before the call
+            self.sweep()
+        return True
+
+    def complete(self, name: str, marks: Marks) -> Request[None]:
+        return self._when(name, lambda spin: None if self.are_complete(marks, spin) else NOT_YET)
+
+    def follow(self, name: str, flight: Flight) -> Request[Any]:
+        marks = dict(flight.marks)
+
+        def look(spin: bool) -> Any:
+            return self._land(flight) if self._have_succeeded(marks, spin) else NOT_YET
+
+        return self._when(name, look)
+
+    def _when(self, name: str, look: Callable[[bool], Any]) -> Request[Any]:
+        return when(self._progress, lib.PGAS_NET_TOPIC, name, look, watches_user_memory=False)
+
+    def _have_succeeded(self, marks: Marks, spin: bool) -> bool:
+        while marks:
+            pe, mark = next(reversed(marks.items()))
+            status = lib.pgas_net_poll_mark(self._node.core.net, pe, mark, spin)
+            if status == lib.PGAS_PENDING:
+                return False
+            self._node.check(status)
+            del marks[pe]
+        return True
+
+    # Keeping arrays alive
+
+    def keep(self, flight: Flight) -> None:
+        with self._lock:
+            self._flights[flight] = None
+            self._nbytes_since_sweep += sum(array.nbytes for array in flight.arrays)
+            if len(self._flights) > self._sweep_at or self._nbytes_since_sweep > lib.PGAS_NET_ROOM:
+                self.sweep()
+
+    def wait_for_room(self) -> None:
+        """The core's bound counts the data, and this one the objects around it."""
+        if len(self._flights) >= _MOST_FLIGHTS:
+            with self._lock:
+                older_half = list(self._flights)[: _MOST_FLIGHTS // 2]
+            marks = {pe: mark for flight in older_half for pe, mark in flight.marks.items()}
+            self.complete("waiting for room", marks).wait()
+
+    def sweep(self) -> None:
+        net = self._node.core.net
+        with self._lock:
+            for flight in list(self._flights):
+                if all(lib.pgas_net_has_finished(net, *mark) for mark in flight.marks.items()):
+                    self._land(flight)
+            self._sweep_at = max(_FEWEST_FOR_A_SWEEP, 2 * len(self._flights))
+            self._nbytes_since_sweep = 0
+
+    def _land(self, flight: Flight) -> Any:
+        with self._lock:
+            if flight.deliver is not None:
+                flight.result = flight.deliver()
+                flight.deliver, flight.arrays = None, ()
+                self._flights.pop(flight, None)
+            return flight.result

@@ -1,0 +1,147 @@
+"""This PE's end of the network: opening it, introducing peers, and opening memory to them."""
+
+import atexit
+import contextlib
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from typing import Self
+
+from pgasrun import __version__, settings
+
+from .._binding import CData, ffi, lib
+from .._errors import StateError
+from .._link import Joining, Link
+from .._node import Node
+from .._placement import Members, Placement, host_cpus
+from . import libraries
+from .flights import Marks
+
+# Seconds
+_BETWEEN_SIGNAL_CHECKS = 0.02
+_LAST_WORDS = 0.25  # for a failing PE's notices to get out
+
+
+class Network:
+    """It lasts as long as the process."""
+
+    def __init__(self, node: Node, link: Link, core: CData) -> None:
+        self.node, self.core = node, core
+        self._link = link
+        self._exposed: dict[int, object] = {}  # the pin of each allocation, by its id
+        self._still_busy: set[int] = set()
+        self._heralds: CData = None
+        atexit.register(self._close)
+
+    @staticmethod
+    def propose(link: Link, library: libraries.Library) -> None:
+        """PE 0's part, before a barrier. The key keeps other jobs' messages out."""
+        link.put("network", [secrets.token_hex(lib.PGAS_KEY_NBYTES), _software(library)])
+
+    @classmethod
+    def open(
+        cls, node: Node, link: Link, placement: Placement, library: libraries.Library
+    ) -> Joining[Self]:
+        """Peers can reach this PE after the next barrier."""
+        key, software = yield from link.get(0, "network")
+        if software != _software(library):
+            raise StateError(
+                f"this host has {_software(library)}, and PE 0's has {software}. Install the same "
+                f"on all; {libraries.UCX_VARIABLE} chooses among the UCX libraries of a host"
+            )
+        interface, error = interface_for(placement), libraries.error_buffer()
+        with libraries.configured(interface), _unbound():
+            core = lib.pgas_net_open(
+                node.core, library.transport, bytes.fromhex(key), link.my_pe, link.n_pes, error
+            )
+        if not core:
+            on = f" on {interface!r}" if interface else ""
+            raise StateError(
+                f"cannot open {library.name}{on}: {libraries.text_of(error)}. "
+                "--interface chooses the network device"
+            )
+        nbytes = ffi.new("int64_t *")
+        link.put("address", ffi.unpack(lib.pgas_net_address(core, nbytes), nbytes[0]).hex())
+        return cls(node, link, core)
+
+    def find_heralds(self, world: Members) -> Joining[None]:
+        """News goes to a node's leader, and from there to the leaders 1, 2, 4, ... nodes on."""
+        if self._heralds is not None:
+            return
+        heralds = world.neighbours[:1]
+        if world.my_part == 0:
+            leaders, me = world.leaders, world.leaders.index(world.my_pe)
+            distances = (1 << step for step in range((len(leaders) - 1).bit_length()))
+            heralds = [leaders[(me + distance) % len(leaders)] for distance in distances]
+        for pe in heralds:
+            self._introduce(pe, (yield from self._link.get(pe, "address")))
+        self._heralds = ffi.new("int32_t[]", heralds)
+        lib.pgas_net_set_heralds(self.core, self._heralds, len(heralds))
+
+    def _introduce(self, pe: int, address: str) -> None:
+        data = bytes.fromhex(address)
+        self.node.check(lib.pgas_net_introduce(self.core, pe, data, len(data)))
+
+    # Sending
+
+    def send(self, attempt: Callable[[], int], stopped_at: Callable[[], int]) -> int:
+        """Call until nothing stands in the way, and give the last status. Signals get through."""
+        while True:
+            status = attempt()
+            if status == lib.PGAS_STRANGER:
+                self._introduce(stopped_at(), self._link.get_now(stopped_at(), "address"))
+            elif status == lib.PGAS_PENDING:
+                lib.pgas_net_wait_for_room(self.core, stopped_at(), _BETWEEN_SIGNAL_CHECKS)
+            else:
+                return status
+
+    def send_errand(self, pe: int, region: int, errand: int, tag: int, data: bytes = b"") -> Marks:
+        mark = ffi.new("uint64_t *")
+        arguments = (self.core, pe, region, errand, tag, data, len(data), mark)
+        self.node.check(self.send(lambda: lib.pgas_net_send_errand(*arguments), lambda: pe))
+        return {pe: mark[0]}
+
+    # Memory
+
+    def expose(self, region: int, topic: int, memory: object, start: int, nbytes: int) -> None:
+        base = ffi.from_buffer(memory) + start
+        self.node.check(lib.pgas_net_expose(self.core, region, topic, base, nbytes))
+        self._exposed[region] = memory
+
+    def withdraw(self, region: int) -> None:
+        """Its pin is kept for as long as the library may touch the memory."""
+        self._still_busy.add(region)
+        for idle in [busy for busy in self._still_busy if lib.pgas_net_withdraw(self.core, busy)]:
+            self._still_busy.remove(idle)
+            self._exposed.pop(idle, None)
+
+    def withdraw_all(self) -> None:
+        for region in list(self._exposed):
+            self.withdraw(region)
+
+    def _close(self) -> None:
+        deadline = time.monotonic() + _LAST_WORDS
+        while lib.pgas_net_unfinished(self.core, True, ffi.NULL, 0) and time.monotonic() < deadline:
+            time.sleep(0.001)
+        lib.pgas_net_close(self.core)
+
+
+def interface_for(placement: Placement) -> str | None:
+    return "lo" if placement.is_virtual else os.environ.get(settings.INTERFACE)
+
+
+def _software(library: libraries.Library) -> str:
+    return f"pgas {__version__} with {library.name}"
+
+
+@contextlib.contextmanager
+def _unbound() -> Iterator[None]:
+    """Threads that start meanwhile may use any core, and so can run while this PE computes."""
+    own = os.sched_getaffinity(0)
+    with contextlib.suppress(OSError):
+        os.sched_setaffinity(0, host_cpus())
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, own)

@@ -1,0 +1,35 @@
+"""What a PE sets up once, and uses in each job that it joins."""
+
+from typing import NamedTuple, Self
+
+from ._heap import Heap
+from ._link import Joining, Link
+from ._network import Flights, Network, libraries
+from ._node import join_node
+from ._placement import Members, Placement
+from ._progress import Progress
+
+
+class Process(NamedTuple):
+    link: Link
+    everybody: Members
+    heap: Heap
+    progress: Progress
+    flights: Flights
+    network: Network | None
+
+    @classmethod
+    def set_up(cls, link: Link) -> Joining[Self]:
+        placement = Placement(link.my_pe, (yield from link.hosts()))
+        everybody = Members(placement, range(link.n_pes))
+        library = network = None
+        if everybody.spans_nodes:
+            with libraries.configured(interface=None):
+                library = libraries.load()
+            if link.my_pe == 0:
+                Network.propose(link, library)
+        node = yield from join_node(link, placement)
+        if library is not None:
+            network = yield from Network.open(node, link, placement, library)
+        progress = Progress(node)
+        return cls(link, everybody, Heap(node), progress, Flights(progress), network)
