@@ -43,7 +43,7 @@ def test_the_number_of_pes(options, n_pes):
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        (["-n", "0", "true"], 2, "from 1 to 1024, not '0'"),
+        (["-n", "0", "true"], 2, "from 1 to 1000000, not '0'"),
         (["-n", "-1", "true"], 2, "not '-1'"),
         (["-n", "10000000", "true"], 2, "not '10000000'"),
         (["-n", "true"], 2, "not 'true'"),

@@ -3,8 +3,8 @@
 import os
 import sys
 
-from . import options, program
-from .errors import LaunchError, printable
+from . import options, plan
+from .errors import LaunchError, complain
 from .supervisor import Supervisor
 
 
@@ -12,10 +12,12 @@ def main() -> int:
     _fill_closed_standard_streams()
     try:
         chosen = options.parse(sys.argv[1:])
-        command = program.command_for(chosen.program)
-        return Supervisor(chosen.n_pes, chosen.tag_output).run(command)
+        if chosen.info:  # only the runtime can tell, and this process does not import it
+            os.environ.update(chosen.settings)
+            os.execv(sys.executable, [sys.executable, "-m", "pgas._info"])
+        return Supervisor(plan.make(chosen)).run()
     except LaunchError as error:
-        print(f"pgasrun: {printable(str(error))}", file=sys.stderr)
+        complain(str(error))
         return error.status
 
 

@@ -1,5 +1,8 @@
-"""Why a job cannot start."""
+"""Why a job cannot start, and how pgasrun says such things."""
 
+import sys
+
+FAILURE = 1
 USAGE = 2
 CANNOT_RUN = 126
 NOT_FOUND = 127
@@ -16,3 +19,11 @@ class LaunchError(Exception):
 def printable(text: str) -> str:
     """The text with control characters spelled out, so it stays one line and stays text."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def as_line(message: str) -> str:
+    return f"pgasrun: {printable(message)}\n"
+
+
+def complain(message: str) -> None:
+    print(as_line(message), end="", file=sys.stderr)

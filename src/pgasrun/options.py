@@ -1,21 +1,36 @@
 """The command line: pgasrun's own options, and then the program with its arguments."""
 
 import argparse
-import os
+import re
+import shlex
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from . import __version__
+from . import __version__, settings, shell
 from .errors import LaunchError
-
-# Each PE holds a descriptor for every other, and a barrier reads a cache line from each.
-MAX_PES = 1024
 
 
 class Options(NamedTuple):
-    n_pes: int
+    n_pes: int | None
+    per_host: int | None
+    hosts: list[str]
+    hostfiles: list[str]
+    rsh: list[str]
+    exports: list[str]
+    wdir: str | None
+    bind_to: str
+    transport: str | None
+    interface: str | None
+    virtual_nodes: str | None
     tag_output: bool
+    info: bool
     program: list[str]  # starts with "-m", "-c", or the name of a file
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """The variables for the options that go to the runtime as they are."""
+        given = {settings.TRANSPORT: self.transport, settings.INTERFACE: self.interface}
+        return {name: value for name, value in given.items() if value is not None}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -38,31 +53,118 @@ def count_up_to(most: int, subject: str) -> Callable[[str], int]:
     return parse_count
 
 
+def _matching(pattern: str, expected: str) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.DOTALL):
+            raise argparse.ArgumentTypeError(f"expected {expected}, not {text!r}")
+        return text
+
+    return check
+
+
+def _command(text: str) -> list[str]:
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"cannot split {text!r} into words: {error}") from None
+    if not words:
+        raise argparse.ArgumentTypeError("expected a command")
+    return words
+
+
 def _make_parser() -> tuple[_Parser, dict[str, argparse.Action]]:
     parser = _Parser(
         prog="pgasrun",
         usage="pgasrun [options] (program.py | -m module | -c code | executable) [arguments]",
-        description="Run a program on several processing elements (PEs) of this machine.",
+        description="Run a program on several processing elements (PEs), on one host or many.",
         epilog="Everything after the program is the program's. Standard input goes to PE 0.",
         add_help=False,
     )
-    actions = [
-        parser.add_argument(
-            "-n",
-            "-np",
-            dest="n_pes",
-            metavar="N",
-            type=count_up_to(MAX_PES, "the number of PEs must be"),
-            default=min(len(os.sched_getaffinity(0)), MAX_PES),
-            help="the number of PEs (default: the usable cores, %(default)s)",
-        ),
-        parser.add_argument(
-            "--tag-output", action="store_true", help="start each line with its PE"
-        ),
-        parser.add_argument("--version", action="version", version=f"pgasrun {__version__}"),
-        parser.add_argument("-h", "--help", action="help", help="show this help and exit"),
-    ]
-    return parser, {flag: action for action in actions for flag in action.option_strings}
+    actions: dict[str, argparse.Action] = {}
+
+    def add(flags: str, purpose: str, **details: Any) -> None:
+        action = parser.add_argument(*flags.split(), help=purpose, **details)
+        actions.update(dict.fromkeys(action.option_strings, action))
+
+    add(
+        "-n -np",
+        "the number of PEs (default: the hosts' slots, or else the usable cores)",
+        dest="n_pes",
+        metavar="N",
+        type=count_up_to(settings.MAX_PES, "the number of PEs must be"),
+    )
+    add(
+        "-N --ppn -ppn",
+        "the number of PEs on each host",
+        dest="per_host",
+        metavar="N",
+        type=count_up_to(settings.MAX_PES_PER_HOST, "the PEs on each host must be"),
+    )
+    add(
+        "-H --host -hosts",
+        "the hosts and their slots, as in a,b:4 (default: those of a Slurm or PBS allocation, "
+        "or else this machine)",
+        dest="hosts",
+        metavar="LIST",
+        action="append",
+        default=[],
+    )
+    add(
+        "--hostfile -hostfile -machinefile -f",
+        "the hosts, one on each line, as for Open MPI, Hydra or PBS",
+        dest="hostfiles",
+        metavar="FILE",
+        action="append",
+        default=[],
+    )
+    add(
+        "--rsh",
+        "reach a host as COMMAND host shell-words... (default: %(default)s)",
+        metavar="COMMAND",
+        type=_command,
+        default=shell.DEFAULT,
+    )
+    add(
+        "-x",
+        "pass a variable on to every host, or set it there; PREFIX* passes on many",
+        dest="exports",
+        metavar="NAME[=VALUE]",
+        type=_matching(r"[^\s=*]+(=.*)?|[^\s=*]*\*", "NAME, NAME=VALUE or PREFIX*"),
+        action="append",
+        default=[],
+    )
+    add(
+        "--wdir",
+        "the PEs' working directory (default: this one)",
+        metavar="DIR",
+        type=_matching(".+", "a directory"),
+    )
+    add(
+        "--bind-to",
+        "pin each PE to a core, or not (default: %(default)s)",
+        choices=("core", "none"),
+        default="none",
+    )
+    add("--transport", "the network library between nodes", choices=settings.TRANSPORTS)
+    add(
+        "--interface",
+        "the network device between nodes",
+        metavar="NAME",
+        type=_matching("[!-~]+", "the name of a network device"),
+    )
+    add(
+        "--virtual-nodes",
+        "deal this machine's PEs into K nodes, or into nodes of sizes such as 3+1, that reach "
+        "each other only through the network library",
+        metavar="K",
+    )
+    add("--tag-output", "start each line with its PE", action="store_true")
+    add("--info", "list the transports found, and exit", action="store_true")
+    add(
+        "--version", "show the version and exit", action="version", version=f"pgasrun {__version__}"
+    )
+    add("-h --help", "show this help and exit", action="help")
+    return parser, actions
 
 
 def parse(arguments: Sequence[str]) -> Options:
@@ -74,16 +176,20 @@ def parse(arguments: Sequence[str]) -> Options:
         if word == "--":
             break
         flag, equals, _ = word.partition("=")
-        if flag == word and word.startswith("-n") and word[2:].isdigit():
-            flag, equals, word = "-n", "=", f"-n={word[2:]}"
+        if word.startswith(("-n", "-N")) and word[2:].isdigit():
+            flag, equals, word = word[:2], "=", f"{word[:2]}={word[2:]}"
         if flag not in actions:
             parser.error(f"unknown option {word!r}")
         takes_next = actions[flag].nargs is None and not equals and rest
         ours.append(f"{word}={rest.pop(0)}" if takes_next else word)
+        if ours[-1] == f"{flag}=--":  # argparse would drop it, and check nothing
+            parser.error(f"{flag} needs a value, not '--'")
 
     parsed = parser.parse_args(ours)
-    if not rest:
+    if parsed.hosts and parsed.hostfiles:
+        parser.error("give the hosts as a list or in a hostfile, not both")
+    if not rest and not parsed.info:
         parser.error("no program given")
     if rest in (["-m"], ["-c"]):
         parser.error(f"{rest[0]} needs {'a module' if rest[0] == '-m' else 'some code'} to run")
-    return Options(parsed.n_pes, parsed.tag_output, rest)
+    return Options(**vars(parsed), program=rest)

@@ -10,31 +10,23 @@ import socket
 import subprocess
 import termios
 import tty
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from . import protocol
 from .errors import LaunchError
-from .output import Sink
+from .host import Order, TerminalSize
 
 _PR_SET_PDEATHSIG = 1
 _SPARE_DESCRIPTORS = 64
 
 
-def _environment_defaults(n_pes: int) -> dict[str, str]:
-    return {
-        "PYTHONUNBUFFERED": "1",  # a PE that is stopped has then lost no output
-        "PYTHONFAULTHANDLER": "1",  # a crash shows its Python line
-        # OpenBLAS and MKL follow this too. Each PE would otherwise start a thread for every core.
-        "OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // n_pes)),
-    }
-
-
-def make_room_for(n_pes: int) -> None:
-    """The launcher has three descriptors for each PE, and every PE has one for each."""
-    needed = 3 * n_pes + _SPARE_DESCRIPTORS
+def make_room_for(n_pes: int, n_remote_hosts: int = 0) -> None:
+    """A PE or a remote shell costs its parent three descriptors, and a PE has one for each PE."""
+    needed = 3 * (n_pes + n_remote_hosts) + _SPARE_DESCRIPTORS
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if needed > hard:
-        raise LaunchError(f"{n_pes} PEs need {needed} open files, and `ulimit -Hn` is {hard}")
+        users = f"{n_pes} PEs" + (f" here and {n_remote_hosts} hosts" if n_remote_hosts else "")
+        raise LaunchError(f"{users} need {needed} open files, and `ulimit -Hn` is {hard}")
     if needed > soft:
         resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
 
@@ -46,17 +38,18 @@ class Process:
         self,
         command: Sequence[str],
         pe: int,
-        n_pes: int,
-        sinks: Sequence[Sink],
+        order: Order,
+        environment: Mapping[str, str],
         pipes: Sequence[int],
+        cpu: int | None,
     ) -> None:
         # Only the foreground group may read a terminal, so then PE 0 stays in the launcher's.
         self.shares_terminal = pe == 0 and os.isatty(0)
         self.link, theirs = socket.socketpair()
-        (stdout, their_stdout), (stderr, their_stderr) = map(_open_pipe_to, sinks)
+        (stdout, their_stdout), (stderr, their_stderr) = map(_open_pipe_to, order.terminals)
         self.outputs = (stdout, stderr)
         inode = os.fstat(theirs.fileno()).st_ino
-        address = protocol.Address(pe, n_pes, theirs.fileno(), inode, *pipes)
+        address = protocol.Address(pe, order.n_pes, theirs.fileno(), inode, *pipes)
         try:
             self._popen = subprocess.Popen(
                 command,
@@ -64,9 +57,9 @@ class Process:
                 stdout=their_stdout,
                 stderr=their_stderr,
                 pass_fds=[address.fd, *pipes],
-                env={**_environment_defaults(n_pes), **os.environ, protocol.VARIABLE: str(address)},
+                env={**environment, protocol.VARIABLE: str(address)},
                 process_group=None if self.shares_terminal else 0,
-                preexec_fn=functools.partial(_die_with, os.getpid(), _libc()),
+                preexec_fn=child_setup(cpu),
             )
         finally:
             theirs.close()
@@ -89,27 +82,34 @@ class Process:
         self.link.close()
 
 
-def _open_pipe_to(sink: Sink) -> tuple[int, int]:
+def _open_pipe_to(terminal: TerminalSize | None) -> tuple[int, int]:
     """A PE sees a terminal where the launcher has one, so progress bars and colours work."""
     reader = writer = None
-    if sink.is_terminal:
+    if terminal is not None:
         with contextlib.suppress(OSError):  # out of pseudo-terminals
             reader, writer = os.openpty()
             tty.setraw(writer)
-            termios.tcsetwinsize(writer, termios.tcgetwinsize(sink.fd))
+            termios.tcsetwinsize(writer, terminal)
     if reader is None or writer is None:
         reader, writer = os.pipe()
     os.set_blocking(reader, False)
     return reader, writer
 
 
+def child_setup(cpu: int | None = None) -> Callable[[], None]:
+    """A `preexec_fn` that makes the child die with this process, even if that gets SIGKILL."""
+    parent, libc = os.getpid(), _libc()
+
+    def set_up() -> None:
+        libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        if os.getppid() != parent:
+            os._exit(1)
+        if cpu is not None:
+            os.sched_setaffinity(0, [cpu])
+
+    return set_up
+
+
 @functools.cache
 def _libc() -> ctypes.CDLL:
     return ctypes.CDLL(None)
-
-
-def _die_with(launcher_pid: int, libc: ctypes.CDLL) -> None:
-    """Runs in the child. Even a launcher that gets SIGKILL then leaves no PE behind."""
-    libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    if os.getppid() != launcher_pid:
-        os._exit(1)

@@ -44,8 +44,9 @@ def _module_exists(name: str) -> bool:
     if not top or not all(rest):
         return False
     finder = importlib.machinery.PathFinder
+    python_path = os.environ.get("PYTHONPATH", "").split(os.pathsep)  # which -x may have changed
     specs = [
-        finder.find_spec(top, [""]),
+        finder.find_spec(top, ["", *python_path]),
         None if top == "__main__" else importlib.util.find_spec(top),
     ]
     for top_spec in specs:

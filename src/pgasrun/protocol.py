@@ -3,9 +3,11 @@
 A PE sends objects with a `verb`. One that also has a `question` number gets an answer with the
 same number, and either a `value` or an `error`.
 
+    hosts                   answered with the hosts' sizes, as runs
     put       key, value    store a value, for all to get after the next barrier
     get       key           answered with the value
     barrier                 answered when all PEs have asked; they are then in the job
+    nudge                   answered at once, which wakes whoever waits on the socket
     failed    (an error)    this PE is dropping out of the job
     left                    this PE is out of the job, and may exit
     uncaught  (an error)    this PE is dying
@@ -14,9 +16,11 @@ same number, and either a `value` or an `error`.
 An error has the fields of verdict.Error.
 """
 
+import itertools
 import json
 import os
 import stat
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 VARIABLE = "_PGAS_LINK"
@@ -51,6 +55,17 @@ class Address(NamedTuple):
         return stat.S_ISSOCK(status.st_mode) and status.st_ino == self.inode
 
 
+def to_runs(sizes: Iterable[int]) -> list[tuple[int, int]]:
+    """From the PEs on each host to (hosts, PEs on each). An even job of any size is one run."""
+    return [(len(list(run)), size) for size, run in itertools.groupby(sizes)]
+
+
+def hosts_from_runs(runs: Iterable[Sequence[int]]) -> list[int]:
+    """The number of each PE's host."""
+    sizes = (size for n_hosts, size in runs for _ in range(n_hosts))
+    return [host for host, size in enumerate(sizes) for _ in range(size)]
+
+
 def encode(**fields: Any) -> bytes:
     return json.dumps(fields).encode() + b"\n"
 
@@ -60,6 +75,9 @@ class Reader:
         self._partial = b""
 
     def feed(self, data: bytes) -> list[dict[str, Any]]:
-        """The messages that this data completes. Raises ValueError if one is not JSON."""
+        """The messages that this data completes. Raises ValueError if one is no JSON object."""
         *lines, self._partial = (self._partial + data).split(b"\n")
-        return [json.loads(line) for line in lines]
+        messages = [json.loads(line) for line in lines]
+        if not all(isinstance(message, dict) for message in messages):
+            raise ValueError("a message is not an object")
+        return messages

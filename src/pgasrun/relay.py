@@ -2,91 +2,72 @@
 
 import os
 import select
+import termios
 
+from .host import TerminalSize
+from .loop import Loop
 from .output import Sink, Stream
-from .protocol import READ_SIZE
 
-_MOST_READS_IN_A_DRAIN = 64  # more than a pipe holds, yet a chatty subprocess cannot keep us
+_PROMPT_DELAY = 0.03  # seconds
+
+
+def terminals() -> list[TerminalSize | None]:
+    return [termios.tcgetwinsize(fd) if os.isatty(fd) else None for fd in (1, 2)]
 
 
 class Relay:
-    def __init__(self, tag_output: bool) -> None:
+    def __init__(self, loop: Loop, tag_output: bool) -> None:
         stdout = Sink(1)
-        self.sinks = (stdout, stdout if os.path.sameopenfile(1, 2) else Sink(2))
+        self._sinks = (stdout, stdout if os.path.sameopenfile(1, 2) else Sink(2))
+        self._loop = loop
         self._tag_output = tag_output
-        self._readable = select.epoll()
-        self._streams: dict[int, Stream] = {}  # by descriptor
-        self._fds: dict[int, tuple[int, int]] = {}  # by PE
-
-    def close(self) -> None:
-        self._readable.close()
-
-    def add(self, pe: int, fds: tuple[int, int]) -> None:
-        self._fds[pe] = fds
-        for fd, sink in zip(fds, self.sinks, strict=True):
-            self._streams[fd] = Stream(sink, f"[{pe}] ".encode() if self._tag_output else b"")
-            self._readable.register(fd, select.EPOLLIN)
+        self._streams: dict[tuple[int, int], Stream] = {}  # by PE and number
+        self._prompting: list[Stream] = []
 
     @property
     def is_behind(self) -> bool:
-        return any(sink.backlog for sink in self.sinks)
+        return any(sink.backlog for sink in self._sinks)
 
     @property
     def error(self) -> OSError | None:
-        return next((sink.error for sink in self.sinks if sink.error), None)
+        return next((sink.error for sink in self._sinks if sink.error), None)
 
-    def interests(self) -> dict[int, int]:
-        """What to poll for. While a reader lags, the PEs' pipes fill up and make them wait."""
-        if self.is_behind:
-            return {sink.fd: select.POLLOUT for sink in self.sinks if sink.backlog}
-        return {self._readable.fileno(): select.POLLIN}
-
-    def move(self) -> None:
-        for sink in self.sinks:
-            sink.flush()
-        if not self.is_behind:
-            for fd, _ in self._readable.poll(0):
-                self._read(fd)
+    def feed(self, pe: int, number: int, data: bytes) -> None:
+        """Empty data ends the stream."""
+        if (pe, number) not in self._streams:
+            tag = f"[{pe}] ".encode() if self._tag_output else b""
+            self._streams[pe, number] = Stream(self._sinks[number], tag)
+        stream = self._streams[pe, number]
+        if data:
+            stream.feed(data)
+        else:
+            stream.finish()
+        if stream.has_news_for_a_terminal():
+            self._prompting.append(stream)
+            self._loop.after(_PROMPT_DELAY, self._show_prompts)
+        self._flush()
 
     def say(self, text: str) -> None:
         if text:
-            self.sinks[1].write(text.encode(errors="backslashreplace"))
-
-    def has_prompts(self) -> bool:
-        return any(stream.has_news_for_a_terminal() for stream in self._streams.values())
-
-    def show_prompts(self) -> None:
-        for stream in self._streams.values():
-            if stream.has_news_for_a_terminal():
-                stream.show_unfinished()
-
-    def drain(self, pe: int) -> None:
-        """Pass on all that the PE has written so far."""
-        for fd in self._fds[pe]:
-            for _ in range(_MOST_READS_IN_A_DRAIN):
-                if fd not in self._streams or not self._read(fd):
-                    break
+            self._sinks[1].write(text.encode(errors="backslashreplace"))
+            self._flush()
 
     def finish(self) -> None:
-        for pe in self._fds:
-            self.drain(pe)
-        for fd in list(self._streams):
-            self._end(fd)
+        """The streams of a lost host have had no end."""
+        for stream in self._streams.values():
+            stream.finish()
+        self._flush()
 
-    def _read(self, fd: int) -> bool:
-        try:
-            data = os.read(fd, READ_SIZE)
-        except BlockingIOError:
-            return False
-        except OSError:  # how a pseudo-terminal says "closed"
-            data = b""
-        if data:
-            self._streams[fd].feed(data)
-        else:
-            self._end(fd)
-        return bool(data)
+    def _show_prompts(self) -> None:
+        for stream in self._prompting:
+            stream.show_unfinished()
+        self._prompting.clear()
+        self._flush()
 
-    def _end(self, fd: int) -> None:
-        self._streams.pop(fd).finish()
-        self._readable.unregister(fd)
-        os.close(fd)
+    def _flush(self) -> None:
+        for sink in self._sinks:
+            sink.flush()
+            if sink.backlog:
+                self._loop.watch(sink.fd, self._flush, select.POLLOUT)
+            else:
+                self._loop.forget(sink.fd)

@@ -1,19 +1,34 @@
-"""The options that the runtime reads. They reach it as variables, under any launcher."""
+"""The options that the runtime reads. They reach it as variables, under any launcher.
+
+Also here: pgasrun's other variables, and its limits.
+"""
 
 import re
 
 TRANSPORT = "PGAS_TRANSPORT"
 INTERFACE = "PGAS_INTERFACE"
 VIRTUAL_NODES = "PGAS_VIRTUAL_NODES"
+LAUNCH_TIMEOUT = "PGAS_LAUNCH_TIMEOUT"
+# Set only for a PE that is bound to a core: all that it could have used, as in "0,1,2,3".
+HOST_CPUS = "_PGAS_HOST_CPUS"
 
 TRANSPORTS = ("auto", "ucx", "ofi")
+
+MAX_PES = 1_000_000
+# Each PE holds a descriptor for every other on its host, and a barrier reads a cache line of each.
+MAX_PES_PER_HOST = 1024
+
+
+def parse_virtual_nodes(text: str) -> list[int]:
+    """One number of nodes, or several sizes. Else ValueError."""
+    if not re.fullmatch(r"\s*0*[1-9][0-9]{0,8}(\+0*[1-9][0-9]{0,8})*\s*", text):
+        raise ValueError(f"must be a number of nodes, or their sizes as in 3+1, not {text!r}")
+    return [int(number) for number in text.split("+")]
 
 
 def virtual_node_sizes(text: str, n_pes: int) -> list[int]:
     """The PEs in each node, for a number of nodes or for sizes such as "3+1". Else ValueError."""
-    if not re.fullmatch(r"\s*0*[1-9][0-9]{0,8}(\+0*[1-9][0-9]{0,8})*\s*", text):
-        raise ValueError(f"must be a number of nodes, or their sizes as in 3+1, not {text!r}")
-    numbers = [int(number) for number in text.split("+")]
+    numbers = parse_virtual_nodes(text)
     if len(numbers) > 1:
         if sum(numbers) != n_pes:
             raise ValueError(f"has {sum(numbers)} PEs in {text.strip()}, and the job has {n_pes}")

@@ -1,160 +1,163 @@
-"""Runs a job: starts the PEs, serves them, and ends them all when one fails."""
+"""Runs a job: has the hosts start their PEs, serves those, and decides when the job must end."""
 
 import contextlib
 import errno
 import functools
 import os
-import select
-import selectors
 import signal
-import time
-from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import protocol
-from .errors import CANNOT_RUN, NOT_FOUND, LaunchError
-from .process import Process, make_room_for
+from .ending import GRACE, Ending
+from .errors import FAILURE, LaunchError
+from .host import Host, Listener
+from .local import LocalHost
+from .loop import Loop
+from .plan import Plan
+from .process import make_room_for
 from .relay import Relay
+from .remote import RemoteHost
 from .rendezvous import Rendezvous
 from .verdict import Error, Verdict, status_of
-
-# Seconds. After a failure, the other PEs get this long to see PeerError and run their `finally`
-# blocks; after SIGTERM, as long again.
-_GRACE = 0.5
-_GRACE_AFTER_INTERRUPT = 5.0
-_PROMPT_DELAY = 0.03
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _FORWARDED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGCONT)
 
 
-class Supervisor:
-    def __init__(self, n_pes: int, tag_output: bool) -> None:
-        self._n_pes = n_pes
-        self._relay = Relay(tag_output)
-        self._selector = selectors.EpollSelector()
-        self._timers: dict[Callable[[], None], float] = {}
-        self._processes: list[Process] = []
-        self._alive: set[int] = set()
+class Supervisor(Listener):
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._layout = plan.layout
+        self._loop = Loop()
+        self._relay = Relay(self._loop, plan.tag_output)
+        self._hosts: list[Host] = []  # in the layout's order, once all are there
+        self._unready: set[Host] = set()
+        self._unfinished: set[Host] = set()
+        self._is_holding_output = False
+        self._n_alive = plan.layout.n_pes
         self._in_job: set[int] = set()
-        self._rendezvous = Rendezvous(n_pes)
-        self._exit_fd, self._exit_trigger = os.pipe()
-        self._verdict = Verdict()
-        self._failed = False
-        self._stopping = False  # from here on, how PEs end is our doing and not theirs
-        self._interrupted = False
-        self._chosen_status: int | None = None
+        self._rendezvous = Rendezvous(plan.layout.n_pes)
+        self._verdict = Verdict(plan.layout.describe)
+        self._ending = Ending(self._loop, self._unfinished, self._verdict)
 
-    def run(self, command: Sequence[str]) -> int:
-        make_room_for(self._n_pes)
+    def run(self) -> int:
         self._catch_signals()
-        lifeline_fd, _held_until_exit = os.pipe()
-        with self._selector, contextlib.closing(self._relay):
-            try:
-                for pe in range(self._n_pes):
-                    self._start(command, pe, (lifeline_fd, self._exit_fd))
-                while self._alive:
-                    self._serve()
-            finally:
-                self._reap()
-            self._relay.finish()
-            if self._failed:
-                self._relay.say(self._verdict.report())
-            while self._relay.is_behind and (not self._interrupted or self._kill in self._timers):
+        with contextlib.ExitStack() as cleanup:
+            self._reach_hosts(cleanup)
+            while self._unready and not self._ending.is_stopping:
                 self._serve()
+            if self._ending.is_stopping:
+                self._ending.finish()
+            else:
+                for host in self._hosts:
+                    host.start()
+            while self._unfinished:
+                self._serve()
+            self._relay.finish()
+            self._relay.say(self._ending.report())
+        while self._relay.is_behind and self._ending.waits_for_reader:
+            self._serve()
         return self._status()
 
-    def _reap(self) -> None:
-        if self._alive or self._failed or self._stopping:
-            self._kill()
-        while self._processes:
-            process = self._processes.pop()
-            with contextlib.suppress(KeyError):
-                self._selector.unregister(process.link)
-            process.close()
-
-    def _status(self) -> int:
-        if self._failed:
-            return self._verdict.status()
-        if error := self._relay.error:
-            if error.errno == errno.EPIPE:  # as in `| head`, which needs no comment
-                return status_of(-signal.SIGPIPE)
-            raise LaunchError(f"cannot write the job's output: {error.strerror}", status=1)
-        return self._chosen_status or 0
-
-    # The loop
-
-    def _start(self, command: Sequence[str], pe: int, pipes: Sequence[int]) -> None:
-        try:
-            process = Process(command, pe, self._n_pes, self._relay.sinks, pipes)
-        except OSError as error:
-            status = NOT_FOUND if error.errno == errno.ENOENT else CANNOT_RUN
-            message = f"cannot start {command[0]!r} as PE {pe}: {error.strerror}"
-            raise LaunchError(message, status) from None
-        self._processes.append(process)
-        self._alive.add(pe)
-        self._relay.add(pe, process.outputs)
-        self._watch(process.link.fileno(), self._on_link, pe, protocol.Reader())
-
-    def _watch(self, fd: int, callback: Callable[..., object], *args: object) -> None:
-        self._selector.register(fd, selectors.EVENT_READ, functools.partial(callback, fd, *args))
-
-    def _after(self, seconds: float, callback: Callable[[], None]) -> None:
-        """A callback that is already due keeps the earlier time."""
-        due = time.monotonic() + seconds
-        self._timers[callback] = min(due, self._timers.get(callback, due))
+    def _reach_hosts(self, cleanup: contextlib.ExitStack) -> None:
+        plan, shares = self._plan, self._layout.shares
+        n_local_pes = sum(len(share.pes) for share in shares if share.is_local)
+        make_room_for(n_local_pes, sum(not share.is_local for share in shares))
+        for share in shares:
+            host: Host
+            order = plan.order_for(share)
+            if share.is_local:
+                host = LocalHost(self._loop, order, self)
+            else:
+                host = RemoteHost(self._loop, order, self, share.host, plan.rsh, plan.timeout)
+            cleanup.callback(host.close)
+            self._hosts.append(host)
+        self._unready.update(self._hosts)
+        self._unfinished.update(self._hosts)
+        for host in self._hosts:
+            host.prepare()
 
     def _serve(self) -> None:
-        poller = select.poll()
-        poller.register(self._selector, select.POLLIN)
-        for fd, events in self._relay.interests().items():
-            poller.register(fd, events)
-        soonest = min(self._timers.values(), default=None)
-        poller.poll(None if soonest is None else max(0, 1000 * (soonest - time.monotonic())))
-
-        self._relay.move()
-        for key, _ in self._selector.select(0):
-            key.data()
-        for callback, due in list(self._timers.items()):
-            if due <= time.monotonic():
-                del self._timers[callback]
-                callback()
-        if self._relay.has_prompts():
-            self._after(_PROMPT_DELAY, self._relay.show_prompts)
+        self._loop.run_once()
+        if self._is_holding_output != self._relay.is_behind:
+            self._is_holding_output = self._relay.is_behind
+            for host in self._unfinished:
+                host.hold_output(self._is_holding_output)
         if self._relay.error:
-            self._stop()
+            self._ending.stop()
 
-    # Messages
+    def _status(self) -> int:
+        error = self._relay.error
+        if error is None or self._ending.blames_a_pe:
+            return self._ending.status()
+        if error.errno == errno.EPIPE:  # as in `| head`, which needs no comment
+            return status_of(-signal.SIGPIPE)
+        raise LaunchError(f"cannot write the job's output: {error.strerror}", FAILURE)
 
-    def _on_link(self, fd: int, pe: int, reader: protocol.Reader) -> None:
-        data = b""
-        with contextlib.suppress(OSError):  # closed with an answer unread
-            data = os.read(fd, protocol.READ_SIZE)
-        if not data:
-            self._selector.unregister(fd)
+    # Signals
+
+    def _catch_signals(self) -> None:
+        for number in _ENDING_SIGNALS:
+            self._loop.on_signal(number, functools.partial(self._ending.interrupt, number))
+        for number in _FORWARDED_SIGNALS:
+            self._loop.on_signal(number, functools.partial(self._ending.send_signal, number))
+        self._loop.on_signal(signal.SIGTSTP, self._suspend)
+
+    def _suspend(self) -> None:
+        self._ending.send_signal(signal.SIGTSTP)
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+    # News from the hosts
+
+    def on_ready(self, host: Host) -> None:
+        self._unready.discard(host)
+
+    def on_output(self, pe: int, stream: int, data: bytes) -> None:
+        self._relay.feed(pe, stream, data)
+
+    def on_message(self, pe: int, message: dict[str, Any]) -> None:
         try:
-            for message in reader.feed(data):
-                self._on_message(pe, message)
+            self._on_message(pe, message)
         except (ValueError, KeyError, TypeError, AttributeError):
             self._verdict.note_error(pe, Error("stray data on its link to pgasrun"))
-            self._fail(grace=0)
+            self._ending.fail(grace=0)
+
+    def on_exit(self, pe: int, returncode: int) -> None:
+        self._rendezvous.lose(pe)
+        vanished = pe in self._in_job  # the others have not been told, and would wait for ever
+        self._in_job.discard(pe)
+        if (returncode != 0 or vanished) and not self._ending.is_stopping:
+            self._verdict.note_bad_exit(pe, returncode)
+            self._ending.fail(grace=0 if vanished else GRACE)
+        self._n_alive -= 1
+        if not self._n_alive:
+            self._ending.finish()
+
+    def on_finished(self, host: Host, loss: str | None = None) -> None:
+        self._unfinished.discard(host)
+        if loss is not None:
+            self._ending.lose_host(loss)
+
+    # Messages from the PEs
 
     def _on_message(self, pe: int, message: dict[str, Any]) -> None:
         def answer(**outcome: Any) -> None:
-            data = protocol.encode(question=message["question"], **outcome)
-            with contextlib.suppress(OSError):  # it has died, and SIGCHLD will say so
-                self._processes[pe].link.sendall(data)
+            host = self._hosts[self._layout.host_number_of(pe)]
+            host.tell(pe, {"question": message["question"], **outcome})
 
         match message["verb"]:
+            case "hosts":
+                answer(value=self._layout.runs)
             case "put":
                 self._rendezvous.put(message["key"], message["value"])
             case "get":
                 self._rendezvous.get(message["key"], answer)
             case "barrier":
-                if self._rendezvous.arrive(pe, answer) and not self._failed:
-                    self._in_job = set(range(self._n_pes))
+                if self._rendezvous.arrive(pe, answer) and not self._ending.has_failed:
+                    self._in_job = set(range(self._layout.n_pes))
                     self._verdict.forgive()
-                    self._timers.pop(self._end_broken_job, None)
+                    self._loop.cancel(self._end_broken_job)
+            case "nudge":
+                answer(value=None)
             case _:
                 self._on_report(pe, message)
                 answer(value=None)
@@ -164,99 +167,22 @@ class Supervisor:
         if verb == "left":
             self._in_job.discard(pe)
         elif verb == "exit":
-            if not self._stopping:
-                self._chosen_status, self._stopping = int(message["status"]), True
-                os.close(self._exit_trigger)
-                self._after(_GRACE, self._kill)
+            self._ending.exit(int(message["status"]))
         else:
             self._on_error(pe, Error(**message["error"]), is_fatal=verb == "uncaught")
 
     def _on_error(self, pe: int, error: Error, is_fatal: bool) -> None:
         if is_fatal and not error.follow_on:
-            self._relay.drain(pe)
             self._relay.say(self._verdict.unseen_traceback(pe, error))
-        if self._stopping:
+        if self._ending.is_stopping:
             return
         self._verdict.note_error(pe, error)
         if is_fatal:  # its exit may never come, if it has a thread to wait for
-            self._fail(_GRACE)
+            self._ending.fail(GRACE)
         else:
-            self._after(_GRACE, self._end_broken_job)
-
-    # Signals
-
-    def _catch_signals(self) -> None:
-        reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, signal.SIGTSTP, *_ENDING_SIGNALS, *_FORWARDED_SIGNALS):
-            if number == signal.SIGCHLD or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                signal.signal(number, lambda *_: None)
-        self._watch(reader, self._on_signals)
-
-    def _on_signals(self, fd: int) -> None:
-        numbers = os.read(fd, protocol.READ_SIZE)
-        for number in numbers:
-            if number in _ENDING_SIGNALS:
-                self._interrupt(number)
-            elif number in _FORWARDED_SIGNALS:
-                self._send(number)
-            elif number == signal.SIGTSTP:
-                self._send(number)
-                os.kill(os.getpid(), signal.SIGSTOP)
-        if signal.SIGCHLD in numbers:
-            for pe in sorted(self._alive):
-                if (returncode := self._processes[pe].poll()) is not None:
-                    self._on_exit(pe, returncode)
-
-    def _interrupt(self, number: int) -> None:
-        self._interrupted = True
-        if self._stopping:
-            self._after(0, self._kill)
-            return
-        self._stopping = True
-        self._chosen_status = status_of(-number)
-        from_keyboard = number in (signal.SIGINT, signal.SIGQUIT) and _is_in_foreground()
-        for process in self._processes:
-            if not (from_keyboard and process.shares_terminal):  # that one has had it already
-                process.send(number)
-        self._after(_GRACE_AFTER_INTERRUPT if number == signal.SIGINT else _GRACE, self._kill)
-
-    # Ending
-
-    def _on_exit(self, pe: int, returncode: int) -> None:
-        self._alive.discard(pe)
-        self._rendezvous.lose(pe)
-        vanished = pe in self._in_job  # the others have not been told, and would wait for ever
-        self._in_job.discard(pe)
-        if (returncode != 0 or vanished) and not self._stopping:
-            self._verdict.note_bad_exit(pe, returncode)
-            self._fail(grace=0 if vanished else _GRACE)
+            self._loop.after(GRACE, self._end_broken_job)
 
     def _end_broken_job(self) -> None:
         """A PE has dropped out. If all have left by now, the program may deal with it itself."""
-        if self._in_job and not self._stopping:
-            self._fail(grace=0)
-
-    def _fail(self, grace: float) -> None:
-        self._failed = True
-        self._after(grace, self._stop)
-
-    def _stop(self) -> None:
-        if not self._stopping:
-            self._stopping = True
-            self._send(signal.SIGTERM)
-            self._after(_GRACE, self._kill)
-
-    def _kill(self) -> None:
-        self._send(signal.SIGKILL)
-
-    def _send(self, number: int) -> None:
-        for process in self._processes:
-            process.send(number)
-
-
-def _is_in_foreground() -> bool:
-    try:
-        return os.tcgetpgrp(0) == os.getpgrp()
-    except OSError:
-        return False
+        if self._in_job and not self._ending.is_stopping:
+            self._ending.fail(grace=0)

@@ -1,16 +1,21 @@
 """Who is to blame for a failed job, what to say about it, and the status to exit with."""
 
 import signal
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from .errors import printable
-
-_FAILURE = 1
+from .errors import FAILURE, as_line
 
 
 def status_of(returncode: int) -> int:
     return returncode if returncode >= 0 else 128 - returncode
+
+
+def fate(returncode: int) -> str:
+    if returncode >= 0:
+        return f"exited with status {returncode}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(-returncode, f'signal {-returncode}')}"
 
 
 class Error(NamedTuple):
@@ -21,11 +26,16 @@ class Error(NamedTuple):
 
 
 class Verdict:
-    def __init__(self) -> None:
+    def __init__(self, describe: Callable[[int], str]) -> None:
+        self._describe = describe  # a PE, with its host if that helps
         self._causes: dict[int, Error] = {}  # PEs that failed by themselves, first to last
         self._echoes: dict[int, Error] = {}  # PEs that failed because another had
         self._returncodes: dict[int, int] = {}
         self._shown: dict[str, list[int]] = {}  # the PEs that have died of each traceback
+
+    @property
+    def has_cause(self) -> bool:
+        return bool(self._causes)
 
     def note_error(self, pe: int, error: Error) -> None:
         (self._echoes if error.follow_on else self._causes)[pe] = error
@@ -52,32 +62,27 @@ class Verdict:
     def status(self) -> int:
         pe, error = self._culprit()
         returncodes = (self._returncodes.get(pe, error.status), *self._returncodes.values())
-        return next((status_of(code) for code in returncodes if code), _FAILURE)
+        return next((status_of(code) for code in returncodes if code), FAILURE)
 
     def report(self) -> str:
         pe, error = self._culprit()
         # The culprit may have been stopped while it was still unwinding.
         is_shown = not error.traceback or any(pe in alike for alike in self._shown.values())
         traceback = "" if is_shown else self.unseen_traceback(pe, error)
-        lines = [f"PE {pe} {self._fate(pe, error)}"]
+        lines = [f"{self._describe(pe)} {self._fate(pe, error)}"]
         for alike in self._shown.values():
             first = pe if pe in alike else alike[0]
             if others := set(alike) - {first}:
                 lines.append(f"{_name(others)} had the same traceback as PE {first}")
         if echoes := self._echoes.keys() - self._causes.keys() - {pe}:
             lines.append(f"{_name(echoes)} then got PeerError")
-        return traceback + "".join(f"pgasrun: {printable(line)}\n" for line in lines)
+        return traceback + "".join(map(as_line, lines))
 
     def _fate(self, pe: int, error: Error) -> str:
-        returncode = self._returncodes.get(pe)
         if error.summary:
             return f"failed with {error.summary}"
-        if returncode == 0:
-            return "exited without leaving the job"
-        if returncode is not None and returncode < 0:
-            names = {number.value: number.name for number in signal.Signals}
-            return f"was killed by {names.get(-returncode, f'signal {-returncode}')}"
-        return f"exited with status {returncode}"
+        returncode = self._returncodes.get(pe)
+        return fate(returncode) if returncode else "exited without leaving the job"
 
 
 def _name(pes: Iterable[int]) -> str:

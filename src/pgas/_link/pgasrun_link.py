@@ -2,19 +2,21 @@
 
 import contextlib
 import fcntl
+import itertools
 import os
 import signal
 import socket
 import sys
 import threading
 import traceback
+from collections.abc import Sequence
 from types import TracebackType
 from typing import Any, NoReturn
 
 from pgasrun import protocol
 
 from .._errors import PeerError, StateError
-from .base import Joining, Link, causes, flush_output, summarize
+from .base import Joining, Link, block_on, causes, flush_output, summarize
 
 _EXIT_SIGNAL = signal.SIGRTMAX - 3  # SIGTERM's handler is the program's own
 
@@ -26,7 +28,8 @@ class PgasrunLink(Link):
         self._socket.set_inheritable(False)
         self._reader = protocol.Reader()
         self._lock = threading.RLock()
-        self._n_questions = 0
+        self._questions = itertools.count(1)
+        self._answers: dict[int, dict[str, Any] | None] = {}  # to the questions that are open
         self._pid = os.getpid()
         self._interrupted = False
         _signal_on_close(address.lifeline_fd, signal.SIGKILL)
@@ -39,6 +42,9 @@ class PgasrunLink(Link):
     def __del__(self) -> None:
         self._socket.close()
 
+    def hosts(self) -> Joining[Sequence[int]]:
+        return protocol.hosts_from_runs((yield from self._ask("hosts")))
+
     def put(self, key: str, value: Any) -> None:
         self._tell("put", key=f"{self.my_pe}/{key}", value=value)
 
@@ -46,8 +52,7 @@ class PgasrunLink(Link):
         return self._ask("get", key=f"{pe}/{key}")
 
     def get_now(self, pe: int, key: str) -> Any:
-        with self._lock:
-            return super().get_now(pe, key)
+        return self._block_on(self.get(pe, key))
 
     def barrier(self) -> Joining[None]:
         if self._interrupted:
@@ -83,36 +88,60 @@ class PgasrunLink(Link):
 
     def _report(self, verb: str, **fields: Any) -> bool:
         """A launcher that is gone must not hide the error that is being reported."""
-        with self._lock, contextlib.suppress(PeerError):
-            for _ in self._ask(verb, **fields):
-                pass  # the socket blocks
+        with contextlib.suppress(PeerError):
+            self._block_on(self._ask(verb, **fields))
             return True
         return False
 
+    def _block_on(self, steps: Joining[Any]) -> Any:
+        """Another thread may be waiting in a barrier meanwhile, and this one may read its answer.
+
+        That thread watches only the socket, so the launcher is asked to wake it.
+        """
+        with self._lock:
+            try:
+                return block_on(steps)
+            finally:
+                if any(self._answers.values()):
+                    self._tell("nudge", question=0)
+
     def _tell(self, verb: str, **fields: Any) -> None:
         try:
-            self._socket.setblocking(True)  # uvloop undoes this for whatever it has watched
-            self._socket.sendall(protocol.encode(verb=verb, **fields), socket.MSG_NOSIGNAL)
+            with self._lock:
+                self._socket.setblocking(True)  # uvloop undoes this for whatever it has watched
+                self._socket.sendall(protocol.encode(verb=verb, **fields), socket.MSG_NOSIGNAL)
         except OSError as error:
             raise PeerError("pgasrun is gone") from error
 
     def _ask(self, verb: str, **fields: Any) -> Joining[Any]:
-        self._n_questions += 1
-        question = self._n_questions
-        self._tell(verb, question=question, **fields)
-        while True:
-            yield self._socket
-            data = b""
-            with contextlib.suppress(OSError):
-                data = self._socket.recv(protocol.READ_SIZE)
+        with self._lock:
+            question = next(self._questions)
+            self._answers[question] = None
+        try:
+            self._tell(verb, question=question, **fields)
+            while (answer := self._answers[question]) is None:
+                yield self._socket
+                self._collect_answers()
+        finally:
+            with self._lock:
+                del self._answers[question]
+        if "error" in answer:
+            raise PeerError(answer["error"])
+        return answer["value"]
+
+    def _collect_answers(self) -> None:
+        with self._lock:
+            try:
+                data = self._socket.recv(protocol.READ_SIZE, socket.MSG_DONTWAIT)
+            except BlockingIOError:  # another thread has been quicker
+                return
+            except OSError:
+                data = b""
             if not data:
                 raise PeerError("pgasrun is gone")
             for answer in self._reader.feed(data):
-                if answer["question"] != question:
-                    continue  # to one that was interrupted
-                if "error" in answer:
-                    raise PeerError(answer["error"])
-                return answer["value"]
+                if answer["question"] in self._answers:  # else a nudge, or one that was interrupted
+                    self._answers[answer["question"]] = answer
 
 
 def _signal_on_close(pipe_fd: int, number: int) -> None:

@@ -1,0 +1,94 @@
+"""pgasrun's hands on another host. It decides nothing, and lives as long as its channel."""
+
+import functools
+import os
+import signal
+import sys
+from typing import Any
+
+from . import __version__
+from .channel import OUTPUT_WINDOW, Channel, Outbox
+from .errors import LaunchError
+from .host import Host, Listener, Order
+from .local import LocalHost
+from .loop import Loop
+from .process import make_room_for
+
+
+class Agent(Listener):
+    def __init__(self) -> None:
+        self._loop = Loop()
+        self._channel = Channel(self._loop, os.dup(0), os.dup(1), self._obey)
+        self._host: Host | None = None
+        self._n_unconfirmed = 0  # bytes of output
+        # PE 0 inherits standard input, here as under pgasrun itself.
+        reader, writer = os.pipe()
+        os.dup2(reader, 0)
+        os.close(reader)
+        self._input = Outbox(self._loop, writer, functools.partial(self._channel.send, "wanted"))
+
+    def run(self) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            self._loop.on_signal(
+                number, functools.partial(sys.exit, f"its agent got {number.name}")
+            )
+        self._channel.send("hello", version=__version__)
+        try:
+            while self._channel.is_open:
+                try:
+                    self._loop.run_once()
+                except LaunchError as error:
+                    self._channel.send("refused", why=str(error), status=error.status)
+        finally:
+            if self._host is not None:
+                self._host.close()
+
+    def _obey(self, message: dict[str, Any], data: bytes) -> None:
+        if self._host is None:
+            order = Order.from_json(message["order"])
+            make_room_for(len(order.pes))
+            self._host = LocalHost(self._loop, order, self)
+            self._host.prepare()
+            return
+        match message["verb"]:
+            case "start":
+                self._host.start()
+            case "tell":
+                self._host.tell(message["pe"], message["message"])
+            case "send_signal":
+                self._host.send_signal(message["number"])
+            case "ask_to_exit":
+                self._host.ask_to_exit()
+            case "finish":
+                self._host.finish(message["kill"])
+            case "written":
+                self._count_output(-message["nbytes"])
+            case "input" if data:
+                self._input.put(data)
+            case "input":
+                self._input.close()
+
+    def _count_output(self, nbytes: int) -> None:
+        assert self._host is not None
+        self._n_unconfirmed += nbytes
+        self._host.hold_output(self._n_unconfirmed >= OUTPUT_WINDOW)
+
+    def on_ready(self, host: Host) -> None:
+        self._channel.send("on_ready")
+
+    def on_output(self, pe: int, stream: int, data: bytes) -> None:
+        self._channel.send("on_output", data, pe=pe, stream=stream)
+        self._count_output(len(data))
+
+    def on_message(self, pe: int, message: dict[str, Any]) -> None:
+        self._channel.send("on_message", pe=pe, message=message)
+
+    def on_exit(self, pe: int, returncode: int) -> None:
+        self._channel.send("on_exit", pe=pe, returncode=returncode)
+
+    def on_finished(self, host: Host, loss: str | None = None) -> None:
+        self._channel.send("on_finished")
+
+
+if __name__ == "__main__":
+    Agent().run()

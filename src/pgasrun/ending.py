@@ -1,0 +1,93 @@
+"""Ending a job: from the first sign of trouble, through SIGTERM, to SIGKILL and the exit status."""
+
+import os
+import signal
+from collections.abc import Iterable
+
+from . import stdin
+from .errors import FAILURE, as_line
+from .host import Host
+from .loop import Loop
+from .verdict import Verdict, status_of
+
+# Seconds. After a failure, the other PEs get this long to see PeerError and run their `finally`
+# blocks; after SIGTERM, as long again.
+GRACE = 0.5
+_GRACE_AFTER_INTERRUPT = 5.0
+
+
+class Ending:
+    def __init__(self, loop: Loop, hosts: Iterable[Host], verdict: Verdict) -> None:
+        """`hosts` is a live view of those that have not finished."""
+        self._loop = loop
+        self._hosts = hosts
+        self._verdict = verdict
+        self.has_failed = False
+        self.is_stopping = False  # from here on, how PEs end is our doing and not theirs
+        self._is_interrupted = False
+        self._chosen_status = 0
+        self._loss: str | None = None
+
+    def fail(self, grace: float) -> None:
+        self.has_failed = True
+        self._loop.after(grace, self.stop)
+
+    def lose_host(self, loss: str) -> None:
+        self._loss = self._loss or loss
+        self.stop()
+
+    def stop(self) -> None:
+        if not self.is_stopping:
+            self._begin(GRACE)
+            self.send_signal(signal.SIGTERM)
+
+    def exit(self, status: int) -> None:
+        if not self.is_stopping:
+            self._begin(GRACE, status)
+            for host in self._hosts:
+                host.ask_to_exit()
+
+    def interrupt(self, number: int) -> None:
+        self._is_interrupted = True
+        if self.is_stopping:
+            self._loop.after(0, self._kill)
+            return
+        grace = _GRACE_AFTER_INTERRUPT if number == signal.SIGINT else GRACE
+        self._begin(grace, status_of(-number))
+        has_key = number in (signal.SIGINT, signal.SIGQUIT)
+        self.send_signal(number, has_key and stdin.foreground_group() == os.getpgrp())
+
+    def send_signal(self, number: int, from_keyboard: bool = False) -> None:
+        for host in self._hosts:
+            host.send_signal(number, from_keyboard)
+
+    def finish(self) -> None:
+        """No PE runs. What the PEs have started may live on only after a clean job."""
+        for host in list(self._hosts):
+            host.finish(kill=self.has_failed or self.is_stopping)
+
+    @property
+    def waits_for_reader(self) -> bool:
+        """Whether the last output is still worth waiting for."""
+        return not self._is_interrupted or self._loop.is_due(self._kill)
+
+    @property
+    def blames_a_pe(self) -> bool:
+        """Errors that only follow from the loss of a host are not worth a word."""
+        return self.has_failed and (self._loss is None or self._verdict.has_cause)
+
+    def report(self) -> str:
+        blame = self._verdict.report() if self.blames_a_pe else ""
+        return blame + (as_line(self._loss) if self._loss else "")
+
+    def status(self) -> int:
+        if self.blames_a_pe:
+            return self._verdict.status()
+        return self._chosen_status or (FAILURE if self._loss else 0)
+
+    def _begin(self, grace: float, status: int = 0) -> None:
+        self.is_stopping, self._chosen_status = True, status
+        self._loop.after(grace, self._kill)
+
+    def _kill(self) -> None:
+        self.finish()

@@ -1,0 +1,62 @@
+"""The PEs' variables: those that travel to every host, and those that each host adds."""
+
+import os
+from collections.abc import Iterable
+
+from . import cores, settings
+from .errors import complain
+from .host import Order
+
+_TRAVELLING_PREFIXES = ("PGAS_", "UCX_", "FI_")
+
+# By these a PE's subprocess, or a library in it, would take itself for another launcher's task.
+_MARKS_OF_OTHER_LAUNCHERS = (
+    "PMI_",
+    "PMIX_NAMESPACE",
+    "PMIX_RANK",
+    "OMPI_COMM_WORLD_",
+    "SLURM_STEP_",
+)
+
+
+def _defaults(n_threads: int = 1) -> dict[str, str]:
+    return {
+        "PYTHONUNBUFFERED": "1",  # a PE that is stopped has then lost no output
+        "PYTHONFAULTHANDLER": "1",  # a crash shows its Python line
+        # OpenBLAS and MKL follow this too. Each PE would otherwise start a thread for every core.
+        "OMP_NUM_THREADS": str(n_threads),
+    }
+
+
+def exports(requests: Iterable[str]) -> dict[str, str]:
+    """What every host gets. Each request is the argument of one `-x`."""
+    # What the user has set in place of a default holds on all hosts.
+    chosen = {name: os.environ[name] for name in _defaults() if name in os.environ}
+    chosen |= _starting_with(*_TRAVELLING_PREFIXES)
+    for request in requests:
+        name, equals, value = request.partition("=")
+        if equals:
+            chosen[name] = value
+        elif name.endswith("*"):
+            chosen |= _starting_with(name[:-1])
+        elif name in os.environ:
+            chosen[name] = os.environ[name]
+        else:
+            complain(f"-x {name} passes nothing on, since that variable is not set")
+    return chosen
+
+
+def _starting_with(*prefixes: str) -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
+
+
+def for_pes(order: Order) -> dict[str, str]:
+    """The environment of this host's PEs, given that its own has the order's exports."""
+    usable = cores.usable()
+    n_threads = 1 if order.bind_to_cores else max(1, len(usable) // len(order.pes))
+    environment = _defaults(n_threads) | dict(os.environ)
+    for name in _starting_with(settings.HOST_CPUS, *_MARKS_OF_OTHER_LAUNCHERS):
+        del environment[name]
+    if order.bind_to_cores:
+        environment[settings.HOST_CPUS] = ",".join(map(str, usable))
+    return environment

@@ -1,0 +1,78 @@
+"""What the supervisor and a host say to each other, whether or not a remote shell is between."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+
+TerminalSize: TypeAlias = tuple[int, int]
+
+
+class Order(NamedTuple):
+    """All that a host needs to know to start its PEs."""
+
+    program: list[str]
+    n_pes: int  # in the whole job
+    pes: range  # on this host
+    directory: str | None  # None to stay
+    exports: dict[str, str]
+    bind_to_cores: bool
+    terminals: Sequence[TerminalSize | None]  # for standard output and error
+
+    def to_json(self) -> dict[str, Any]:
+        """Text travels as its bytes, since the hosts' locales may differ."""
+        spelled = self._with_text(lambda text: os.fsencode(text).decode("latin-1"))
+        return spelled._asdict() | {"pes": [self.pes.start, self.pes.stop]}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        spelled = cls(**fields)._replace(pes=range(*fields["pes"]))
+        return spelled._with_text(lambda text: os.fsdecode(text.encode("latin-1")))
+
+    def _with_text(self, convert: Callable[[str], str]) -> Self:
+        return self._replace(
+            program=[convert(word) for word in self.program],
+            directory=self.directory and convert(self.directory),
+            exports={convert(name): convert(value) for name, value in self.exports.items()},
+        )
+
+
+class Host(Protocol):
+    """One machine's PEs. If they cannot start, a call or the loop raises LaunchError."""
+
+    def prepare(self) -> None:
+        """Check all that can be checked before any PE runs. Leads to `on_ready`."""
+
+    def start(self) -> None: ...
+
+    def tell(self, pe: int, message: dict[str, Any]) -> None:
+        """Send a message down the PE's link."""
+
+    def send_signal(self, number: int, from_keyboard: bool = False) -> None: ...
+
+    def ask_to_exit(self) -> None:
+        """Have the PEs flush their output and exit."""
+
+    def hold_output(self, held: bool) -> None:
+        """While output is held, the PEs' pipes fill up and make them wait. All else goes on."""
+
+    def finish(self, kill: bool) -> None:
+        """Pass on the last output, of PEs that are dead or to be killed. Leads to `on_finished`."""
+
+    def close(self) -> None:
+        """Leave no PE behind, however far the job has come."""
+
+
+class Listener(Protocol):
+    """Hears what happens on a host."""
+
+    def on_ready(self, host: Host) -> None: ...
+
+    def on_output(self, pe: int, stream: int, data: bytes) -> None:
+        """Stream 0 is standard output, and 1 is standard error. Empty data ends it."""
+
+    def on_message(self, pe: int, message: dict[str, Any]) -> None: ...
+
+    def on_exit(self, pe: int, returncode: int) -> None: ...
+
+    def on_finished(self, host: Host, loss: str | None = None) -> None:
+        """The last word. If the host was lost, `loss` says so in a line for the user."""

@@ -1,0 +1,139 @@
+"""Hostfiles and host lists, in the spellings of Open MPI, Hydra and PBS."""
+
+import codecs
+import re
+import unicodedata
+from typing import NamedTuple
+
+from .errors import LaunchError
+from .settings import MAX_PES
+
+_LARGEST_FILE = 64 << 20
+_LONGEST_QUOTE = 80
+
+# A name goes on the remote shell's command line, where it must not pass for an option or for code.
+_USER = r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,254}"
+_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,254}"
+_IPV6 = r"(?=[^:]*(?::[^:]+){7}|.*::)[0-9A-Fa-f:.]{2,45}(?:%[A-Za-z0-9_.-]{1,32})?"
+_HOST = (
+    rf"(?:(?P<user>{_USER})@)?"
+    rf"(?:(?P<bare>{_IPV6})|(?:(?P<name>{_NAME})|\[(?P<bracketed>{_IPV6})\])(?::(?P<slots>[^:]*))?)"
+)
+_FIELDS = {
+    "slots": "slots",
+    "cpu": "slots",
+    "count": "slots",
+    "max_slots": "max_slots",
+    "max-slots": "max_slots",
+    "user": "user",
+}
+
+
+class Entry(NamedTuple):
+    host: str  # as the remote shell takes it, so perhaps with "user@"
+    slots: int = 1
+    max_slots: int = MAX_PES
+
+
+def parse_list(text: str) -> list[Entry]:
+    """As in "a,b:4"."""
+    try:
+        entries = [parse_entry(item) for item in _tidy(text).split(",") if item.strip()]
+    except ValueError as error:
+        raise LaunchError(f"in the list of hosts, {error}") from None
+    if not entries:
+        raise LaunchError("the list of hosts is empty")
+    return entries
+
+
+def read(path: str) -> list[Entry]:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise LaunchError(f"cannot read the hostfile {path!r}: {error.strerror}") from None
+    if len(data) > _LARGEST_FILE:
+        raise LaunchError(f"{path!r} is no hostfile: it has over {_LARGEST_FILE >> 20} MiB")
+    return parse_file(data, path)
+
+
+def parse_file(data: bytes, path: str) -> list[Entry]:
+    entries = []
+    for number, line in enumerate(_without_comments(_tidy(_decode(data))).split("\n"), 1):
+        try:
+            if line.strip():
+                entries.append(parse_entry(line))
+        except ValueError as error:
+            raise LaunchError(f"{path}, line {number}: {error}") from None
+    if not entries:
+        raise LaunchError(f"the hostfile {path!r} names no host")
+    return entries
+
+
+def parse_entry(text: str) -> Entry:
+    """One host and its fields. Else ValueError."""
+    if "/*" in text:
+        raise ValueError("this /* comment has no end")
+    first, *others = re.sub(" ?= ?", "=", " ".join(text.split())).split(" ")
+    host = re.fullmatch(_HOST, first)
+    if host is None:
+        raise ValueError(f"{_quote(first)} is not a host name")
+    fields = {key: host[key] for key in ("user", "slots") if host[key] is not None}
+    for word in others:
+        spelling, equals, value = word.partition("=")
+        key = _FIELDS.get(spelling.lower())
+        if key is None or not equals:
+            raise ValueError(f"expected slots=N, max_slots=N or user=NAME, not {_quote(word)}")
+        if key in fields:
+            raise ValueError(f"{_quote(word)} gives the {key} a second time")
+        fields[key] = value
+    return _entry(host["name"] or host["bare"] or host["bracketed"], **fields)
+
+
+def _entry(
+    name: str, user: str | None = None, slots: str | None = None, max_slots: str | None = None
+) -> Entry:
+    if user is not None and not re.fullmatch(_USER, user):
+        raise ValueError(f"{_quote(user)} is not a user name")
+    most = MAX_PES if max_slots is None else _count(max_slots)
+    default = 1 if max_slots is None else most
+    n_slots = default if slots is None else _count(slots)
+    if n_slots > most:
+        raise ValueError(f"{n_slots} slots are more than max_slots={most}")
+    return Entry(f"{user}@{name}" if user else name, n_slots, most)
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text) or not 1 <= int(text) <= MAX_PES:
+        raise ValueError(f"a number of slots must be from 1 to {MAX_PES}, not {_quote(text)}")
+    return int(text)
+
+
+def _quote(text: str) -> str:
+    return repr(text[:_LONGEST_QUOTE]) + ("..." if len(text) > _LONGEST_QUOTE else "")
+
+
+def _decode(data: bytes) -> str:
+    """Names are ASCII, so the code page of an 8-bit file does not matter."""
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    else:
+        encoding = {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(b"\0"), "utf-8")
+    return data.decode(encoding, errors="replace")
+
+
+def _tidy(text: str) -> str:
+    """Without what editors add unseen: marks of byte order and width, and DOS's end of file."""
+    text = re.sub("[\ufeff\u200b-\u200f\u2060\xad\x1a]", "", unicodedata.normalize("NFKC", text))
+    return re.sub("\r\r?\n|\r", "\n", text)
+
+
+def _without_comments(text: str) -> str:
+    """Every line keeps its number. Of a comment with no end, the start stays, to be named."""
+
+    def blank(comment: re.Match[str]) -> str:
+        return "/*" if comment["end"] == "" else " " + "\n" * comment[0].count("\n")
+
+    return re.sub(r"(?:#|//)[^\n]*|/\*.*?(?P<end>\*/|\Z)", blank, text, flags=re.DOTALL)

@@ -1,0 +1,119 @@
+"""The host that this process is on. pgasrun and its agents run their PEs alike, through this."""
+
+import contextlib
+import errno
+import functools
+import itertools
+import os
+import signal
+from collections.abc import Sequence
+from typing import Any
+
+from . import cores, environment, program, protocol
+from .errors import CANNOT_RUN, NOT_FOUND, LaunchError
+from .host import Host, Listener, Order
+from .loop import Loop
+from .process import Process
+from .taps import Taps
+
+
+class LocalHost(Host):
+    def __init__(self, loop: Loop, order: Order, listener: Listener) -> None:
+        self._loop = loop
+        self._order = order
+        self._listener = listener
+        self._command: Sequence[str] = ()
+        self._processes: dict[int, Process] = {}
+        self._alive: set[int] = set()
+        self._taps = Taps(loop, listener.on_output)
+        self._lifeline_fd, self._held_until_exit = os.pipe()
+        self._exit_fd, self._exit_trigger = os.pipe()
+        loop.on_signal(signal.SIGCHLD, self._on_child_signal)
+
+    def prepare(self) -> None:
+        """This process takes on the PEs' directory and variables, to look as they would."""
+        os.environ.update(self._order.exports)
+        if self._order.directory is not None:
+            _enter(self._order.directory)
+        self._command = program.command_for(self._order.program)
+        self._listener.on_ready(self)
+
+    def start(self) -> None:
+        order, pipes = self._order, (self._lifeline_fd, self._exit_fd)
+        variables = environment.for_pes(order)
+        cpus: Sequence[int | None] = cores.in_binding_order() if order.bind_to_cores else [None]
+        for pe, cpu in zip(order.pes, itertools.cycle(cpus)):
+            try:
+                process = Process(self._command, pe, order, variables, pipes, cpu)
+            except OSError as error:
+                status = NOT_FOUND if error.errno == errno.ENOENT else CANNOT_RUN
+                message = f"cannot start {self._command[0]!r} as PE {pe}: {error.strerror}"
+                raise LaunchError(message, status) from None
+            self._processes[pe] = process
+            self._alive.add(pe)
+            self._taps.add(pe, process.outputs)
+            on_link = functools.partial(self._on_link, pe, protocol.Reader())
+            self._loop.watch(process.link.fileno(), on_link)
+
+    def tell(self, pe: int, message: dict[str, Any]) -> None:
+        with contextlib.suppress(OSError):  # it has died, and SIGCHLD will say so
+            self._processes[pe].link.sendall(protocol.encode(**message))
+
+    def send_signal(self, number: int, from_keyboard: bool = False) -> None:
+        for process in self._processes.values():
+            if not (from_keyboard and process.shares_terminal):  # that one has had it already
+                process.send(number)
+
+    def ask_to_exit(self) -> None:
+        os.close(self._exit_trigger)
+
+    def hold_output(self, held: bool) -> None:
+        self._taps.hold(held)
+
+    def finish(self, kill: bool) -> None:
+        if kill:
+            self.send_signal(signal.SIGKILL)
+        self._alive.clear()
+        self._taps.finish()
+        self._listener.on_finished(self)
+
+    def close(self) -> None:
+        if self._alive:
+            self.send_signal(signal.SIGKILL)
+        self._alive.clear()
+        self._taps.close()
+        while self._processes:
+            _, process = self._processes.popitem()
+            self._loop.forget(process.link.fileno())
+            process.close()
+
+    def _on_link(self, pe: int, reader: protocol.Reader) -> None:
+        link, data = self._processes[pe].link, b""
+        with contextlib.suppress(OSError):  # closed with an answer unread
+            data = link.recv(protocol.READ_SIZE)
+        if not data:
+            self._loop.forget(link.fileno())
+        try:
+            messages = reader.feed(data)
+        except ValueError:
+            messages = [{"verb": "gibberish"}]  # the supervisor refuses what it does not know
+        for message in messages:
+            if message.get("verb") == "uncaught":  # its traceback must follow its output
+                self._taps.drain(pe)
+            self._listener.on_message(pe, message)
+
+    def _on_child_signal(self) -> None:
+        for pe in sorted(self._alive):
+            if (returncode := self._processes[pe].poll()) is not None:
+                self._alive.remove(pe)
+                self._listener.on_exit(pe, returncode)
+
+
+def _enter(directory: str) -> None:
+    try:
+        os.chdir(directory)
+    except OSError as error:
+        raise LaunchError(
+            f"cannot enter the working directory {directory!r}: {error.strerror}"
+        ) from None
+    os.environ["PWD"] = directory

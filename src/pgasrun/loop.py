@@ -1,0 +1,71 @@
+"""An event loop for descriptors, timers and signals. Importing asyncio would double start-up."""
+
+import os
+import select
+import signal
+import time
+from collections.abc import Callable
+from typing import TypeAlias
+
+from .protocol import READ_SIZE
+
+Callback: TypeAlias = Callable[[], None]
+
+
+class Loop:
+    """There is one in a process. It uses poll, since epoll refuses regular files."""
+
+    def __init__(self) -> None:
+        self._poller = select.poll()
+        self._watchers: dict[int, Callback] = {}
+        self._timers: dict[Callback, float] = {}
+        self._handlers: dict[int, list[Callback]] = {}
+        self._signals, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        self.watch(self._signals, self._on_signals)
+
+    def watch(self, fd: int, callback: Callback, events: int = select.POLLIN) -> None:
+        self._watchers[fd] = callback
+        self._poller.register(fd, events)
+
+    def forget(self, fd: int) -> None:
+        if self._watchers.pop(fd, None):
+            self._poller.unregister(fd)
+
+    def after(self, seconds: float, callback: Callback) -> None:
+        """A callback that is already due keeps the earlier time."""
+        due = time.monotonic() + seconds
+        self._timers[callback] = min(due, self._timers.get(callback, due))
+
+    def cancel(self, callback: Callback) -> None:
+        self._timers.pop(callback, None)
+
+    def is_due(self, callback: Callback) -> bool:
+        return callback in self._timers
+
+    def on_signal(self, number: int, callback: Callback) -> None:
+        """A signal that is being ignored, as under nohup, stays so."""
+        if number == signal.SIGCHLD or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+            self._handlers.setdefault(number, []).append(callback)
+
+    def run_once(self) -> None:
+        soonest = min(self._timers.values(), default=None)
+        timeout = None if soonest is None else max(0, 1000 * (soonest - time.monotonic()))
+        for fd, _ in self._poller.poll(timeout):
+            if watcher := self._watchers.get(fd):
+                watcher()
+        now = time.monotonic()
+        for callback in list(self._timers):
+            if callback in self._timers and self._timers[callback] <= now:
+                del self._timers[callback]
+                callback()
+
+    def _on_signals(self) -> None:
+        caught = os.read(self._signals, READ_SIZE)
+        numbers = [number for number in caught if number != signal.SIGCHLD]
+        if signal.SIGCHLD in caught:  # last, since a child may have died of the same Ctrl-C
+            numbers.append(signal.SIGCHLD)
+        for number in numbers:
+            for handler in self._handlers.get(number, ()):
+                handler()

@@ -1,0 +1,103 @@
+"""From the options and the environment to all that is settled before a host is reached."""
+
+import contextlib
+import os
+from typing import NamedTuple
+
+from . import allocation, cores, environment, hostfile, placement, relay, settings
+from .errors import LaunchError
+from .host import Order
+from .hostfile import Entry
+from .options import Options
+from .placement import Layout, Share
+
+_DEFAULT_TIMEOUT = 20.0  # seconds
+_LONGEST_TIMEOUT = 86400
+
+
+class Plan(NamedTuple):
+    layout: Layout
+    order: Order  # as for a host that runs every PE
+    tag_output: bool
+    rsh: list[str]
+    timeout: float  # for a host to be ready
+
+    def order_for(self, share: Share) -> Order:
+        return self.order._replace(pes=share.pes)
+
+
+def make(options: Options) -> Plan:
+    exports = environment.exports(options.exports) | options.settings
+    entries = _hosts(options)
+    if options.virtual_nodes is None:
+        layout = placement.place(entries, options.n_pes, options.per_host)
+    else:
+        n_pes, exports[settings.VIRTUAL_NODES] = _virtual_nodes(
+            options.virtual_nodes, options, entries
+        )
+        layout = placement.place(entries, n_pes, None)
+
+    remote = next((share.host for share in layout.shares if not share.is_local), None)
+    if remote and exports.get(settings.VIRTUAL_NODES):
+        source = settings.VIRTUAL_NODES if options.virtual_nodes is None else "--virtual-nodes"
+        raise LaunchError(f"{source} is for this machine alone, and the job has the host {remote}")
+
+    terminals = relay.terminals()
+    if any(terminals) and "TERM" in os.environ:
+        exports.setdefault("TERM", os.environ["TERM"])
+    order = Order(
+        program=options.program,
+        n_pes=layout.n_pes,
+        pes=range(layout.n_pes),
+        directory=_absolute(options.wdir) if remote or options.wdir else None,
+        exports=exports,
+        bind_to_cores=options.bind_to == "core",
+        terminals=terminals,
+    )
+    return Plan(layout, order, options.tag_output, options.rsh, _timeout())
+
+
+def _hosts(options: Options) -> list[Entry]:
+    if options.hosts:
+        return hostfile.parse_list(",".join(options.hosts))
+    if options.hostfiles:
+        return [entry for path in options.hostfiles for entry in hostfile.read(path)]
+    n_cores = min(len(cores.usable()), settings.MAX_PES_PER_HOST)
+    return allocation.hosts() or [Entry("localhost", n_cores)]
+
+
+def _virtual_nodes(text: str, options: Options, entries: list[Entry]) -> tuple[int, str]:
+    n_slots = sum(entry.slots for entry in entries)
+    try:
+        return placement.virtual_nodes(text, options.n_pes, options.per_host, n_slots)
+    except ValueError as error:
+        raise LaunchError(f"--virtual-nodes {error}") from None
+
+
+def _absolute(wdir: str | None) -> str:
+    if wdir is None:
+        return _current_directory()
+    return wdir if os.path.isabs(wdir) else os.path.join(_current_directory(), wdir)
+
+
+def _current_directory() -> str:
+    """As the shell spells it, since a link such as /home may lead elsewhere on other hosts."""
+    spelled = os.environ.get("PWD", "")
+    try:
+        real = os.getcwd()
+    except OSError as error:
+        raise LaunchError(f"cannot find the working directory: {error.strerror}") from None
+    return spelled if os.path.isabs(spelled) and os.path.realpath(spelled) == real else real
+
+
+def _timeout() -> float:
+    text = os.environ.get(settings.LAUNCH_TIMEOUT)
+    if not text:
+        return _DEFAULT_TIMEOUT
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) <= _LONGEST_TIMEOUT:
+            return float(text)
+    raise LaunchError(
+        f"{settings.LAUNCH_TIMEOUT} must be over 0 and at most {_LONGEST_TIMEOUT} seconds, "
+        f"not {text!r}"
+    )

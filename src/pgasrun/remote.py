@@ -1,0 +1,162 @@
+"""Another host, as pgasrun sees it: each call becomes a message to the agent there."""
+
+import functools
+import signal
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from . import __version__, settings
+from .channel import OUTPUT_WINDOW, Channel
+from .errors import FAILURE, LaunchError
+from .host import Host, Listener, Order
+from .loop import Loop
+from .shell import Shell, agent_words
+from .stdin import Forwarder
+
+# Seconds.
+_PATIENCE_AFTER_KILL = 2.0
+_TIME_FOR_LAST_WORDS = 0.2  # the shell's exit and the ends of its streams come in any order
+_TIME_TO_LOG_OUT = 1.0
+
+
+class RemoteHost(Host):
+    def __init__(
+        self,
+        loop: Loop,
+        order: Order,
+        listener: Listener,
+        name: str,
+        rsh: Sequence[str],
+        timeout: float,
+    ) -> None:
+        self._loop = loop
+        self._order = order
+        self._listener = listener
+        self._name = name
+        self._timeout = timeout
+        self._shell = Shell(loop, [*rsh, name, *agent_words(order.exports)])
+        self._channel = Channel(
+            loop, self._shell.reader, self._shell.writer, self._on_message, self._on_break
+        )
+        self._input = Forwarder(loop, functools.partial(self._channel.send, "input"))
+        self._is_ready = False
+        self._is_over = False
+        self._is_held = False
+        self._n_unconfirmed = 0  # bytes of output
+        self._patience: float | None = None  # for silence, once the host is to finish
+        self._logout_deadline = 0.0
+        loop.on_signal(signal.SIGCHLD, self._on_child_signal)
+
+    def prepare(self) -> None:
+        self._loop.after(self._timeout, self._on_silence)
+
+    def start(self) -> None:
+        self._channel.send("start")
+        if 0 in self._order.pes:
+            self._input.want()
+
+    def tell(self, pe: int, message: dict[str, Any]) -> None:
+        self._channel.send("tell", pe=pe, message=message)
+
+    def send_signal(self, number: int, from_keyboard: bool = False) -> None:
+        if self._is_ready:
+            self._channel.send("send_signal", number=number)
+
+    def ask_to_exit(self) -> None:
+        self._channel.send("ask_to_exit")
+
+    def hold_output(self, held: bool) -> None:
+        self._is_held = held
+        self._confirm_output()
+
+    def finish(self, kill: bool) -> None:
+        if not self._is_ready:
+            self._hang_up()
+        elif not self._is_over:
+            self._channel.send("finish", kill=kill)
+            self._patience = _PATIENCE_AFTER_KILL if kill else self._timeout
+            self._loop.after(self._patience, self._on_silence)
+
+    def close(self) -> None:
+        self._hang_up()
+        self._shell.close(self._logout_deadline)
+
+    def _on_message(self, message: dict[str, Any], data: bytes) -> None:
+        if self._patience is not None:
+            self._loop.cancel(self._on_silence)
+            self._loop.after(self._patience, self._on_silence)
+        match message:
+            case {"verb": "hello", "version": version}:
+                self._on_hello(version)
+            case {"verb": "refused", "why": why, "status": status}:
+                raise LaunchError(f"on host {self._name}: {why}", status)
+            case {"verb": "on_ready"}:
+                self._is_ready = True
+                self._loop.cancel(self._on_silence)
+                self._shell.forget_words()  # those of login scripts explain no later loss
+                self._listener.on_ready(self)
+            case {"verb": "on_output", "pe": pe, "stream": stream}:
+                self._listener.on_output(pe, stream, data)
+                self._n_unconfirmed += len(data)
+                self._confirm_output()
+            case {"verb": "on_message", "pe": pe, "message": from_pe}:
+                self._listener.on_message(pe, from_pe)
+            case {"verb": "on_exit", "pe": pe, "returncode": returncode}:
+                self._listener.on_exit(pe, returncode)
+            case {"verb": "wanted"}:
+                self._input.want()
+            case {"verb": "on_finished"}:
+                self._logout_deadline = time.monotonic() + _TIME_TO_LOG_OUT
+                self._hang_up()
+            case _:
+                self._lose("its agent sent a message that pgasrun does not know")
+
+    def _on_hello(self, version: str) -> None:
+        if version != __version__:
+            message = f"host {self._name} has pgas {version}, and this one has {__version__}"
+            raise LaunchError(message, FAILURE)
+        self._channel.send("order", order=self._order.to_json())
+
+    def _confirm_output(self) -> None:
+        if not self._is_held and self._n_unconfirmed >= OUTPUT_WINDOW // 2:
+            self._channel.send("written", nbytes=self._n_unconfirmed)
+            self._n_unconfirmed = 0
+
+    # Losing the host
+
+    def _on_child_signal(self) -> None:
+        if self._shell.has_exited():
+            self._on_break()
+
+    def _on_break(self) -> None:
+        if not self._is_over:
+            is_all_said = self._shell.has_exited() and not self._channel.is_open
+            self._loop.after(0 if is_all_said else _TIME_FOR_LAST_WORDS, self._on_broken)
+
+    def _on_broken(self) -> None:
+        self._lose(self._shell.why_it_ended())
+
+    def _on_silence(self) -> None:
+        why = f"no answer in {self._patience or self._timeout:g} s"
+        if not self._is_ready:
+            why += f" ({settings.LAUNCH_TIMEOUT} sets that)"
+        words = self._shell.last_words()
+        self._lose(f"{why}; it last said: {words}" if words else why)
+
+    def _lose(self, why: str) -> None:
+        if not self._is_ready:
+            raise LaunchError(f"cannot start pgas on host {self._name}: {why}", FAILURE)
+        self._hang_up(loss=f"lost host {self._name}: {why}")
+
+    def _hang_up(self, loss: str | None = None) -> None:
+        """The agent then kills whatever PEs it has left, and exits."""
+        if self._is_over:
+            return
+        self._is_over = True
+        if 0 in self._order.pes:
+            self._input.stop()
+        self._channel.close()
+        self._loop.cancel(self._on_silence)
+        self._loop.cancel(self._on_broken)
+        self._listener.on_finished(self, loss)

@@ -1,0 +1,97 @@
+"""The remote shell that runs one host's agent."""
+
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+
+from .errors import CANNOT_RUN, NOT_FOUND, LaunchError
+from .loop import Loop
+from .process import child_setup
+from .protocol import READ_SIZE
+from .verdict import fate
+
+DEFAULT = "ssh -T -o BatchMode=yes"
+
+# The interpreter may need these to start, or to find pgas, so they cannot wait for the order.
+_NEEDED_BY_THE_AGENT = ("LD_LIBRARY_PATH", "PYTHONPATH")
+_MOST_WORDS_KEPT = 1000  # bytes
+
+
+def agent_words(exports: Mapping[str, str]) -> list[str]:
+    """For the host's shell. With -P, no file in the home directory is taken for a module."""
+    needed = [f"{name}={exports[name]}" for name in _NEEDED_BY_THE_AGENT if name in exports]
+    words = [*(["env", *needed] if needed else []), sys.executable, "-P", "-m", "pgasrun.agent"]
+    return [shlex.quote(word) for word in words]
+
+
+class Shell:
+    """Whoever uses it closes `reader` and `writer`, which are its standard output and input."""
+
+    def __init__(self, loop: Loop, command: Sequence[str]) -> None:
+        self._loop = loop
+        self._name = os.path.basename(command[0])
+        self._words = b""
+        their_stdin, self.writer = os.pipe()
+        self.reader, their_stdout = os.pipe()
+        self._stderr, their_stderr = os.pipe()
+        try:
+            self._popen = subprocess.Popen(
+                command,
+                stdin=their_stdin,
+                stdout=their_stdout,
+                stderr=their_stderr,
+                start_new_session=True,  # with no terminal it cannot prompt, nor die of Ctrl-C
+                preexec_fn=child_setup(),
+            )
+        except OSError as error:
+            status = NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN
+            message = f"cannot run the remote shell {command[0]!r}: {error.strerror}; see --rsh"
+            raise LaunchError(message, status) from None
+        finally:
+            for fd in (their_stdin, their_stdout, their_stderr):
+                os.close(fd)
+        os.set_blocking(self._stderr, False)
+        loop.watch(self._stderr, self._listen)
+
+    def has_exited(self) -> bool:
+        return self._popen.poll() is not None
+
+    def forget_words(self) -> None:
+        self._listen()
+        self._words = b""
+
+    def last_words(self) -> str:
+        """Its last line on standard error, where ssh, shells and Python all give their reasons."""
+        self._listen()
+        lines = self._words.decode(errors="replace").strip().splitlines()
+        return lines[-1].strip() if lines else ""
+
+    def why_it_ended(self) -> str:
+        returncode = self._popen.poll()
+        if returncode is None:
+            return self.last_words() or f"the connection through {self._name} broke off"
+        reason = self.last_words() if returncode >= 0 else ""
+        return reason or f"{self._name} {fate(returncode)}"
+
+    def close(self, deadline: float) -> None:
+        """It has until then to exit by itself."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._popen.wait(max(0, deadline - time.monotonic()))
+        if not self.has_exited():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._popen.pid, signal.SIGKILL)
+            self._popen.wait()
+        self._loop.forget(self._stderr)
+        os.close(self._stderr)
+
+    def _listen(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            data = os.read(self._stderr, READ_SIZE)
+            self._words = (self._words + data)[-_MOST_WORDS_KEPT:]
+            if not data:
+                self._loop.forget(self._stderr)
