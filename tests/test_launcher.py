@@ -46,6 +46,13 @@ def test_the_number_of_pes(options, n_pes):
         (["-n", "0", "true"], 2, "from 1 to 1000000, not '0'"),
         (["-n", "-1", "true"], 2, "not '-1'"),
         (["-n", "10000000", "true"], 2, "not '10000000'"),
+        (["-n", "1025", "true"], 2, "a host runs at most 1024"),
+        (["-x", "=1", "true"], 2, "expected NAME, NAME=VALUE or PREFIX*"),
+        (["--rsh", "ssh '", "true"], 2, "No closing quotation"),
+        (["--bind-to", "socket", "true"], 2, "invalid choice: 'socket'"),
+        (["--transport", "tcp", "true"], 2, "invalid choice: 'tcp'"),
+        (["--interface", "", "true"], 2, "network device"),
+        (["--wdir", "notes.txt", "true"], 2, "notes.txt': Not a directory"),
         (["-n", "true"], 2, "not 'true'"),
         (["-n"], 2, "expected one argument"),
         (["--tag", "true"], 2, "unknown option '--tag'"),
@@ -71,6 +78,50 @@ def test_a_job_that_cannot_start_gets_one_line(arguments, status, message, tmp_p
     assert (job.returncode, job.stdout) == (status, "")
     assert line.startswith("pgasrun: ")
     assert message in line
+
+
+def test_the_program_is_looked_for_with_the_pes_directory_and_variables(tmp_path):
+    (tmp_path / "work/lib").mkdir(parents=True)
+    (tmp_path / "work/lib/where.py").write_text("import os; print(os.getcwd(), os.environ['PWD'])")
+    job = launch("-n", 1, "--wdir", "work", "-x", "PYTHONPATH=lib", "-m", "where", cwd=tmp_path)
+    assert job.stdout.split() == [str(tmp_path / "work")] * 2
+
+
+def test_the_runtimes_options_become_variables():
+    job = launch(
+        *("-n", 1, "--transport", "ucx", "--interface", "lo", "--virtual-nodes", 1),
+        *("printenv", "PGAS_TRANSPORT", "PGAS_INTERFACE", "PGAS_VIRTUAL_NODES"),
+    )
+    assert job.stdout.split() == ["ucx", "lo", "1"]
+
+
+def test_binding_gives_each_pe_a_core_and_tells_it_of_the_others():
+    code = "import os; print(sorted(os.sched_getaffinity(0)), os.environ.get('_PGAS_HOST_CPUS'))"
+    cpus = sorted(os.sched_getaffinity(0))
+    bound = launch("--bind-to", "core", "-c", code).stdout.splitlines()
+    assert sorted(bound) == sorted(f"[{cpu}] {','.join(map(str, cpus))}" for cpu in cpus)
+    assert launch("-n", 1, "-c", code, env={"_PGAS_HOST_CPUS": "9"}).stdout == f"{cpus} None\n"
+
+
+def test_neither_a_pe_nor_its_child_belongs_to_an_outer_launcher():
+    outer = {"PMI_FD": "9", "PMI_SIZE": "4", "PMIX_RANK": "1", "SLURM_STEP_NUM_TASKS": "4"}
+    job = run_program(2, """
+        import subprocess
+        async def main(world):
+            print(world.n_pes)
+            alone = "import pgas\\nwith pgas.init() as world: print(world.n_pes)"
+            subprocess.run([sys.executable, "-c", alone], check=True)
+    """, env=outer)  # fmt: skip
+    assert (sorted(job.stdout.split()), job.stderr) == (["1", "1", "2", "2"], "")
+
+
+@pytest.mark.parametrize("junk", ["junk", "[]", "{}"])
+def test_stray_data_on_the_link_fails_the_job(junk):
+    job = run_program(1, f"""
+        os.write(int(os.environ["_PGAS_LINK"].split(",")[2]), b"{junk}\\n")
+        time.sleep(1000)
+    """)  # fmt: skip
+    assert (job.returncode, "PE 0 failed with stray data" in job.stderr) == (1, True)
 
 
 def test_descriptor_limits_are_raised_or_named():
