@@ -7,6 +7,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import textwrap
+import time
 from pathlib import Path
 
 import pytest
@@ -172,6 +174,13 @@ def test_all_hosts_are_reached_at_once(cluster):
     assert cluster.launch("a,b", "true").returncode == 0
 
 
+def test_the_default_remote_shell_is_an_ssh_that_asks_nothing(cluster):
+    (cluster.home / "ssh").write_text('#!/bin/sh\necho "$@" >&2; exit 255')
+    (cluster.home / "ssh").chmod(0o755)
+    job = launch("-H", "ada@a", "true", env={"PATH": str(cluster.home)})
+    assert f": -T -o BatchMode=yes ada@a {sys.executable} " in job.stderr
+
+
 def test_noise_from_login_scripts_is_dropped(cluster):
     cluster.on_login("a", r"""
         printf 'Welcome!\n{"verb": 1}\n\367\0pg'; echo 'stty: not a terminal' >&2
@@ -330,14 +339,36 @@ def test_exit_ends_every_host_with_its_output_flushed(cluster):
 
 
 def test_signals_are_passed_on(cluster):
-    script = "trap 'echo usr1' USR1; trap 'echo term; exit' TERM; echo ready; while :; do :; done"
-    with cluster.start("a,localhost", "sh", "-c", script) as job:
+    code = textwrap.dedent("""
+        import signal
+        awaited = {signal.SIGUSR1, signal.SIGTERM}
+        signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+        print("ready")
+        while True:
+            print(signal.sigwait(awaited).name)
+    """)
+    with cluster.start("a,localhost", "-c", code) as job:
         assert lines_from(job.stdout, 2) == ["ready"] * 2
         job.send_signal(signal.SIGUSR1)
-        assert lines_from(job.stdout, 2) == ["usr1"] * 2
+        assert lines_from(job.stdout, 2) == ["SIGUSR1"] * 2
         job.terminate()
-        assert lines_from(job.stdout, 2) == ["term"] * 2
+        assert lines_from(job.stdout, 2) == ["SIGTERM"] * 2
         assert job.wait(DEADLINE) == 143
+
+
+def test_suspending_the_launcher_suspends_remote_pes(cluster):
+    def wait_for_state(pid, state):
+        deadline = time.monotonic() + DEADLINE
+        while f") {state} " not in Path(f"/proc/{pid}/stat").read_text():
+            assert time.monotonic() < deadline
+            os.sched_yield()
+
+    with cluster.start("a", "sh", "-c", "echo $$; exec sleep 1000") as job:
+        [pe] = lines_from(job.stdout, 1)
+        for number, state in [(signal.SIGTSTP, "T"), (signal.SIGCONT, "S")]:
+            job.send_signal(number)
+            wait_for_state(job.pid, state)
+            wait_for_state(pe, state)
 
 
 def test_a_remote_pe_prompts_on_the_terminal_and_gets_ctrl_c(cluster):

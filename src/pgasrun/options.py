@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from . import __version__, settings, shell
+from . import __version__, settings
 from .errors import LaunchError
 
 
@@ -122,7 +122,7 @@ def _make_parser() -> tuple[_Parser, dict[str, argparse.Action]]:
         "reach a host as COMMAND host shell-words... (default: %(default)s)",
         metavar="COMMAND",
         type=_command,
-        default=shell.DEFAULT,
+        default="ssh -T -o BatchMode=yes",  # a terminal would garble the stream; nobody is asked
     )
     add(
         "-x",

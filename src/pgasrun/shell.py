@@ -15,8 +15,6 @@ from .process import child_setup
 from .protocol import READ_SIZE
 from .verdict import fate
 
-DEFAULT = "ssh -T -o BatchMode=yes"
-
 # The interpreter may need these to start, or to find pgas, so they cannot wait for the order.
 _NEEDED_BY_THE_AGENT = ("LD_LIBRARY_PATH", "PYTHONPATH")
 _MOST_WORDS_KEPT = 1000  # bytes

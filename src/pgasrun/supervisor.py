@@ -12,10 +12,10 @@ from .errors import FAILURE, LaunchError
 from .host import Host, Listener
 from .local import LocalHost
 from .loop import Loop
+from .placement import Share
 from .plan import Plan
 from .process import make_room_for
 from .relay import Relay
-from .remote import RemoteHost
 from .rendezvous import Rendezvous
 from .verdict import Error, Verdict, status_of
 
@@ -59,22 +59,25 @@ class Supervisor(Listener):
         return self._status()
 
     def _reach_hosts(self, cleanup: contextlib.ExitStack) -> None:
-        plan, shares = self._plan, self._layout.shares
+        shares = self._layout.shares
         n_local_pes = sum(len(share.pes) for share in shares if share.is_local)
         make_room_for(n_local_pes, sum(not share.is_local for share in shares))
         for share in shares:
-            host: Host
-            order = plan.order_for(share)
-            if share.is_local:
-                host = LocalHost(self._loop, order, self)
-            else:
-                host = RemoteHost(self._loop, order, self, share.host, plan.rsh, plan.timeout)
+            host = self._reach(share)
             cleanup.callback(host.close)
             self._hosts.append(host)
         self._unready.update(self._hosts)
         self._unfinished.update(self._hosts)
-        for host in self._hosts:
+        for host in self._hosts:  # only now, since no remote shell must inherit --wdir or -x
             host.prepare()
+
+    def _reach(self, share: Share) -> Host:
+        plan, order = self._plan, self._plan.order_for(share)
+        if share.is_local:
+            return LocalHost(self._loop, order, self)
+        from .remote import RemoteHost  # noqa: PLC0415  # a job on this machine starts sooner
+
+        return RemoteHost(self._loop, order, self, share.host, plan.rsh, plan.timeout)
 
     def _serve(self) -> None:
         self._loop.run_once()
