@@ -41,7 +41,7 @@ def options_for(layout):
         layout = NODES_FOR.get(layout, layout)
     if isinstance(layout, int):
         return ["-n", str(layout)]
-    return ["-n", str(sum(map(int, layout.split("+")))), "env", f"PGAS_VIRTUAL_NODES={layout}", sys.executable]
+    return ["-n", str(sum(map(int, layout.split("+")))), "--virtual-nodes", layout]
 
 
 def launch(*arguments, timeout=DEADLINE, text=True, env=None, **options):

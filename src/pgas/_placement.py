@@ -18,7 +18,8 @@ from ._values import Array
 class Placement:
     def __init__(self, my_pe: int, hosts: Sequence[int]) -> None:
         host_of = np.asarray(hosts, np.int32)
-        virtual = os.environ.get(settings.VIRTUAL_NODES)
+        # A lone PE may be the subprocess of one that was in a virtual node.
+        virtual = os.environ.get(settings.VIRTUAL_NODES) if len(host_of) > 1 else None
         self.my_pe, self.n_pes = my_pe, len(host_of)
         self.is_virtual = bool(virtual)
         self.node_of = _virtual_nodes(virtual, host_of) if virtual else host_of
