@@ -1,13 +1,12 @@
 """Starting and ending, in programs of their own."""
 
 import asyncio
-import subprocess
 import sys
 
 import pytest
 
 import pgas
-from harness import DEADLINE, launch, program, run_program
+from harness import launch, program, run_program
 
 
 def succeeds(n_pes, source):
@@ -248,15 +247,3 @@ def test_a_wrapper_script_may_run_one_program_after_another():
     code = program("async def main(world): print(await world.reduce(1))")
     job = launch("-n", 2, "sh", "-c", '"$0" -c "$1" && "$0" -c "$1"', sys.executable, code)
     assert (job.returncode, job.stdout) == (0, "2\n" * 4)
-
-
-@pytest.mark.parametrize(
-    ("variable", "value", "advice"),
-    [("PMI_SIZE", "4", "with pgasrun"), ("_PGAS_LINK", "0,2,99,1,98,97", "close_fds")],
-)
-def test_it_never_runs_as_several_jobs_of_one_pe(variable, value, advice, monkeypatch):
-    monkeypatch.setenv(variable, value)
-    command = [sys.executable, "-c", program("async def main(world): pass")]
-    job = subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE, check=False)
-    assert job.returncode == 1
-    assert advice in job.stderr.splitlines()[-1]

@@ -3,25 +3,49 @@
 It lasts as long as the process.
 """
 
+import atexit
+import contextlib
 import os
+import stat
 
 from pgasrun import protocol
 
 from .._errors import StateError
-from .base import Joining, Link, block_on, summarize
+from .base import Joining, Link, block_on, summarize, uncaught_error
 from .pgasrun_link import PgasrunLink
 
 __all__ = ["Joining", "Link", "block_on", "connect", "summarize"]
 
-_SIZES_FROM_OTHER_LAUNCHERS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_SERVE_PMI = "Have it serve PMIx or PMI-1, and any wrapper pass PMI_FD on (close_fds=False)"
+# What shows a launcher that cannot be joined: a variable, its value for a lone task, and advice.
+_SIGNS_OF_OTHER_TASKS = [
+    ("PMI_PORT", None, "Run mpiexec without -pmi-port"),
+    ("OMPI_COMM_WORLD_SIZE", "1", "Leave Open MPI's PMIX_* variables in the environment"),
+    ("SLURM_STEP_NUM_TASKS", "1", "Give srun --mpi=pmix or --mpi=pmi2"),
+    ("PMI_SIZE", "1", _SERVE_PMI),
+    ("PMI_RANK", "0", _SERVE_PMI),
+]
+
+# A PE's subprocesses inherit the launcher's variables, which must stay for an MPI library's sake.
+# So a PE notes here which seat they describe, to show that it is taken.
+_TAKEN_SEAT = "_PGAS_TAKEN_SEAT"
+_SEAT = ["PMIX_NAMESPACE", "PMIX_RANK", "SLURM_JOB_ID", "SLURM_STEP_ID"]
+_SEAT += [variable for variable, _, _ in _SIGNS_OF_OTHER_TASKS]
 
 
 def connect() -> Link:
     """Find the launcher, and hide it from this PE's subprocesses, which are no PEs."""
+    atexit.unregister(_end_job_if_failed_early)
+    link = _join_pgasrun() or _join_other_launcher() or Link()
+    if any(variable in os.environ for variable in _SEAT):
+        os.environ[_TAKEN_SEAT] = _seat()
+    return link
+
+
+def _join_pgasrun() -> Link | None:
     text = os.environ.get(protocol.VARIABLE)
     if text is None:
-        _refuse_other_launchers()
-        return Link()
+        return None
     address = protocol.Address.parse(text)
     if address is None or not address.is_open():
         raise StateError(
@@ -32,11 +56,57 @@ def connect() -> Link:
     return PgasrunLink(address)
 
 
-def _refuse_other_launchers() -> None:
-    for variable in _SIZES_FROM_OTHER_LAUNCHERS:
-        size = os.environ.get(variable, "1")
-        if size != "1":
+def _join_other_launcher() -> Link | None:
+    # PMI-1 comes first. One launcher may start another, whose tasks get the variables of both;
+    # but only the nearest one's socket reaches them.
+    if (fd := _inherited_pmi_socket()) is not None:
+        if os.environ.get("PMI_SIZE") == "1":
+            return None  # it serves only once, and under `srun --pty bash` many programs run
+        from .pmi1_link import Pmi1Link  # noqa: PLC0415 - most jobs do without
+
+        return Pmi1Link(fd)
+    if os.environ.get(_TAKEN_SEAT) == _seat():
+        return None
+    if "PMIX_NAMESPACE" in os.environ:
+        from .pmix_link import PmixLink  # noqa: PLC0415 - it loads cffi's C parser
+
+        return PmixLink()
+    _refuse_to_run_apart()
+    return None
+
+
+def _inherited_pmi_socket() -> int | None:
+    try:
+        fd = int(os.environ["PMI_FD"])
+        # A socket that Python has opened under the same number is not inheritable.
+        return fd if stat.S_ISSOCK(os.fstat(fd).st_mode) and os.get_inheritable(fd) else None
+    except (KeyError, ValueError, OverflowError, OSError):
+        return None
+
+
+def _seat() -> str:
+    return ",".join(os.environ.get(variable, "") for variable in _SEAT)
+
+
+def _refuse_to_run_apart() -> None:
+    for variable, alone, advice in _SIGNS_OF_OTHER_TASKS:
+        value = os.environ.get(variable, alone)
+        if value != alone:
             raise StateError(
-                f"this process is one of several that another launcher started ({variable}={size}),"
-                " and each would run as a job of its own. Start the program with pgasrun"
+                f"pgas cannot join the launcher of this process ({variable}={value}), and each "
+                f"task would run as a job of its own. {advice}, or start the program with pgasrun"
             )
+
+
+def _end_job_if_failed_early(pid: int) -> None:
+    if os.getpid() == pid and uncaught_error() is not None:
+        with contextlib.suppress(StateError):
+            if link := _join_other_launcher():
+                link.end_job(1)
+
+
+# Hydra and Slurm overlook a task that fails before it has joined, and the others would wait for it.
+if protocol.VARIABLE not in os.environ and (
+    _inherited_pmi_socket() is not None or os.environ.get("SLURM_TASK_PID") == str(os.getpid())
+):
+    atexit.register(_end_job_if_failed_early, os.getpid())

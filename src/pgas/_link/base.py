@@ -88,3 +88,12 @@ def summarize(error: BaseException) -> str:
     cause = next(iter(causes(error)), error)
     lines = "".join(traceback.format_exception_only(cause)).splitlines()
     return next((line for line in lines if not line.startswith(" ")), type(cause).__name__)[:400]
+
+
+def uncaught_error() -> BaseException | None:
+    """The exception that this process is dying of, if any."""
+    trace = getattr(sys, "last_traceback", None)
+    if trace is None or sys.flags.inspect or hasattr(sys, "ps1"):
+        return None
+    # Consoles and test runners also record errors there, but have caught them on the way up.
+    return sys.last_value if trace.tb_frame.f_back is None else None

@@ -1,0 +1,93 @@
+"""Which launcher a process takes for its own, from its environment."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from harness import DEADLINE, program, run_program
+
+COUNT = "async def main(world): print(world.n_pes)"
+PMIX = "PMIX_NAMESPACE=job PMIX_RANK=0"
+
+
+def parse(variables):
+    return dict(word.split("=") for word in variables.split())
+
+
+def run_with(variables, source=COUNT):
+    return subprocess.run(
+        [sys.executable, "-c", program(source)],
+        env=os.environ | parse(variables),
+        capture_output=True,
+        text=True,
+        timeout=DEADLINE,
+        check=False,
+    )
+
+
+@pytest.mark.parametrize(
+    ("variables", "advice"),
+    [
+        ("_PGAS_LINK=0,2,99,1,98,97", "close_fds"),
+        ("PMI_SIZE=4 PMI_RANK=0", "with pgasrun"),
+        ("PMI_RANK=3", "with pgasrun"),
+        ("PMI_FD=99 PMI_SIZE=2 PMI_RANK=0", "close_fds"),
+        ("PMI_FD=1 PMI_SIZE=2 PMI_RANK=0", "close_fds"),
+        ("PMI_PORT=localhost:1 PMI_ID=0", "without -pmi-port"),
+        ("OMPI_COMM_WORLD_SIZE=2", "PMIX_"),
+        ("SLURM_STEP_NUM_TASKS=2", "--mpi=pmix"),
+        ("SLURM_STEP_NUM_TASKS=2 PMI_SIZE=1", "--mpi=pmix"),
+        (f"{PMIX} PGAS_PMIX_LIBRARY=/missing/libpmix.so", "Set PGAS_PMIX_LIBRARY"),
+        (f"{PMIX} PGAS_PMIX_LIBRARY=libm.so.6", "Set PGAS_PMIX_LIBRARY"),
+    ],
+)
+def test_it_never_runs_as_several_jobs_of_one_pe(variables, advice):
+    job = run_with(variables)
+    assert job.returncode == 1
+    assert job.stderr.splitlines()[-1].startswith("pgas.StateError")
+    assert advice in job.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        "SLURM_JOB_ID=7 SLURM_NTASKS=4 SLURM_PROCID=0",
+        "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1",
+        "PMI_FD=99 PMI_SIZE=1 PMI_RANK=0",
+    ],
+)
+def test_a_batch_script_or_a_single_task_is_a_lone_pe(variables):
+    job = run_with(variables)
+    assert (job.returncode, job.stdout, job.stderr) == (0, "1\n", "")
+
+
+def test_a_socket_of_the_programs_own_is_not_taken_for_the_launchers():
+    job = run_with("PMI_SIZE=2 PMI_RANK=0", """
+        import socket
+        mine, _ = socket.socketpair()
+        mine.shutdown(socket.SHUT_WR)
+        os.environ["PMI_FD"] = str(mine.fileno())
+        async def main(world): pass
+    """)  # fmt: skip
+    assert "close_fds" in job.stderr
+
+
+def test_pgasrun_wins_and_hides_the_others_from_subprocesses():
+    job = run_program(2, f"""
+        import subprocess
+        async def main(world):
+            print(world.n_pes, flush=True)
+            subprocess.run([sys.executable, "-c", {program(COUNT)!r}], check=True)
+        pgas.run(main)
+    """, env=parse(f"{PMIX} PMI_SIZE=4 SLURM_STEP_NUM_TASKS=4"))  # fmt: skip
+    assert (job.returncode, sorted(job.stdout.split())) == (0, ["1", "1", "2", "2"])
+
+
+def test_the_other_links_are_loaded_only_when_needed():
+    job = run_with("", """
+        async def main(world):
+            print(*sorted(name for name in sys.modules if name.startswith("pgas._link.")))
+    """)  # fmt: skip
+    assert job.stdout.split() == ["pgas._link.base", "pgas._link.pgasrun_link"]
