@@ -1,5 +1,6 @@
 """Other people's launchers, as commands for the first host of `namespaces.two_hosts`."""
 
+import re
 import sys
 
 from harness import ROOT, program
@@ -7,6 +8,8 @@ from slurm import start_slurm
 
 OPEN_MPI_5 = ROOT / ".venv/open-mpi-5"  # `make test-cluster` installs it, with mpi4py
 NAMES = ["hydra", "open-mpi-4", "open-mpi-5", "srun-pmi2", "srun-pmix"]
+# Open MPI says this when its ssh has been quicker than itself.
+_HARMLESS_RACE = re.compile(r".*plm:[rs]sh: Warning: setpgid.*\n")
 
 
 class Launchers:
@@ -39,4 +42,6 @@ class Launchers:
         script = self.cluster.folder / "program.py"
         script.write_text(program(source))
         command = [*self.command(name, n_pes, n_hosts), *options, sys.executable, script]
-        return self.cluster.run(*command, env={"PYTHONUNBUFFERED": "", **(env or {})})
+        job = self.cluster.run(*command, env={"PYTHONUNBUFFERED": "", **(env or {})})
+        job.stderr = _HARMLESS_RACE.sub("", job.stderr)
+        return job

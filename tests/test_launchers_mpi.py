@@ -168,7 +168,7 @@ def test_a_failure_before_joining_ends_the_job(launchers, name):
     assert (job.returncode, "ValueError: boom" in job.stderr) == (status_under(name, 1), True)
 
 
-@pytest.mark.parametrize("name", ["hydra", "open-mpi-5", "srun-pmix"])
+@pytest.mark.parametrize("name", ["hydra", "open-mpi-5", "srun-pmi2"])
 def test_a_pe_that_exits_while_others_join_again_ends_the_job(launchers, name):
     job = launchers.run(name, 2, """
         with pgas.init() as world:
@@ -177,8 +177,21 @@ def test_a_pe_that_exits_while_others_join_again_ends_the_job(launchers, name):
             with pgas.init():
                 pass
     """)  # fmt: skip
-    assert job.returncode == 1
+    assert job.returncode == status_under(name, 1)
     assert "PE 1 exits, while PE 0 joins the job again" in job.stderr
+
+
+def test_no_pe_waits_at_exit_in_a_fence_that_slurm_would_time_out(launchers):
+    job = launchers.run("srun-pmix", 2, """
+        import select
+        with pgas.init() as world:
+            pe, other = world.my_pe, os.pidfd_open(world.broadcast(os.getpid(), 1).wait())
+            world.barrier().wait()
+        if pe == 0:
+            select.select([other], [], [])
+            print("outlived PE 1")
+    """)  # fmt: skip
+    assert lines_of(job) == ["outlived PE 1"]
 
 
 @on_each_protocol

@@ -22,10 +22,7 @@ class PmixLink(ForeignLink):
                 f"cannot join the launcher: {error}. If this libpmix does not suit it, set "
                 f"{OVERRIDE} to the path of its own; or start the program with pgasrun"
             ) from None
-        # Open MPI fetches a value when a PE asks for it, which spares sending all to all. Slurm's
-        # server misses what a PE has put since it was first asked, and others may too.
-        on_demand = "OMPI_COMM_WORLD_SIZE" in os.environ
-        self._fence_flags = [] if on_demand else [KEYS["PMIX_COLLECT_DATA"]]
+        self._is_open_mpi = "OMPI_COMM_WORLD_SIZE" in os.environ
         super().__init__(me.rank, n_pes)
 
     def _exchange(self, texts: dict[str, str]) -> None:
@@ -36,7 +33,10 @@ class PmixLink(ForeignLink):
             value = ffi.new("pmix_value_t *", fields)
             self._check("PMIx_Put", lib.PMIx_Put(lib.PMIX_GLOBAL, _name(key), value))
         self._check("PMIx_Commit", lib.PMIx_Commit())
-        self._check("PMIx_Fence", lib.PMIx_Fence(ffi.NULL, 0, *self._flags(*self._fence_flags)))
+        # Open MPI fetches a value when a PE asks for it, which spares sending all to all. Slurm's
+        # server misses what a PE has put since it was first asked, and others may too.
+        flags = [] if self._is_open_mpi else [KEYS["PMIX_COLLECT_DATA"]]
+        self._check("PMIx_Fence", lib.PMIx_Fence(ffi.NULL, 0, *self._flags(*flags)))
 
     def _fetch(self, pe: int, key: str) -> str:
         data: bytes = self._get(pe, _name(key))
@@ -52,6 +52,11 @@ class PmixLink(ForeignLink):
 
     def _abort(self, status: int) -> None:
         self._lib.PMIx_Abort(status, f"pgas: PE {self.my_pe} ends the job".encode(), ffi.NULL, 0)
+
+    def _check_that_all_exit(self) -> None:
+        # Slurm's fence breaks after some minutes, and one PE may work on that long after the job.
+        if self._is_open_mpi:
+            super()._check_that_all_exit()
 
     def _finalize(self) -> None:
         self._lib.PMIx_Finalize(ffi.NULL, 0)  # it counts, so an MPI library may go on using PMIx
