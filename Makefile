@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 C_FILES := $(wildcard native/*.[ch] native/*/*.[ch])
 
-.PHONY: isx setup test test-cluster test-packaging lint format bench clean
+.PHONY: isx setup test test-nodes test-cluster test-packaging lint format bench clean
 
 isx: setup
 	$(BIN)/pgasrun -n 2 -m pgas.bench.isx
@@ -13,6 +13,9 @@ setup: .venv/installed
 
 test: .venv/test-tools
 	$(BIN)/pytest
+
+test-nodes: .venv/test-tools
+	$(BIN)/pytest --between-nodes
 
 # Needs root, and the launchers and daemons that .ci/run installs.
 test-cluster: .venv/test-tools .venv/open-mpi-5

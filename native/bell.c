@@ -40,13 +40,24 @@ void pgas_bell_sleep(pgas_node_t *node, uint32_t rings, double seconds) {
     syscall(SYS_futex, &own_bell(node)->rings, FUTEX_WAIT, rings, &nap, NULL, 0);
 }
 
+static void wake_threads(pgas_bell_t *bell) {
+    atomic_fetch_add(&bell->rings, 1);
+    syscall(SYS_futex, &bell->rings, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
 void pgas_bell_wake(const pgas_node_t *node, int32_t pe, uint64_t topics) {
     pgas_bell_t *bell = &node->board->bells[pe];
     if (take(&bell->loop_topics, topics)) eventfd_write(node->bell_fds[pe], 1);
-    if (take(&bell->thread_topics, topics)) {
-        atomic_fetch_add(&bell->rings, 1);
-        syscall(SYS_futex, &bell->rings, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
-    }
+    if (take(&bell->thread_topics, topics)) wake_threads(bell);
+}
+
+bool pgas_bell_is_armed(const pgas_node_t *node) {
+    return own_bell(node)->loop_topics | own_bell(node)->thread_topics;
+}
+
+void pgas_bell_force_own(const pgas_node_t *node) {
+    eventfd_write(node->bell_fds[node->my_pe], 1);
+    wake_threads(own_bell(node));
 }
 
 void pgas_bell_ring_own(pgas_node_t *node, uint64_t topics) {

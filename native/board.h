@@ -42,6 +42,8 @@ static inline bool pgas_peer_dropped_out(const pgas_node_t *node) {
     return pgas_peer_failed(node) || pgas_is_of_this_job(node, atomic_load(&node->board->exited));
 }
 
+bool pgas_bell_is_armed(const pgas_node_t *node);
+void pgas_bell_force_own(const pgas_node_t *node);
 void pgas_bell_wake(const pgas_node_t *node, int32_t pe, uint64_t topics);
 
 /* The caller has stored and then fenced fully. Its partner is the fence after arming: either

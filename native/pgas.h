@@ -1,6 +1,6 @@
 /* The core's one interface. cffi and the fast door both call it.
  *
- * The core never calls Python, and only its network allocates: callers own every struct, and keep
+ * The core never calls Python, and allocates only for work between nodes: callers own every struct, and keep
  * a block's memory mapped for the length of a call. A call that is refused has written nothing.
  *
  * cffi parses this file, less its guard and includes, so it holds only plain declarations and
@@ -37,6 +37,7 @@ typedef enum {
     PGAS_REMOTE,   /* the call is in order, but needs the network */
     PGAS_STRANGER, /* the PE must be introduced first */
     PGAS_NO_MEMORY,
+    PGAS_PEER_LOST,
 } pgas_status_t;
 
 typedef struct pgas_net pgas_net_t;
@@ -220,9 +221,7 @@ typedef struct {
     uint64_t round;
     int64_t missing; /* the first part whose member has not been seen in this round */
     int64_t why_gone; /* what it said, with PGAS_MEMBER_GONE */
-    bool outlasts_exits; /* only a failure elsewhere in the job ends a round */
     bool posted;
-    bool queued; /* the Python path has the team, and the fast door must keep out */
 } pgas_team_t;
 
 int64_t pgas_team_part_nbytes(void);
@@ -235,6 +234,52 @@ void pgas_team_end_round(pgas_team_t *team);
 /* Says that this member will post no more, so that nobody waits for it. `why` is not 0. */
 void pgas_team_depart(pgas_team_t *team, int64_t why);
 pgas_status_t pgas_team_poll_departures(pgas_team_t *team, bool spin);
+
+/* ---- Rounds of a whole team, on any number of nodes ---- */
+
+typedef enum { PGAS_NOWHERE, PGAS_BEFORE, PGAS_AFTER, PGAS_INSTEAD } pgas_place_t;
+
+/* A node's leader may send what it has to another, and may then take in what that one sends. */
+typedef struct {
+    int32_t pe; /* of the world, and introduced */
+    bool sends;
+    pgas_place_t place;
+} pgas_hop_t;
+
+typedef struct {
+    char *data;
+    int64_t nbytes, capacity, last;
+} pgas_runs_t;
+
+typedef struct {
+    pgas_team_t *team;
+    const pgas_hop_t *hops;
+    int32_t n_hops;
+    int32_t awaited; /* the leader whose letter is missing, or -1 */
+    bool queued;     /* the Python path has the team, and the fast door must keep out */
+    bool reduces;    /* a number travels with its call, and runs are in the members' order */
+    /* The rest starts as zeros, and is the core's. */
+    int32_t phase, hop;
+    bool has_sent;
+    int64_t n_told;
+    pgas_runs_t runs, spare;
+} pgas_round_t;
+
+/* `count` members in a row have posted this message. Members come node after node. */
+typedef struct {
+    const char *message;
+    int64_t nbytes, count;
+    int64_t next; /* 0 before the first */
+} pgas_run_t;
+
+/* These are like the calls above, which must not be mixed into a round. */
+void pgas_round_post(pgas_round_t *round, const char *message, int64_t nbytes);
+pgas_status_t pgas_round_poll(pgas_round_t *round, bool spin);
+/* Moves on to the next run; false after the last. */
+bool pgas_round_read(const pgas_round_t *round, pgas_run_t *run);
+void pgas_round_end(pgas_round_t *round);
+void pgas_round_depart(pgas_round_t *round, int64_t why);
+void pgas_round_free(pgas_round_t *round);
 
 /* ---- Locks within the node: the smallest ticket that any member shows holds the lock ---- */
 
@@ -265,7 +310,6 @@ const char *pgas_net_address(pgas_net_t *net, int64_t *nbytes);
 pgas_status_t pgas_net_introduce(pgas_net_t *net, int32_t pe, const char *address, int64_t nbytes);
 /* While they are needed, losing one fails the job. */
 void pgas_net_need_peers(pgas_net_t *net, bool needed);
-bool pgas_net_has_lost(pgas_net_t *net, int32_t pe);
 /* The PEs to which this one passes on news of a dropout. They have been introduced. */
 void pgas_net_set_heralds(pgas_net_t *net, const int32_t *pes, int32_t n_pes);
 void pgas_net_drop_out(pgas_net_t *net, bool orderly, const char *note);
@@ -273,6 +317,8 @@ void pgas_net_drop_out(pgas_net_t *net, bool orderly, const char *note);
 /* A waiting thread drives the network, and hands it over before it sleeps. */
 bool pgas_net_attend(pgas_net_t *net);
 void pgas_net_hand_over(pgas_net_t *net);
+/* Unless it is turned off very soon, the PE's bell will be rung, armed or not. */
+void pgas_net_remind(pgas_net_t *net, bool on);
 
 /* Opens this PE's part of a block to other nodes, with a mailbox. */
 pgas_status_t pgas_net_expose(pgas_net_t *net, uint64_t id, uint64_t topic, char *base,
@@ -295,14 +341,18 @@ pgas_status_t pgas_net_transfer(const pgas_block_t *block, int64_t pe,
                                 const pgas_transfer_t *transfer, pgas_sending_t *sending);
 pgas_status_t pgas_net_transfer_many(const pgas_block_t *block, pgas_targets_t *targets,
                                      const pgas_transfer_t *transfer, pgas_sending_t *sending);
+/* Whether so many contiguous bytes are sent whole or not at all. */
+bool pgas_net_is_one_request(int64_t nbytes);
 void pgas_net_wait_for_room(pgas_net_t *net, int32_t pe, double seconds);
 
 pgas_status_t pgas_net_poll_mark(pgas_net_t *net, int32_t pe, uint64_t mark, bool spin);
 /* Well or badly. */
 bool pgas_net_has_finished(const pgas_net_t *net, int32_t pe, uint64_t mark);
-/* The (PE, mark) pairs that `quiet` waits for, or those of everything. Gives their number, which
- * may exceed the capacity. */
-int64_t pgas_net_unfinished(pgas_net_t *net, bool everything, uint64_t *pairs, int64_t capacity);
+
+typedef enum { PGAS_WITHOUT_CONTEXT, PGAS_ALL_TRANSFERS, PGAS_LETTERS_TOO } pgas_scope_t;
+
+/* The (PE, mark) pairs of unfinished requests. Gives their number, which may exceed the capacity. */
+int64_t pgas_net_unfinished(pgas_net_t *net, pgas_scope_t scope, uint64_t *pairs, int64_t capacity);
 
 /* Errands go to a block on one PE, which may be this one, and never wait for room. */
 typedef enum {
@@ -317,6 +367,9 @@ typedef enum {
 
 typedef enum { PGAS_LOCK_GRANTED = -1, PGAS_LOCK_TAKEN = -2 } pgas_verdict_t;
 
+/* A team's letters. GONE is a PE's last, and holds the `why` of its departure. */
+typedef enum { PGAS_TAG_GONE = -1, PGAS_TAG_ROUND = -2, PGAS_TAG_DATA = -3 } pgas_tag_t;
+
 typedef struct {
     int32_t source;
     int64_t tag, nbytes;
@@ -325,12 +378,14 @@ typedef struct {
 
 pgas_status_t pgas_net_send_errand(pgas_net_t *net, int32_t pe, uint64_t id, pgas_errand_t errand,
                                    int64_t tag, const char *data, int64_t nbytes, uint64_t *mark);
-/* The oldest letter in the mailbox. The caller frees it. */
-pgas_status_t pgas_net_take_letter(pgas_net_t *net, uint64_t id, bool spin, pgas_letter_t **taken);
+/* The oldest such letter, which the caller frees. `why_gone` is set with PGAS_MEMBER_GONE. */
+pgas_status_t pgas_net_take_letter(pgas_net_t *net, uint64_t id, int32_t source, int64_t tag,
+                                   bool spin, pgas_letter_t **taken, int64_t *why_gone);
+void pgas_net_discard_letters(pgas_net_t *net, uint64_t id, int64_t below_tag);
 void pgas_letter_free(pgas_letter_t *letter);
 
 typedef struct {
-    int64_t connections, messages_sent, messages_refused, unfinished_nbytes;
+    int64_t connections, messages_sent, messages_refused, letters_sent, unfinished_nbytes;
 } pgas_net_counts_t;
 
 pgas_net_counts_t pgas_net_counts(pgas_net_t *net);

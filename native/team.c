@@ -1,4 +1,4 @@
-/* Rounds, from which every collective is built.
+/* Rounds within a node, from which every collective is built.
  *
  * Each member has two slots, for odd and even rounds. Two are enough: a member posts round r + 2
  * only after it has seen everybody's r + 1, and they posted that after reading round r.
@@ -60,7 +60,8 @@ void pgas_team_post(pgas_team_t *team, const char *message, int64_t nbytes) {
 static pgas_status_t look_at_round(void *subject) {
     pgas_team_t *team = subject;
     const pgas_node_t *node = team->block->node;
-    bool hopeless = team->outlasts_exits ? pgas_peer_failed(node) : pgas_peer_dropped_out(node);
+    /* A PE that exits in good order has done its part, but other nodes may not know that yet. */
+    bool hopeless = team->block->spans_nodes ? pgas_peer_failed(node) : pgas_peer_dropped_out(node);
     if (all_have_posted(team)) return PGAS_OK;
     if (hopeless) return PGAS_PEER_FAILED;
     team->why_gone = atomic_load(&member(team, team->missing)->departed);

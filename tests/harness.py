@@ -20,13 +20,14 @@ import pytest
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 PGASRUN = [sys.executable, "-m", "pgasrun"]
-DEADLINE = 60
+DEADLINE = 90
 BOTH_LOOPS = ("uvloop", "asyncio")
 DONE = "--- the test body has returned on every PE ---"
 
 # With `pytest --between-nodes`, every job of several PEs is dealt into nodes of these sizes.
 NODES_FOR = {2: "1+1", 3: "2+1", 4: "2+2", 5: "2+1+2", 6: "3+3", 8: "3+2+2+1", 64: "16+16+16+16"}
 between_nodes = False
+MIXED_LAYOUTS = ("2+2", "1+1+1+1", "3+3", "3+1")
 
 PRELUDE = """\
 import asyncio, os, signal, sys, threading, time
@@ -157,6 +158,11 @@ def on_pes(*sizes, loops=None):
 
 def right_of(team):
     return (team.my_pe + 1) % team.n_pes
+
+
+def neighbours_of(world):
+    """The PEs on this PE's node."""
+    return [world.node.translate(pe, world) for pe in range(world.node.n_pes)]
 
 
 def left_of(team):

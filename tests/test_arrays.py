@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import pgas
-from harness import left_of, on_pes, right_of
+from harness import left_of, neighbours_of, on_pes, right_of
 from strategies import RECORD
 
 
@@ -38,7 +38,7 @@ async def test_the_four_ways_to_allocate(world):
 async def test_every_part_is_aligned(world):
     for align in (1, 64, 4096, 1 << 16, 1 << 21):
         a = await world.zeros(3, np.uint8, align=align)
-        assert all(a.peer(pe).ctypes.data % max(align, 64) == 0 for pe in range(3))
+        assert all(a.peer(pe).ctypes.data % max(align, 64) == 0 for pe in neighbours_of(world))
 
 
 @on_pes(2)
@@ -73,10 +73,12 @@ async def test_impossible_arrays_are_refused(world):
 async def test_local_and_peer_are_the_memory_itself(world):
     a = await world.zeros(2, np.int64)
     assert type(a.local) is np.ndarray
-    a.peer(right_of(world))[0] = world.my_pe
+    node = neighbours_of(world)
+    assert [pe for pe in range(world.n_pes) if a.peer(pe) is not None] == node
+    a.peer(node[right_of(world.node)])[0] = world.my_pe
     await world.barrier()
     a.local += 10
-    assert a.local.tolist() == [10 + left_of(world), 10]
+    assert a.local.tolist() == [10 + node[left_of(world.node)], 10]
     with pytest.raises(AttributeError, match=r"a.local\[...\] ="):
         a.local = np.zeros(2, np.int64)
     with pytest.raises(pgas.BoundsError):
@@ -136,7 +138,7 @@ async def test_it_does_not_pass_for_a_local_array(world):
 @on_pes()
 async def test_free(world):
     a = await world.full(4, 7)
-    view, kept, theirs = a[1:], a.local, a.peer(right_of(world))
+    view, kept, theirs = a[1:], a.local, a.peer(neighbours_of(world)[-1])
     with pytest.raises(ValueError, match="view"):
         view.free()
     waiter = a.wait_until("==", 0, index=0)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pgas
-from harness import on_pes
+from harness import MIXED_LAYOUTS, TESTS, on_pes, run_program
 from strategies import INTEGERS, disguise
 
 
@@ -66,6 +66,22 @@ async def test_exactly_one_compare_swap_wins(world):
 @on_pes(4, 6)
 async def test_first_traffic_is_accumulates_and_a_lock(world):
     await first_traffic_is_accumulates_and_a_lock(world)
+
+
+@pytest.mark.between_nodes
+@on_pes(*MIXED_LAYOUTS)
+async def test_swaps_hold_where_neighbours_and_remote_peers_mix(world):
+    await misaligned_atomics_raise_and_swaps_keep_every_value(world)
+    await exactly_one_compare_swap_wins(world, rounds=2000)
+
+
+@pytest.mark.between_nodes
+@pytest.mark.parametrize("layout", MIXED_LAYOUTS)
+def test_first_contact_is_accumulates_and_a_lock(layout):
+    """In a job of its own, since connections outlast `init`."""
+    source = "import test_crashes; pgas.run(test_crashes.first_traffic_is_accumulates_and_a_lock)"
+    job = run_program(layout, source, cwd=TESTS)
+    assert (job.returncode, job.stderr) == (0, "")
 
 
 @on_pes(64)

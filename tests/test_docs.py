@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import pgas
-from harness import ROOT, launch, on_pes
+from harness import ROOT, launch, on_pes, options_for
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 REFERENCE = (ROOT / "docs/reference.md").read_text()
@@ -23,7 +23,7 @@ PROGRAMS = [name for name, code in BLOCKS.items() if "import pgas" in code]
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_program(name):
-    job = launch("-n", 3, "-c", BLOCKS[name])
+    job = launch(*options_for(3), "-c", BLOCKS[name])
     assert (job.returncode, job.stderr) == (0, "")
 
 

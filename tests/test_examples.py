@@ -3,7 +3,7 @@
 import matplotlib.image
 import pytest
 
-from harness import ROOT, Terminal, launch
+from harness import ROOT, Terminal, launch, options_for
 
 EXAMPLES = ROOT / "examples"
 
@@ -11,7 +11,7 @@ EXAMPLES = ROOT / "examples"
 @pytest.mark.parametrize("n_pes", [1, 2, 5])
 @pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
 def test_example(name, n_pes):
-    job = launch("-n", n_pes, EXAMPLES / name)
+    job = launch(*options_for(n_pes), EXAMPLES / name)
     assert (job.returncode, job.stderr) == (0, "")
     assert job.stdout
 

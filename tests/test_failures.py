@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from harness import DEADLINE, PGASRUN, program, run_program
+from harness import DEADLINE, PGASRUN, options_for, program, run_program
 
 SLOW_EXIT = "import atexit; atexit.register(time.sleep, 1000)"
 
@@ -137,7 +137,7 @@ def test_no_pe_survives_the_launcher_even_behind_a_wrapper(number):
             print(os.getpid())
             await (await world.zeros((), int)).wait_until("==", 1)
     """)
-    command = [*PGASRUN, "-n", "3", "sh", "-c", '"$0" -c "$1"; :', sys.executable, code]
+    command = [*PGASRUN, *options_for(3), "sh", "-c", '"$0" -c "$1"; :', sys.executable, code]
     with contextlib.ExitStack() as stack:
         job = subprocess.Popen(
             command,

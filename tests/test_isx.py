@@ -5,7 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from harness import DEADLINE, ROOT, Terminal, launch, on_pes
+from harness import DEADLINE, MIXED_LAYOUTS, ROOT, Terminal, launch, on_pes, options_for
 from pgas.bench.isx._kernels import KERNELS
 from pgas.bench.isx._problem import Problem
 from pgas.bench.isx._sort import PHASES, Sorter
@@ -23,7 +23,7 @@ KEY_COUNTS = [
 
 
 def isx(n_pes, *arguments, **options):
-    return launch("-n", n_pes, "-m", "pgas.bench.isx", *arguments, **options)
+    return launch(*options_for(n_pes), "-m", "pgas.bench.isx", *arguments, **options)
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +69,16 @@ async def test_a_128_mib_exchange_gives_the_reference_counts_every_time(world):
         assert result.received == RECEIVED[world.my_pe]
         assert result.counts.tolist() == KEY_COUNTS[world.my_pe]
         assert await sorter.verify(result) == []
+
+
+@pytest.mark.between_nodes
+@pytest.mark.parametrize("layout", MIXED_LAYOUTS)
+def test_that_exchange_also_holds_where_neighbours_and_remote_peers_mix(layout, oracle):
+    job = isx(layout, "--keys", 2**27, "--max-key", 32, "--iterations", 2, "--json")
+    result = json.loads(job.stdout)
+    expected = oracle(result["n_pes"], result["keys_per_pe"], 32)
+    assert result["verified"]
+    assert (result["received"], result["checksum"]) == (expected["received"], expected["checksum"])
 
 
 @both_kernels

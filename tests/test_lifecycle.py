@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import pgas
-from harness import launch, program, run_program
+from harness import launch, options_for, program, run_program
 
 
 def succeeds(n_pes, source):
@@ -201,7 +201,7 @@ def test_exit_ends_every_pe_with_its_output(status, wrapper):
             while True:
                 pass
     """)
-    job = launch("-n", 3, "sh", "-c", wrapper, sys.executable, code)
+    job = launch(*options_for(3), "sh", "-c", wrapper, sys.executable, code)
     assert (job.returncode, job.stderr) == (status, "")
     assert sorted(job.stdout.splitlines()) == ["said 0", "said 1", "said 2"]
 
@@ -245,5 +245,5 @@ def test_a_subprocess_of_a_pe_is_a_job_of_its_own():
 
 def test_a_wrapper_script_may_run_one_program_after_another():
     code = program("async def main(world): print(await world.reduce(1))")
-    job = launch("-n", 2, "sh", "-c", '"$0" -c "$1" && "$0" -c "$1"', sys.executable, code)
+    job = launch(*options_for(2), "sh", "-c", '"$0" -c "$1" && "$0" -c "$1"', sys.executable, code)
     assert (job.returncode, job.stdout) == (0, "2\n" * 4)

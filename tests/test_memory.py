@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pgas
-from harness import on_pes, right_of, run_program
+from harness import neighbours_of, on_pes, right_of, run_program
 from pgas._memory import available_memory
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -91,12 +91,12 @@ async def test_memory_is_backed_at_once_and_returns_with_the_last_ndarray(world)
     before = heap_nbytes()
     await world.barrier()
     a = await world.empty(32 * MIB, np.uint8)
-    assert await grown() == 64
+    assert await grown() == 32 * world.node.n_pes
     a.local[-1] = 7
     view, waiter = a[5:], a.wait_until("==", 1, index=0)
-    kept = a.peer(1)[-1:] if world.my_pe == 0 else None
+    kept = a.peer(neighbours_of(world)[-1])[-1:] if world.node.my_pe == 0 else None
     await a.free()
-    assert await grown() == 64
+    assert await grown() == 32 * world.node.n_pes
     assert kept is None or kept[0] == 7
     del kept
     assert await grown() == 0

@@ -35,5 +35,14 @@ def test_an_installed_pgasrun_sorts(sources, source, tmp_path):
     programs = new_environment(tmp_path, sources[source])
     output = run(programs / "pgasrun", "-n", "2", "-m", "pgas.bench.isx", "--json", cwd=tmp_path)
     assert json.loads(output)["verified"] is True
+    assert not list(tmp_path.glob("venv/lib/*/site-packages/libucx"))
     for name in ("py.typed", "_fast.pyi"):
         assert list(tmp_path.glob(f"venv/lib/*/site-packages/pgas/{name}"))
+
+
+def test_the_extra_is_all_that_several_nodes_need(sources, tmp_path, monkeypatch):
+    programs = new_environment(tmp_path, f"{sources['sdist']}[ucx]")
+    monkeypatch.setenv("PGAS_UCX", "wheel")
+    options = ["-n", "3", "--virtual-nodes", "2"]
+    output = run(programs / "pgasrun", *options, "-m", "pgas.bench.isx", "--json", cwd=tmp_path)
+    assert json.loads(output)["verified"] is True

@@ -1,4 +1,5 @@
 import asyncio
+import os
 
 import numpy as np
 import pytest
@@ -12,10 +13,13 @@ def world_pes(team, world):
 
 
 @on_pes()
-async def test_the_node_is_everybody_on_one_machine(world):
+async def test_the_nodes_divide_the_world(world):
     assert isinstance(world, pgas.Team)
-    assert world_pes(world.node, world) == list(range(world.n_pes))
-    assert await world.node.reduce(1) == world.n_pes
+    nodes = await world.collect_objects(tuple(world_pes(world.node, world)))
+    assert [pe for node in sorted(set(nodes)) for pe in node] == list(range(world.n_pes))
+    sizes = os.environ.get("PGAS_VIRTUAL_NODES", str(world.n_pes))
+    assert "+".join(str(len(node)) for node in sorted(set(nodes))) == sizes
+    assert await world.node.reduce(1) == world.node.n_pes
 
 
 @on_pes(5)

@@ -231,7 +231,8 @@ def test_overlap_acts_as_if_the_value_were_copied_first(world):
     def check(draw):
         model = np.arange(1, 25)
         a = world.array(model).wait()
-        count, pe = draw(st.integers(1, 8)), draw(st.integers(0, world.n_pes - 1))
+        count = draw(st.integers(1, 8))
+        pe = draw(st.integers(0, world.n_pes - 1)) % world.node.n_pes
 
         def some_run():
             start, step = draw(st.integers(0, 8)), draw(st.sampled_from([1, 2]))

@@ -44,8 +44,9 @@ async def test_every_kind_of_write_is_noticed(world):
         lambda i: a.put([i, i], 0),
         lambda i: a.atomic_add(1, [0], index=[1]),
         lambda i: a.put_signal([], 0, index=slice(0), signal=a[1]),
-        lambda i: a.peer(0).fill(i),
     ]
+    if world.node.n_pes == 2:
+        writes.append(lambda i: a.peer(0).fill(i))
     for i, write in enumerate(writes, 1):
         if world.my_pe == 0:
             asyncio.get_running_loop().call_later(0.005, asleep.atomic_set, i, 1)
@@ -66,7 +67,7 @@ async def test_writers_ring_sleepers_with_no_help_from_the_timer(world, in_threa
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_driver, "FIRST_NAP", 3600)
         patch.setattr(_driver, "LONGEST_NAP", 3600)
-        patch.setattr(world._progress._drivers[asyncio.get_running_loop()], "_nap", 3600)
+        patch.setattr(world._progress.drivers[asyncio.get_running_loop()], "_nap", 3600)
         for i in range(1, 40):
             if world.my_pe == i % 2:
                 await asyncio.sleep(0.001)  # lets the other fall asleep; any order is right

@@ -26,7 +26,7 @@ void frame_free(frame_t *frame) {
     pgas_transport_t *transport = frame->net->transport;
     if (frame->offer && transport) transport->decline(transport, frame->offer);
     if (frame->region) frame->region->bulk_under_way--;
-    free(frame->letter);
+    letter_free(frame->letter);
     free(frame->landings);
     free(frame->header);
     free(frame);
@@ -40,6 +40,7 @@ void frame_use_region(frame_t *frame, region_t *region) {
 void frame_send(frame_t *frame, void (*then)(pgas_event_t *)) {
     pgas_net_t *net = frame->net;
     frame->event.handle = then;
+    frame->header->n_served = frame->peer->n_acknowledged = frame->peer->n_served;
     net->counts.messages_sent++;
     net->transport->send(net->transport, frame->peer->connection, frame->header,
                          sizeof *frame->header + (size_t)frame->nbytes, frame->bulk,
@@ -71,14 +72,15 @@ static void on_hello(frame_t *hello) {
 
 static void sort(pgas_event_t *event) {
     frame_t *frame = (frame_t *)event;
-    if (frame->peer->lost)
-        frame_free(frame);
-    else if (frame->header->kind == WIRE_HELLO)
-        on_hello(frame);
-    else if (frame->header->kind == WIRE_REQUESTS)
-        serve_receive(frame);
-    else
-        requests_on_answer(frame);
+    requests_acknowledge(frame->peer, frame->header->n_served);
+    switch (frame->peer->lost ? WIRE_NOTHING : frame->header->kind) {
+    case WIRE_HELLO: on_hello(frame); break;
+    case WIRE_REQUESTS:
+    case WIRE_LETTERS: serve_receive(frame); break;
+    case WIRE_REPLY:
+    case WIRE_REFUSAL: requests_on_answer(frame); break;
+    default: frame_free(frame);
+    }
 }
 
 static bool is_of_this_job(const pgas_net_t *net, const pgas_arrival_t *arrival,
@@ -108,6 +110,7 @@ bool frame_receive(void *context, const pgas_arrival_t *arrival) {
         return false;
     }
     memcpy(frame_body(frame), (const char *)arrival->data + sizeof header, (size_t)nbytes);
+    *frame->header = header;
     frame->nbytes = nbytes;
     frame->offer = arrival->offer;
     frame->bulk_nbytes = (int64_t)arrival->offer_nbytes;

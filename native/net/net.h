@@ -15,9 +15,9 @@ typedef struct frame frame_t;
 /* ---- Regions: what this PE has opened to other nodes ---- */
 
 typedef struct letter {
-    STAILQ_ENTRY(letter) in_mailbox;
+    TAILQ_ENTRY(letter) in_mailbox;
     pgas_letter_t envelope;
-    char data[];
+    alignas(16) char data[]; /* NumPy computes on it in place */
 } letter_t;
 
 typedef struct waiter {
@@ -32,7 +32,7 @@ typedef struct {
     int64_t nbytes;
     int64_t bulk_under_way; /* the memory must stay mapped until this is 0 */
     bool withdrawn;
-    STAILQ_HEAD(, letter) mailbox;
+    TAILQ_HEAD(, letter) mailbox;
     TAILQ_HEAD(, waiter) waiters; /* if it is a lock's home */
     int32_t deserter;
 } region_t;
@@ -40,6 +40,7 @@ typedef struct {
 region_t *region_find(pgas_net_t *net, uint64_t id);
 void region_free(void *region);
 letter_t *letter_new(int32_t source, int64_t tag, const void *data, int64_t nbytes);
+void letter_free(letter_t *letter);
 /* Takes the letter. One for a region that is gone is dropped. */
 void letter_deliver(pgas_net_t *net, uint64_t region, letter_t *letter);
 
@@ -109,7 +110,8 @@ struct peer {
     frame_t *open;   /* the last, while it can take more */
     uint64_t n_made, n_urgent, n_sent;
     _Atomic uint64_t n_finished;
-    uint64_t quiet_mark; /* of the last transfer with no context */
+    uint64_t marks[PGAS_LETTERS_TOO]; /* the last in each narrower scope */
+    uint64_t last_answered_at_once;   /* among those that have been sent */
     _Atomic int64_t charge;
     LIST_ENTRY(peer) in_busy;
     SLIST_ENTRY(peer) in_dirty;
@@ -119,7 +121,15 @@ struct peer {
     uint64_t n_served;
     frame_t *held[WIRE_WINDOW];
     bool is_landing;
+    uint64_t n_acknowledged; /* as far as it has been told */
+    SLIST_ENTRY(peer) in_owed;
+    bool is_owed;
 };
+
+static inline void peer_note_transfer(peer_t *peer, bool in_context) {
+    peer->marks[PGAS_ALL_TRANSFERS] = peer->n_made;
+    if (!in_context) peer->marks[PGAS_WITHOUT_CONTEXT] = peer->n_made;
+}
 
 /* NULL if there is no memory for it. */
 peer_t *peer_get(pgas_net_t *net, int32_t pe);
@@ -133,6 +143,7 @@ void peer_hang_up(peer_t *peer);
 void requests_push(peer_t *peer);
 void requests_flush(pgas_net_t *net);
 void requests_on_answer(frame_t *answer);
+void requests_acknowledge(peer_t *peer, uint64_t n_served);
 void requests_abandon(peer_t *peer);
 bool requests_have_room(const pgas_net_t *net, const peer_t *peer);
 /* Adds one element. The record's count is ignored, and so is `at.target`. */
@@ -142,6 +153,8 @@ pgas_status_t requests_add_errand(pgas_net_t *net, int32_t pe, wire_record_t rec
 
 void serve_receive(frame_t *requests);
 void serve_held(peer_t *peer);
+/* Sends the acknowledgements for which no other message has come along. */
+void serve_pay_debts(pgas_net_t *net);
 void serve_errand(pgas_net_t *net, int32_t source, const wire_record_t *record, const char *data);
 
 void notice_hear(pgas_net_t *net, const char *notice);
@@ -167,6 +180,7 @@ struct pgas_net {
     peer_t **peers;
     LIST_HEAD(, peer) busy;   /* with unfinished requests */
     SLIST_HEAD(, peer) dirty; /* added to since the last flush */
+    SLIST_HEAD(, peer) owed;  /* an acknowledgement, perhaps */
     _Atomic int64_t charge;
     void *regions; /* a tsearch tree */
     region_t *latest_region;
@@ -179,6 +193,7 @@ struct pgas_net {
     int thread_bell;
     _Atomic thread_state_t thread_state;
     _Atomic bool attended, stopping;
+    _Atomic uint64_t reminder; /* odd while one is on, and never the same again */
     pgas_net_counts_t counts;
 };
 

@@ -20,8 +20,8 @@ static void on_broken(pgas_event_t *event) {
     if (peer->lost) return;
     /* The blame comes first, since hanging up finishes the peer's marks. */
     peer->lost = true;
-    if (peer->net->needs_peers)
-        notice_blame(peer->net, peer->pe, "a broken connection", event->error);
+    const char *what = peer->connection ? "a broken connection" : "no route to it; see --interface";
+    if (peer->net->needs_peers) notice_blame(peer->net, peer->pe, what, event->error);
     peer_hang_up(peer);
 }
 
@@ -81,11 +81,4 @@ pgas_status_t pgas_net_introduce(pgas_net_t *net, int32_t pe, const char *addres
     if (peer == NULL || !peer_learn_address(peer, address, nbytes)) status = PGAS_NO_MEMORY;
     net_leave(net);
     return status;
-}
-
-bool pgas_net_has_lost(pgas_net_t *net, int32_t pe) {
-    if (net_enter(net) != PGAS_OK) return true;
-    bool lost = net->peers[pe] && net->peers[pe]->lost;
-    net_leave(net);
-    return lost;
 }

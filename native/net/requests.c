@@ -102,6 +102,14 @@ void requests_on_answer(frame_t *answer) {
     retire(peer);
 }
 
+void requests_acknowledge(peer_t *peer, uint64_t n_served) {
+    frame_t *request = STAILQ_FIRST(&peer->unfinished);
+    for (; request != peer->unsent; request = STAILQ_NEXT(request, in_queue))
+        if (request->header->kind == WIRE_LETTERS && request->header->number <= n_served)
+            request->answered = true;
+    retire(peer);
+}
+
 void requests_abandon(peer_t *peer) {
     frame_t *frame;
     STAILQ_FOREACH(frame, &peer->unfinished, in_queue) frame->answered = true;
@@ -112,9 +120,9 @@ void requests_abandon(peer_t *peer) {
 /* ---- Sending ---- */
 
 static bool may_send(const peer_t *peer) {
-    uint64_t n_on_the_wire = peer->n_sent - peer->n_finished;
-    if (peer->unsent == NULL || n_on_the_wire >= WIRE_WINDOW) return false;
-    return peer->unsent != peer->open || n_on_the_wire == 0 || peer->n_sent < peer->n_urgent;
+    if (peer->unsent == NULL || peer->n_sent - peer->n_finished >= WIRE_WINDOW) return false;
+    bool answer_is_due = peer->last_answered_at_once > peer->n_finished;
+    return peer->unsent != peer->open || !answer_is_due || peer->n_sent < peer->n_urgent;
 }
 
 void requests_push(peer_t *peer) {
@@ -123,6 +131,7 @@ void requests_push(peer_t *peer) {
         peer->unsent = STAILQ_NEXT(frame, in_queue);
         if (frame == peer->open) peer->open = NULL;
         peer->n_sent++;
+        if (frame->header->kind == WIRE_REQUESTS) peer->last_answered_at_once = peer->n_sent;
         frame->transport_holds++;
         frame_send(frame, on_sent);
     }
@@ -142,7 +151,7 @@ void requests_flush(pgas_net_t *net) {
 
 static frame_t *open_frame(peer_t *peer) {
     pgas_net_t *net = peer->net;
-    frame_t *frame = frame_new(net, peer, WIRE_REQUESTS, peer->n_made + 1, FIRST_CAPACITY);
+    frame_t *frame = frame_new(net, peer, WIRE_LETTERS, peer->n_made + 1, FIRST_CAPACITY);
     if (frame == NULL) return NULL;
     frame->generation = net->node->generation;
     charge(frame, sizeof *frame + sizeof *frame->header + FIRST_CAPACITY);
@@ -240,6 +249,7 @@ pgas_status_t requests_add(peer_t *peer, const wire_record_t *record, pgas_curso
     }
 
     if (!continues(frame, record)) {
+        if (record->op != PGAS_LETTER || record->flags & WIRE_BULK) frame->header->kind = WIRE_REQUESTS;
         frame->last_record = *record;
         frame->last_record.count = 0;
         frame->last_record_at = frame->nbytes;

@@ -64,6 +64,10 @@ static inline void count_element(sender_t *sender) {
     net_step(sender->net);
 }
 
+bool pgas_net_is_one_request(int64_t nbytes) {
+    return nbytes <= WIRE_LARGEST_ELEMENT || (nbytes >= SMALLEST_BULK && nbytes <= WIRE_BULK_CAPACITY);
+}
+
 /* A run of bytes that no message holds. */
 static pgas_status_t send_in_pieces(sender_t *sender, peer_t *peer, pgas_cursor_t start) {
     int64_t *sent = &sender->sending->byte, nbytes = sender->record.size;
@@ -117,7 +121,7 @@ static inline pgas_status_t send_selection(sender_t *sender, int64_t pe, pgas_cu
     pgas_status_t status =
         sender->walk.ndim == 0 ? send_element(sender, peer, at) : send_rows(sender, peer, at);
     *mark = peer->n_made;
-    if (!sender->sending->in_context) peer->quiet_mark = peer->n_made;
+    peer_note_transfer(peer, sender->sending->in_context);
     return status;
 }
 

@@ -82,7 +82,9 @@ static const char *check(const frame_t *frame, int64_t *reply_nbytes) {
     reader_t reader = reader_of(frame);
     const wire_record_t *record = &reader.record;
     while (read_record(&reader)) {
-        if (!suits_its_offer(frame, record)) return malformed;
+        bool is_small_letter = record->op == PGAS_LETTER && !(record->flags & WIRE_BULK);
+        if (!suits_its_offer(frame, record) || (frame->header->kind == WIRE_LETTERS && !is_small_letter))
+            return malformed;
         if (!wire_is_transfer(record)) {
             if (!is_errand(record)) return malformed;
             continue;
@@ -215,11 +217,43 @@ static frame_t *refusal_of(const frame_t *frame, const char *fault) {
     return refusal;
 }
 
+static void acknowledge(peer_t *peer) {
+    frame_t *nothing = frame_new(peer->net, peer, WIRE_NOTHING, 0, 0);
+    if (nothing)
+        frame_send_and_free(nothing);
+    else
+        peer->net->starved = true;
+}
+
+static void owe_acknowledgement(peer_t *peer) {
+    if (peer->n_served - peer->n_acknowledged >= WIRE_WINDOW / 2) {
+        acknowledge(peer);
+    } else if (!peer->is_owed) {
+        peer->is_owed = true;
+        SLIST_INSERT_HEAD(&peer->net->owed, peer, in_owed);
+    }
+}
+
+void serve_pay_debts(pgas_net_t *net) {
+    peer_t *peer;
+    while ((peer = SLIST_FIRST(&net->owed))) {
+        SLIST_REMOVE_HEAD(&net->owed, in_owed);
+        peer->is_owed = false;
+        if (peer->connection && peer->n_acknowledged < peer->n_served) acknowledge(peer);
+    }
+}
+
 static void serve(frame_t *frame) {
     int64_t reply_nbytes = 0;
     const char *fault = check(frame, &reply_nbytes);
     if (fault == NULL && frame->offer && frame->nbytes > 0) {
         land(frame);
+        return;
+    }
+    if (fault == NULL && frame->header->kind == WIRE_LETTERS) {
+        apply(frame, NULL);
+        owe_acknowledgement(frame->peer);
+        frame_free(frame);
         return;
     }
     frame_t *answer = fault ? refusal_of(frame, fault) : new_answer(frame, WIRE_REPLY, reply_nbytes);

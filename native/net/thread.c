@@ -29,13 +29,25 @@ static void nap(pgas_net_t *net, int transport_fd, long nanoseconds) {
     net->thread_state = THREAD_AWAKE;
 }
 
+/* With more PEs than cores, the PE may be waiting for one, and spinning takes it from another. */
+static bool is_crowded(const pgas_net_t *net) { return net->node->pes_per_core > 1; }
+
+/* Sends all that is left, and gives the descriptor to sleep on, or -1. */
+static int arm(pgas_net_t *net) {
+    serve_pay_debts(net);
+    return STAILQ_EMPTY(&net->events) ? net->transport->arm(net->transport) : -1;
+}
+
 static void stand_by(pgas_net_t *net) {
+    int fd = -1;
     if (pthread_mutex_trylock(&net->lock) == 0) {
         requests_flush(net);
-        net_step(net);
+        serve_pay_debts(net);
+        while (net_step(net) && is_crowded(net)) {}
+        if (is_crowded(net)) fd = arm(net);
         pthread_mutex_unlock(&net->lock);
     }
-    nap(net, -1, STAND_BY);
+    nap(net, fd, STAND_BY);
 }
 
 static void drive(pgas_net_t *net, int64_t *linger_until) {
@@ -43,23 +55,31 @@ static void drive(pgas_net_t *net, int64_t *linger_until) {
     requests_flush(net);
     bool worked = net_step(net);
     int64_t now = pgas_nanoseconds();
-    if (worked) *linger_until = now + LINGER;
-    int fd = now < *linger_until ? -1 : net->transport->arm(net->transport);
+    /* Only on a core that the PE has left free. Yielding one to it would lose milliseconds. */
+    if (worked && !is_crowded(net) && pgas_bell_is_armed(net->node)) *linger_until = now + LINGER;
+    int fd = worked || now < *linger_until || net->attended ? -1 : arm(net);
     /* Set under the lock, so that whoever sends next finds it so, and rings. */
     if (fd >= 0) net->thread_state = THREAD_ASLEEP;
     pthread_mutex_unlock(&net->lock);
-    if (fd >= 0)
-        nap(net, fd, LONGEST_NAP);
-    else if (!worked)
-        sched_yield();
+    if (fd >= 0) nap(net, fd, LONGEST_NAP);
+    if (!worked && now < *linger_until) sched_yield();
 }
 
 static void *run(void *subject) {
     pgas_net_t *net = subject;
     int64_t linger_until = 0;
+    uint64_t seen = 0, rung = 0;
     while (!net->stopping) {
         net->thread_state = THREAD_STANDING_BY;
-        if (atomic_exchange(&net->attended, false)) {
+        bool attended = atomic_exchange(&net->attended, false);
+        /* A reminder is due once the PE has turned away, or has left it on for a whole nap. */
+        uint64_t reminder = net->reminder;
+        if (reminder % 2 == 1 && reminder != rung && (!attended || reminder == seen)) {
+            pgas_bell_force_own(net->node);
+            rung = reminder;
+        }
+        seen = reminder;
+        if (attended) {
             stand_by(net);
         } else {
             net->thread_state = THREAD_AWAKE;
@@ -92,6 +112,14 @@ bool pgas_net_attend(pgas_net_t *net) {
 void pgas_net_hand_over(pgas_net_t *net) {
     net->attended = false;
     ring_if(net, THREAD_STANDING_BY);
+}
+
+void pgas_net_remind(pgas_net_t *net, bool on) {
+    net->reminder = (net->reminder | 1) + 1 + on;
+    if (on && net_enter(net) == PGAS_OK) {
+        thread_stand_by(net);
+        net_leave(net);
+    }
 }
 
 int thread_start(pgas_net_t *net) {

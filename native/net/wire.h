@@ -2,7 +2,8 @@
  *
  * A message is a header and a body. The body of REQUESTS is records, each followed by its entries.
  * A PE numbers its REQUESTS to each peer. The peer serves them in that order, and answers each
- * with one REPLY, which holds what the records fetch, or with a REFUSAL.
+ * with one REPLY, which holds what the records fetch, or with a REFUSAL. Nobody waits for the answer
+ * to LETTERS, so the next message in the other direction stands in for it.
  */
 #ifndef PGAS_WIRE_H
 #define PGAS_WIRE_H
@@ -20,6 +21,8 @@ enum {
 typedef enum {
     WIRE_HELLO = 1, /* the body is the sender's address */
     WIRE_REQUESTS,
+    WIRE_LETTERS, /* REQUESTS with nothing but small letters */
+    WIRE_NOTHING, /* the header is all that matters */
     WIRE_REPLY,
     WIRE_REFUSAL, /* the body is a notice */
 } wire_kind_t;
@@ -27,6 +30,7 @@ typedef enum {
 typedef struct {
     uint8_t key[PGAS_KEY_NBYTES];
     uint64_t number;
+    uint64_t n_served; /* of the receiver's requests */
     int32_t source;
     uint32_t kind;
 } wire_header_t;

@@ -1,6 +1,7 @@
 /* The doors of SymmetricArray: contiguous puts and gets, and atomics and waits on one element. */
 #include "door.h"
 
+#include "../block.h"
 #include "../element.h"
 
 enum {
@@ -85,6 +86,8 @@ typedef struct {
     array_t *array;
     int64_t pe, nbytes;
     layout_t part;
+    bool more_follows;
+    remote_t sent; /* has a network if the transfer is under way to another node */
 } target_t;
 
 static bool read_target(PyObject *self, PyObject *pe, PyObject *index, PyObject *ctx,
@@ -95,6 +98,7 @@ static bool read_target(PyObject *self, PyObject *pe, PyObject *index, PyObject 
         !select_part(&target->array->layout, index, &target->part))
         return false;
     target->nbytes = contiguous_nbytes(&target->part, target->array->type.size);
+    target->more_follows = false, target->sent.net = NULL;
     return target->nbytes > 0;
 }
 
@@ -109,6 +113,44 @@ static void *twin_data(PyObject *object, const target_t *target, int flags) {
     return alike ? PyArray_DATA(twin) : NULL;
 }
 
+static bool is_remote(const target_t *target) {
+    const pgas_block_t *block = target->array->block;
+    return block->spans_nodes && pgas_is_member(block, target->pe) && !pgas_is_local(block, target->pe);
+}
+
+/* The private memory lies in `array`, unless it is a number that is read at once. */
+static bool send_away(target_t *target, pgas_op_t op, void *value, void *expected, void *result,
+                 PyObject *array) {
+    pgas_transfer_t transfer; /* it is large, and only these fields are read */
+    transfer.op = op, transfer.ndim = 0, transfer.offset = target->part.offset;
+    transfer.type = (pgas_type_t){target->array->type.kind, target->nbytes};
+    transfer.value.data = value, transfer.expected.data = expected, transfer.result.data = result;
+    return remote_send(target->array->block, target->pe, &transfer, array, target->more_follows,
+                       &target->sent);
+}
+
+/* Steals the result. */
+static PyObject *request_for(const door_t *door, const target_t *target, PyObject *result) {
+    if (target->sent.net == NULL || result == NULL) return request_finished(result);
+    PyObject *request = remote_request(door, &target->sent, result, false);
+    Py_DECREF(result);
+    return request;
+}
+
+static PyObject *new_result(const target_t *target) {
+    return PyArray_Empty(target->part.ndim, target->part.shape,
+                         (PyArray_Descr *)Py_NewRef((PyObject *)target->array->dtype), false);
+}
+
+static PyObject *fetch_remote_number(const door_t *door, target_t *target, pgas_op_t op,
+                                     void *value, void *expected) {
+    PyObject *old = new_result(target);
+    bool sent = old && send_away(target, op, value, expected, PyArray_DATA((PyArrayObject *)old), old);
+    PyObject *request = sent ? remote_request(door, &target->sent, old, true) : NULL;
+    Py_XDECREF(old);
+    return request;
+}
+
 /* ---- Put and get ---- */
 
 static pgas_status_t copy_now(pgas_op_t op, const target_t *target, void *data) {
@@ -117,7 +159,9 @@ static pgas_status_t copy_now(pgas_op_t op, const target_t *target, void *data) 
                           : pgas_get(block, target->pe, target->part.offset, data, target->nbytes);
 }
 
-static bool copy(pgas_op_t op, const target_t *target, void *data) {
+static bool copy(pgas_op_t op, target_t *target, void *data, PyObject *array) {
+    if (is_remote(target))
+        return send_away(target, op, op == PGAS_PUT ? data : NULL, NULL, op == PGAS_GET ? data : NULL, array);
     if (target->nbytes < LARGE_COPY) return copy_now(op, target, data) == PGAS_OK;
     /* Without the GIL, another thread could free the array, so this holds on to its memory. */
     static PyObject *name;
@@ -131,17 +175,14 @@ static bool copy(pgas_op_t op, const target_t *target, void *data) {
     return status == PGAS_OK;
 }
 
-static bool put_value(const target_t *target, PyObject *value) {
+static bool put_value(target_t *target, PyObject *value) {
     if (value == NULL) return false;
-    uint64_t bits, element;
     void *data = twin_data(value, target, 0);
-    if (data == NULL) {
-        if (target->part.ndim > 0 || !scalar_to_bits(value, target->array->type, &bits))
-            return false;
-        data = &element;
-        pgas_bits_store(data, target->nbytes, bits);
-    }
-    return copy(PGAS_PUT, target, data);
+    if (data != NULL) return copy(PGAS_PUT, target, data, value);
+    uint64_t bits, element;
+    if (target->part.ndim > 0 || !scalar_to_bits(value, target->array->type, &bits)) return false;
+    pgas_bits_store(&element, target->nbytes, bits);
+    return copy(PGAS_PUT, target, &element, NULL);
 }
 
 static PyObject *put(const door_t *door, const call_t *call) {
@@ -151,13 +192,22 @@ static PyObject *put(const door_t *door, const call_t *call) {
     bool done = door_bind(door, call, given) &&
                 read_target(given[SELF], given[PE], given[INDEX], given[CTX], &target) &&
                 put_value(&target, given[VALUE]);
-    return done ? request_finished(Py_NewRef(Py_None)) : NULL;
+    return done ? request_for(door, &target, Py_NewRef(Py_None)) : NULL;
 }
 
-static bool apply(const target_t *target, pgas_op_t op, uint64_t value, uint64_t expected,
-                  uint64_t *old) {
+static pgas_status_t apply_here(const target_t *target, pgas_op_t op, uint64_t value,
+                                uint64_t expected, uint64_t *old) {
     return pgas_atomic(target->array->block, target->pe, target->part.offset, op,
-                       target->array->type, value, expected, old) == PGAS_OK;
+                       target->array->type, value, expected, old);
+}
+
+/* An atomic that fetches nothing. */
+static bool update(target_t *target, pgas_op_t op, uint64_t bits) {
+    uint64_t element;
+    pgas_status_t status = apply_here(target, op, bits, 0, &element);
+    if (status != PGAS_REMOTE) return status == PGAS_OK;
+    pgas_bits_store(&element, target->nbytes, bits);
+    return send_away(target, op, &element, NULL, NULL, NULL);
 }
 
 static PyObject *put_signal(const door_t *door, const call_t *call) {
@@ -179,9 +229,13 @@ static PyObject *put_signal(const door_t *door, const call_t *call) {
         signal.array->block->world_pes == target.array->block->world_pes &&
         (given[SIGNAL_VALUE] == NULL || scalar_to_bits(given[SIGNAL_VALUE], type, &bits));
     /* The fetch has the core check the signal before any data is written. */
-    bool done = is_plain && apply(&signal, PGAS_FETCH, 0, 0, &old) &&
-                put_value(&target, given[VALUE]) && apply(&signal, ops[op], bits, 0, &old);
-    return done ? request_finished(Py_NewRef(Py_None)) : NULL;
+    pgas_status_t status = is_plain ? apply_here(&signal, PGAS_FETCH, 0, 0, &old) : PGAS_BAD_TYPE;
+    target.more_follows = true;
+    bool done = (status == PGAS_OK || status == PGAS_REMOTE) && put_value(&target, given[VALUE]) &&
+                update(&signal, ops[op], bits);
+    if (!done) return NULL;
+    signal.sent.serial = target.sent.net ? target.sent.serial : 0;
+    return request_for(door, &signal, Py_NewRef(Py_None));
 }
 
 static PyObject *get(const door_t *door, const call_t *call) {
@@ -195,21 +249,21 @@ static PyObject *get(const door_t *door, const call_t *call) {
     if (!is_omitted(given[OUT])) {
         if (target.array->type.kind == 'V') return NULL; /* its gaps may be somebody's fields */
         void *data = twin_data(given[OUT], &target, NPY_ARRAY_WRITEABLE);
-        bool copied = data != NULL && copy(PGAS_GET, &target, data);
-        return copied ? request_finished(Py_NewRef(given[OUT])) : NULL;
+        bool copied = data != NULL && copy(PGAS_GET, &target, data, given[OUT]);
+        return copied ? request_for(door, &target, Py_NewRef(given[OUT])) : NULL;
     }
     if (target.part.ndim == 0) {
         pgas_type_t type = target.array->type;
         uint64_t element = 0;
-        if (!pgas_supports(type, PGAS_FETCH) || !copy(PGAS_GET, &target, &element)) return NULL;
+        if (!pgas_supports(type, PGAS_FETCH)) return NULL;
+        if (is_remote(&target)) return fetch_remote_number(door, &target, PGAS_GET, NULL, NULL);
+        if (!copy(PGAS_GET, &target, &element, NULL)) return NULL;
         return request_finished(scalar_from_bits(type, pgas_bits_load(&element, type.size)));
     }
-    PyObject *result =
-        PyArray_Empty(target.part.ndim, target.part.shape,
-                      (PyArray_Descr *)Py_NewRef((PyObject *)target.array->dtype), false);
-    if (result != NULL && !copy(PGAS_GET, &target, PyArray_DATA((PyArrayObject *)result)))
+    PyObject *result = new_result(&target);
+    if (result != NULL && !copy(PGAS_GET, &target, PyArray_DATA((PyArrayObject *)result), result))
         Py_CLEAR(result);
-    return request_finished(result);
+    return request_for(door, &target, result);
 }
 
 /* ---- Atomics: (self, [expected,] [value,] pe, *, index, [out,] ctx) ---- */
@@ -232,8 +286,16 @@ static PyObject *atomic(const door_t *door, const call_t *call) {
         PyObject *operand = given[n_operands - i];
         if (operand == NULL || !scalar_to_bits(operand, type, &value_and_expected[i])) return NULL;
     }
-    if (!apply(&target, op, value_and_expected[0], value_and_expected[1], &old)) return NULL;
-    return request_finished(fetches ? scalar_from_bits(type, old) : Py_NewRef(Py_None));
+    if (!fetches) {
+        bool done = update(&target, op, value_and_expected[0]);
+        return done ? request_for(door, &target, Py_NewRef(Py_None)) : NULL;
+    }
+    pgas_status_t status = apply_here(&target, op, value_and_expected[0], value_and_expected[1], &old);
+    if (status == PGAS_OK) return request_finished(scalar_from_bits(type, old));
+    if (status != PGAS_REMOTE) return NULL;
+    uint64_t elements[2];
+    for (int i = 0; i < 2; i++) pgas_bits_store(&elements[i], type.size, value_and_expected[i]);
+    return fetch_remote_number(door, &target, op, &elements[0], &elements[1]);
 }
 
 /* ---- wait_until ---- */
@@ -269,7 +331,7 @@ static PyObject *wait_until(const door_t *door, const call_t *call) {
     if (!scalar_to_bits(given[VALUE], array->type, &watch.value)) return NULL;
     pgas_status_t status = pgas_watch_poll(&watch, false);
     if (status == PGAS_OK) return request_finished(scalar_from_bits(watch.type, watch.seen));
-    request_t *request = status == PGAS_PENDING ? request_early(&watch_ops, door, call) : NULL;
+    request_t *request = status == PGAS_PENDING ? request_early(&watch_ops, door->python_path, call) : NULL;
     if (request != NULL) request->early.watch = watch;
     return (PyObject *)request;
 }

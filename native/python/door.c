@@ -41,12 +41,13 @@ static const door_spec_t *find_spec(const door_spec_t *specs, const char *method
 }
 
 static PyObject *door_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
-    PyObject *python_path, *parameters;
-    const char *method;
+    PyObject *python_path, *name, *parameters;
     Py_ssize_t max_positional;
-    if (!PyArg_ParseTuple(args, "OsO!n", &python_path, &method, &PyTuple_Type, &parameters,
+    if (!PyArg_ParseTuple(args, "OUO!n", &python_path, &name, &PyTuple_Type, &parameters,
                           &max_positional))
         return NULL;
+    const char *method = PyUnicode_AsUTF8(name);
+    if (method == NULL) return NULL;
     const door_spec_t *spec = find_spec(array_doors, method);
     if (spec == NULL) spec = find_spec(team_doors, method);
     Py_ssize_t n_parameters = PyTuple_GET_SIZE(parameters);
@@ -58,6 +59,7 @@ static PyObject *door_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSE
     door->vectorcall = door_call;
     door->spec = spec;
     door->python_path = Py_NewRef(python_path);
+    door->name = Py_NewRef(name);
     door->parameters = Py_NewRef(parameters);
     door->max_positional = max_positional;
     return (PyObject *)door;
@@ -73,6 +75,7 @@ static void door_dealloc(PyObject *self) {
     door_t *door = (door_t *)self;
     PyObject_GC_UnTrack(self);
     Py_XDECREF(door->python_path);
+    Py_XDECREF(door->name);
     Py_XDECREF(door->parameters);
     Py_XDECREF(door->dict);
     Py_TYPE(self)->tp_free(self);

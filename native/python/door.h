@@ -46,7 +46,7 @@ struct door {
     PyObject ob_base;
     vectorcallfunc vectorcall;
     const door_spec_t *spec;
-    PyObject *python_path;
+    PyObject *python_path, *name;
     PyObject *parameters; /* the Python method's parameter names, self included */
     Py_ssize_t max_positional;
     PyObject *dict;
@@ -76,6 +76,14 @@ PyObject *scalar_from_bits(pgas_type_t type, uint64_t bits);
 
 typedef struct request request_t;
 
+/* A transfer that is under way to another node. */
+typedef struct {
+    pgas_net_t *net;
+    int32_t pe;
+    uint64_t mark;
+    long long serial; /* under which its array is kept alive, or 0 */
+} remote_t;
+
 /* How a door finishes a request that it has begun. */
 typedef struct {
     /* PGAS_OK with the result, or PGAS_PENDING; anything else is for the Python path. */
@@ -104,6 +112,7 @@ struct request {
     const early_ops_t *early_ops;
     union {
         pgas_watch_t watch;
+        remote_t remote;
         struct {
             int op; /* -1 if there is nothing to reduce */
             bool real;
@@ -113,12 +122,26 @@ struct request {
 
 /* Steals the result, which may be NULL after an error. */
 PyObject *request_finished(PyObject *result);
-request_t *request_early(const early_ops_t *ops, const door_t *door, const call_t *call);
-/* The array or team of an early request; borrowed. */
-PyObject *request_owner(const request_t *request);
+request_t *request_early(const early_ops_t *ops, PyObject *python_path, const call_t *call);
+/* Of an early request's call; borrowed. */
+PyObject *request_argument(const request_t *request, int position);
 /* Repeats an early request's call on the Python path, whose outcome becomes the request's. */
 int request_forward(request_t *request);
 
-extern PyMethodDef request_functions[];
+/* ---- Other nodes ---- */
+
+/* False if nothing was sent, or with an exception. `array` holds the transfer's private memory, if
+ * that must outlive the call. */
+bool remote_send(const pgas_block_t *block, int64_t pe, const pgas_transfer_t *transfer,
+                 PyObject *array, bool more_follows, remote_t *sent);
+/* With `is_scalar`, the result is the number in a 0-d array. */
+PyObject *remote_request(const door_t *door, const remote_t *sent, PyObject *result, bool is_scalar);
+bool remote_is_quiet(pgas_net_t *net);
+/* A round across nodes does not finish by itself. If nobody awaits it at once, the progress loop
+ * is reminded to take it over; it can be, unless it does not know the running event loop. */
+bool remote_can_remind(void);
+bool remote_remind(pgas_net_t *net, PyObject *team, bool has_early);
+
+extern PyMethodDef request_functions[], network_functions[];
 
 #endif

@@ -24,6 +24,7 @@ PyMODINIT_FUNC PyInit__fast(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module == NULL) return NULL;
     if (PyModule_AddFunctions(module, request_functions) < 0 ||
+        PyModule_AddFunctions(module, network_functions) < 0 ||
         PyModule_AddType(module, &RequestType) < 0 || PyModule_AddType(module, &DoorType) < 0 ||
         PyModule_AddType(module, &ArrayBaseType) < 0 || PyModule_AddType(module, &TeamBaseType) < 0)
         Py_CLEAR(module);

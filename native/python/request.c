@@ -51,12 +51,12 @@ PyObject *request_finished(PyObject *result) {
 
 enum { SAVED_METHOD, SAVED_KEYWORDS, SAVED_ARGS };
 
-request_t *request_early(const early_ops_t *ops, const door_t *door, const call_t *call) {
+request_t *request_early(const early_ops_t *ops, PyObject *python_path, const call_t *call) {
     Py_ssize_t n_args =
         call->n_positional + (call->keywords ? PyTuple_GET_SIZE(call->keywords) : 0);
     PyObject *saved = PyTuple_New(SAVED_ARGS + n_args);
     if (saved == NULL) return NULL;
-    PyTuple_SET_ITEM(saved, SAVED_METHOD, Py_NewRef(door->python_path));
+    PyTuple_SET_ITEM(saved, SAVED_METHOD, Py_NewRef(python_path));
     PyTuple_SET_ITEM(saved, SAVED_KEYWORDS, Py_NewRef(call->keywords ? call->keywords : Py_None));
     for (Py_ssize_t i = 0; i < n_args; i++)
         PyTuple_SET_ITEM(saved, SAVED_ARGS + i, Py_NewRef(call->args[i]));
@@ -65,8 +65,8 @@ request_t *request_early(const early_ops_t *ops, const door_t *door, const call_
     return request;
 }
 
-PyObject *request_owner(const request_t *request) {
-    return PyTuple_GET_ITEM(request->subject, SAVED_ARGS);
+PyObject *request_argument(const request_t *request, int position) {
+    return PyTuple_GET_ITEM(request->subject, SAVED_ARGS + position);
 }
 
 static PyObject *take_exception(void) {

@@ -1,4 +1,4 @@
-/* The doors of Team: collectives of one round, on a team of one node that has no other under way.
+/* The doors of Team: collectives of one round, on a team that has no other under way.
  *
  * A door posts the very message that the Python path would, so members may use either. If the
  * round does not end plainly, the Python path repeats the call, finds its message already posted,
@@ -10,9 +10,16 @@
 
 typedef struct {
     PyObject ob_base;
-    pgas_team_t *core;
+    pgas_round_t *core;
     request_t *early; /* the collective that a door has begun and not finished */
 } team_t;
+
+static const pgas_block_t *block_of(const team_t *team) { return team->core->team->block; }
+
+static bool update_reminder(team_t *team) {
+    const pgas_block_t *block = block_of(team);
+    return !block->spans_nodes || remote_remind(block->node->net, (PyObject *)team, team->early);
+}
 
 enum { SUM, PROD, MIN, MAX, AND, OR, XOR, NO_REDUCTION = -1 };
 static const char *const reductions[] = {"sum", "prod", "min", "max", "and", "or", "xor", NULL};
@@ -39,25 +46,29 @@ static double fold_reals(int op, double left, double right) {
 }
 
 /* The result, if all members made the same call; otherwise NULL with no exception. */
-static PyObject *conclude(const pgas_team_t *core, int op, bool real) {
-    int64_t nbytes, their_nbytes;
-    const char *mine = pgas_team_message(core, core->block->my_pe, &nbytes);
-    int64_t call_nbytes = op == NO_REDUCTION ? nbytes : nbytes - 8;
+static PyObject *conclude(const pgas_round_t *core, int op, bool real) {
+    pgas_run_t first = {0};
+    pgas_round_read(core, &first);
+    int64_t call_nbytes = op == NO_REDUCTION ? first.nbytes : first.nbytes - 8;
     union {
         int64_t integer;
         double real;
     } total = {0}, term;
-    for (int64_t pe = 0; pe < core->block->n_pes; pe++) {
-        const char *theirs = pgas_team_message(core, pe, &their_nbytes);
-        if (their_nbytes != nbytes || memcmp(theirs, mine, (size_t)call_nbytes) != 0) return NULL;
+    bool is_first = true;
+    if (call_nbytes < 0 || first.nbytes > PGAS_MESSAGE_CAPACITY) return NULL;
+    for (pgas_run_t run = {0}; pgas_round_read(core, &run);) {
+        if (run.nbytes != first.nbytes || memcmp(run.message, first.message, (size_t)call_nbytes) != 0)
+            return NULL;
         if (op == NO_REDUCTION) continue;
-        memcpy(&term, theirs + call_nbytes, 8);
-        if (pe == 0)
-            total = term;
-        else if (real)
-            total.real = fold_reals(op, total.real, term.real);
-        else
-            total.integer = fold_integers(op, total.integer, term.integer);
+        memcpy(&term, run.message + call_nbytes, 8);
+        for (int64_t i = 0; i < run.count; i++, is_first = false) {
+            if (is_first)
+                total = term;
+            else if (real)
+                total.real = fold_reals(op, total.real, term.real);
+            else
+                total.integer = fold_integers(op, total.integer, term.integer);
+        }
     }
     if (op == NO_REDUCTION) Py_RETURN_NONE;
     if (!real) return PyLong_FromLongLong(total.integer);
@@ -65,20 +76,21 @@ static PyObject *conclude(const pgas_team_t *core, int op, bool real) {
 }
 
 static pgas_status_t poll_round(request_t *request, bool spin, PyObject **result) {
-    team_t *team = (team_t *)request_owner(request);
+    team_t *team = (team_t *)request_argument(request, 0);
     if (team->early != request) return PGAS_PENDING; /* another thread is handing it over */
-    pgas_status_t status = pgas_team_poll(team->core, spin);
+    pgas_status_t status = pgas_round_poll(team->core, spin);
     if (status != PGAS_OK) return status;
     *result = conclude(team->core, request->early.reduction.op, request->early.reduction.real);
     if (*result == NULL) return PGAS_BAD_TYPE;
-    pgas_team_end_round(team->core);
+    pgas_round_end(team->core);
     Py_CLEAR(team->early);
+    update_reminder(team);
     return PGAS_OK;
 }
 
 /* Through Python, which has the lock that keeps the team's collectives in order. */
 static int hand_over_round(request_t *request) {
-    PyObject *team = Py_NewRef(request_owner(request));
+    PyObject *team = Py_NewRef(request_argument(request, 0));
     PyObject *none = PyObject_CallMethod(team, "_hand_over", NULL);
     Py_DECREF(team);
     Py_XDECREF(none);
@@ -89,15 +101,25 @@ static const early_ops_t round_ops = {poll_round, hand_over_round};
 
 static bool is_idle(const team_t *team) {
     return team->core != NULL && team->early == NULL && !team->core->queued &&
-           pgas_block_state(team->core->block) == PGAS_OK;
+           pgas_block_state(block_of(team)) == PGAS_OK;
+}
+
+static bool can_begin(const door_t *door, const team_t *team, int op) {
+    const pgas_block_t *block = block_of(team);
+    if (block->node->net == NULL) return true;
+    bool completes_transfers = strcmp(door->spec->method, "barrier") == 0;
+    return (op == NO_REDUCTION || team->core->reduces) &&
+           (!completes_transfers || remote_is_quiet(block->node->net)) &&
+           (!block->spans_nodes || remote_can_remind());
 }
 
 static PyObject *begin(const door_t *door, const call_t *call, const char *message, int64_t nbytes,
                        int op, bool real) {
     if (!PyObject_TypeCheck(call->args[0], &TeamBaseType)) return NULL;
     team_t *team = (team_t *)call->args[0];
+    if (team->core == NULL || !can_begin(door, team, op)) return NULL;
     /* Made first, since allocating may collect garbage and so let another thread in. */
-    request_t *request = request_early(&round_ops, door, call);
+    request_t *request = request_early(&round_ops, door->python_path, call);
     if (request == NULL || !is_idle(team)) {
         Py_XDECREF(request);
         return NULL;
@@ -105,19 +127,15 @@ static PyObject *begin(const door_t *door, const call_t *call, const char *messa
     request->early.reduction.op = op;
     request->early.reduction.real = real;
     team->early = (request_t *)Py_NewRef((PyObject *)request);
-    pgas_team_post(team->core, message, nbytes);
+    pgas_round_post(team->core, message, nbytes);
+    if (block_of(team)->spans_nodes) pgas_round_poll(team->core, false); /* sends what it can */
+    if (!update_reminder(team)) Py_CLEAR(request);
     return (PyObject *)request;
-}
-
-static bool needs_quiet(PyObject *self) {
-    const pgas_team_t *core = PyObject_TypeCheck(self, &TeamBaseType) ? ((team_t *)self)->core : NULL;
-    return core != NULL && core->block->node->net != NULL;
 }
 
 /* The format is that of Call in _collectives/calls.py. */
 static PyObject *meet(const door_t *door, const call_t *call) {
     if (call->n_positional != 1 || call->keywords != NULL) return NULL;
-    if (strcmp(door->spec->method, "barrier") == 0 && needs_quiet(call->args[0])) return NULL;
     char message[16];
     char *end = stpcpy(stpcpy(message, door->spec->method), "|||\n");
     return begin(door, call, message, end - message, NO_REDUCTION, false);
@@ -166,6 +184,7 @@ static PyObject *shut_doors(PyObject *self, PyObject *Py_UNUSED(args)) {
         request_t *request = team->early;
         if (request == NULL) break;
         team->early = NULL;
+        update_reminder(team);
         int failed = request_forward(request);
         Py_DECREF(request);
         if (failed) return NULL;

@@ -55,13 +55,13 @@ class Job:
             yield from self._say_farewell(self._farewell)
             return
         channel = self.world._channel
-        while (status := lib.pgas_team_poll_departures(channel.core, spin)) == lib.PGAS_PENDING:
+        while (status := lib.pgas_team_poll_departures(channel.here, spin)) == lib.PGAS_PENDING:
             spin = yield
         channel.block.check(status)
 
     def _drain(self) -> _Leaving:
         flights, spin = self._process.flights, False
-        marks = flights.unfinished(everything=True)
+        marks = flights.unfinished(lib.PGAS_LETTERS_TOO)
         while not flights.are_complete(marks, spin):
             spin = yield
 
@@ -103,7 +103,7 @@ class Job:
             self._is_exiting = True
             with contextlib.suppress(PgasError):  # the news must not overtake a last signal
                 flights = self._process.flights
-                flights.complete(_LEAVING, flights.unfinished(everything=True)).wait()
+                flights.complete(_LEAVING, flights.unfinished(lib.PGAS_LETTERS_TOO)).wait()
             lib.pgas_net_drop_out(core.net, orderly, note)
             return
         else:

@@ -11,7 +11,7 @@ from ._allocation import Allocation
 from ._binding import ffi, lib
 from ._condition import NOT_YET
 from ._errors import MismatchError, PgasError
-from ._network import Mailbox, Marks
+from ._network import Marks
 
 
 class Queue(abc.ABC):
@@ -84,7 +84,7 @@ class HomeQueue(Queue):
         super().__init__(allocation)
         self._network = allocation.network
         self._home = allocation.members.world_pes[0]
-        self._mailbox = Mailbox(self._network, allocation.id)
+        self._unused = ffi.new("int64_t *")
         self._numbers = itertools.count()
 
     def join(self, patient: bool) -> int:
@@ -92,13 +92,18 @@ class HomeQueue(Queue):
         self._send(lib.PGAS_LOCK_JOIN if patient else lib.PGAS_LOCK_TRY, ticket)
         self._tickets[ticket] = None
         # The answers to tasks that were cancelled just too late
-        self._mailbox.discard_older(next(iter(self._tickets)))
+        oldest = next(iter(self._tickets))
+        lib.pgas_net_discard_letters(self._network.core, self._allocation.id, oldest)
         return ticket
 
     def look(self, ticket: int, patient: bool, spin: bool) -> Any:
         self._allocation.pin()
-        letter = self._mailbox.take(self._home, ticket, spin)
-        verdict = None if letter is None else int.from_bytes(letter, sys.byteorder, signed=True)
+        region, verdict = self._allocation.id, None
+        letter = self._network.take_letter(region, self._home, ticket, spin, self._unused)
+        if not isinstance(letter, int):
+            verdict = int.from_bytes(letter[:], sys.byteorder, signed=True)
+        elif letter != lib.PGAS_PENDING:
+            self._allocation.check(letter)
         if verdict == lib.PGAS_LOCK_GRANTED:
             return True
         if not self._allocation.node.is_whole():

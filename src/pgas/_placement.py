@@ -86,9 +86,14 @@ class Members:
         return leaders
 
     @functools.cached_property
-    def by_node(self) -> Array:
-        """All members, node after node."""
-        return np.argsort(self._nodes(), kind="stable")
+    def is_node_after_node(self) -> bool:
+        return bool((np.diff(self._nodes()) >= 0).all())
+
+    @functools.cached_property
+    def ranks_by_node(self) -> list[int]:
+        """Each member's place, if they are lined up node after node."""
+        ranks: list[int] = np.argsort(np.argsort(self._nodes(), kind="stable")).tolist()
+        return ranks
 
     @functools.cached_property
     def run_starts(self) -> list[int]:

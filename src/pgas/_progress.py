@@ -66,7 +66,8 @@ class Progress:
         self._running: dict[Source, None] = {}  # these advance whether awaited or not
         self._awaited: dict[Request[Any], _Awaited] = {}
         self._blocked_threads = 0
-        self._drivers: dict[asyncio.AbstractEventLoop, Driver] = {}
+        self.drivers: dict[asyncio.AbstractEventLoop, Driver] = {}
+        self.early_teams: set[Any] = set()  # across nodes, with a collective that a door began
         self._mismatches: list[tuple[Request[Any], MismatchError]] = []
 
     # For sources, which hold the lock
@@ -139,6 +140,8 @@ class Progress:
 
     def _with_running(self, *sources: Source) -> list[Source]:
         """Collectives come first, since the wait to leave the job depends on them."""
+        for team in list(self.early_teams):
+            team._hand_over()
         return list(self._running | dict.fromkeys(sources))
 
     # For event loops
@@ -171,15 +174,17 @@ class Progress:
     def use_running_loop(self) -> None:
         """Let this thread's loop, if it has one, drive progress from now on."""
         loop = running_loop()
-        if loop is not None and loop not in self._drivers:
+        if loop is not None and loop not in self.drivers:
             with self.lock:
-                drivers = {old: d for old, d in self._drivers.items() if not old.is_closed()}
-                self._drivers = drivers | {loop: Driver(loop, self.node.bell_fd, self._turn)}
+                for closed in [old for old in self.drivers if old.is_closed()]:
+                    del self.drivers[closed]
+                if loop not in self.drivers:
+                    self.drivers[loop] = Driver(loop, self.node.bell_fd, self._turn)
 
     def _ask_for_turn(self, source: Source) -> None:
         """Of every loop, since there is no telling which will go on running."""
         self.use_running_loop()
-        for driver in self._drivers.values():
+        for driver in list(self.drivers.values()):
             driver.ask_for_turn(_first_nap(source))
 
     def _turn(self, spin: bool) -> Outlook:
@@ -210,8 +215,8 @@ class Progress:
         with self.lock:
             self._turn(spin=False)
             self._mismatches.clear()
-            while self._drivers:
-                self._drivers.popitem()[1].retire()
+            while self.drivers:
+                self.drivers.popitem()[1].retire()
 
 
 def _first_nap(source: Source) -> float:

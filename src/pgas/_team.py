@@ -43,8 +43,7 @@ class Team(fast.TeamBase):
         self._state: int = lib.PGAS_OK  # whether it takes new collectives
         self._is_predefined = False
         job_teams[self] = None
-        if not self._members.spans_nodes:
-            self._open_doors(int(ffi.cast("uintptr_t", self._channel.core)))
+        self._open_doors(int(ffi.cast("uintptr_t", self._channel.core)))
 
     @property
     def my_pe(self) -> int:

@@ -85,7 +85,7 @@ class Transfer:
                 for core in transfer._pieces():
                     if transfer._targets.submit(core, only_check=False):
                         continue
-                    flights.wait_for_room()
+                    flights.make_room()
                     more_follows = transfer is not transfers[-1]
                     sending = ffi.new("pgas_sending_t *", (self._ctx is not None, more_follows))
                     try:

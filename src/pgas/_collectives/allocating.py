@@ -105,7 +105,7 @@ def _prepare_own_part(
 
 def release(channel: Channel, pins: dict[Allocation, Memory], call: Call) -> Steps[None]:
     """Drop closed allocations' pins, and wait until all members have. Nothing else holds them."""
-    transfers = channel.process.flights.unfinished(everything=True)
+    transfers = channel.process.flights.unfinished(lib.PGAS_ALL_TRANSFERS)
 
     def steps() -> Steps[None]:
         yield from channel.complete(transfers)

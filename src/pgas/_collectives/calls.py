@@ -10,7 +10,6 @@ import numpy as np
 
 from .._errors import MismatchError
 from .._values import DType, Shape
-from . import rounds
 from .channel import Channel, Steps
 
 # Python's numbers have no dtype of their own. These stand in, in order of promotion.
@@ -76,7 +75,7 @@ def announce(
     channel: Channel, call: Call, payload: bytes = b""
 ) -> Steps[tuple[list[Call], list[bytes]]]:
     """Every member's call and payload. All raise, unless the names and terms agree."""
-    messages = yield from rounds.exchange(channel, _encode(call) + payload)
+    messages = yield from channel.exchange(_encode(call) + payload)
     if messages.count(messages[0]) == len(messages):
         text, _, theirs = messages[0].partition(b"\n")
         return [_decode(text)] * len(messages), [theirs] * len(messages)

@@ -1,19 +1,20 @@
 """A team's queue of collectives, and what they are made of: rounds in a node, and letters."""
 
 import collections
-import contextlib
-import functools
 import math
 import time
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
+import numpy as np
+
 from .._allocation import Allocation
 from .._binding import Request, fast, ffi, lib
 from .._errors import MismatchError, PeerError, PgasError
-from .._network import Mailbox, Marks
+from .._network import Marks
 from .._process import Process
 from .._progress import Source
+from .._values import Array, DType
 from . import leaders
 
 T = TypeVar("T")
@@ -22,12 +23,10 @@ T = TypeVar("T")
 # PgasError only where every member stops too; after any other exception the team is unusable.
 Steps: TypeAlias = Generator[bool, None, T]
 
+LONGEST_INLINE = 1792
+_INLINE_NBYTES_OF_ALL = 8192
 _TIME_SLICE = 0.002
 _CAPACITY: int = lib.PGAS_MESSAGE_CAPACITY
-
-# The tags of letters, and the first byte of one between leaders
-_BETWEEN_LEADERS, _PARCEL = range(2)
-_GOES_ON, _GONE = b"+", b"-"
 
 
 class _Turn(NamedTuple):
@@ -47,17 +46,24 @@ class Channel(Source):
         self.process = process
         self.block = block
         self.members = block.members
-        self.core = ffi.new("pgas_team_t *", {"block": block.core})
-        # A PE that exits in good order has first done its part, of which news may be under way.
-        self.core.outlasts_exits = self.members.spans_nodes
-        self.plan = leaders.plan_for(self.members)
+        self.hops = leaders.hops_for(self.members)
+        for hop in self.hops:
+            block.network.introduce(hop.world_pe)
+        self._hops = ffi.new("pgas_hop_t[]", self.hops)
+        self.here = ffi.new("pgas_team_t *", {"block": block.core})
+        self.core = ffi.gc(ffi.new("pgas_round_t *"), lib.pgas_round_free)
+        self.core.team, self.core.awaited = self.here, -1
+        self.core.hops, self.core.n_hops = self._hops, len(self.hops)
+        # A value up to this size travels with its call, and the collective takes one round.
+        self.inline_nbytes = LONGEST_INLINE
+        if self.members.spans_nodes:  # every leader gets all members' values
+            self.inline_nbytes = min(LONGEST_INLINE, _INLINE_NBYTES_OF_ALL // self.members.n_pes)
+        self.core.reduces = self.inline_nbytes >= 8 and self.members.is_node_after_node
         self.scratch: Allocation | None = None  # these two are for staging.py
         self.sheets_used = 0
         self.doors_may_open = True
         self._queue = collections.deque[_Turn]()
         self._broken: tuple[type[PgasError], str] | None = None
-        self._nbytes = ffi.new("int64_t *")
-        self._awaited_pe: int | None = None
         self._advancing = self._spin = self._has_departed = False
         self._slice_end = 0.0
 
@@ -138,11 +144,7 @@ class Channel(Source):
         if self.block.memory is None or self._has_departed:
             return
         self._has_departed = True
-        lib.pgas_team_depart(self.core, why)
-        with contextlib.suppress(PgasError):
-            self.block.node.check_no_failure()  # of which other nodes should hear instead
-            for pe in self.plan.contacts():
-                self._send(pe, _BETWEEN_LEADERS, _GONE + str(why).encode())
+        lib.pgas_round_depart(self.core, why)
 
     def close(self, state: int) -> None:
         """Give up the team's memory. Whatever is still queued fails."""
@@ -157,15 +159,20 @@ class Channel(Source):
         self.advance(spin=False)
 
     def describe(self) -> str:
-        pe = self._awaited_pe
-        if self.core.posted and self.core.missing < self.members.n_parts:
-            pe = self.members.neighbours[self.core.missing]
+        pe = self.awaited_pe()
         if not self._queue or pe is None:
             return "a collective is still under way"
-        # A leader in turn may be waiting for any of the PEs that it speaks for.
-        relays = self.members.spans_nodes and pe in self.members.leaders
-        whom = f"PE {self.members.world_pes[pe]}{', or for those that it relays' * relays}"
-        return f"{self._queue[0].name} is still waiting for {whom}"
+        # A leader may in turn be waiting for any of the PEs that it speaks for.
+        relays = self.members.spans_nodes and self.members.find(pe) in self.members.leaders
+        return (
+            f"{self._queue[0].name} is still waiting for PE {pe}{' or others behind it' * relays}"
+        )
+
+    def awaited_pe(self) -> int | None:
+        """In the world."""
+        if self.here.posted and self.here.missing < self.members.n_parts:
+            return self.members.world_pes[self.members.neighbours[int(self.here.missing)]]
+        return self.core.awaited if self.core.awaited >= 0 else None
 
     # For steps to use
 
@@ -192,77 +199,77 @@ class Channel(Source):
         )
         self._give_up(error, why)
 
-    # Rounds among the members on this node
-
-    def meet_here(self, message: bytes = b"") -> Steps[None]:
-        """Post, and wait until all have."""
-        yield from self.breathe()
-        lib.pgas_team_post(self.core, message, len(message))
-        while (status := lib.pgas_team_poll(self.core, self._spin)) == lib.PGAS_PENDING:
-            yield False
+    def _check(self, status: int) -> None:
         if status == lib.PGAS_MEMBER_GONE:
-            self._give_up_on_departure(self.core.why_gone)
+            self._give_up_on_departure(self.here.why_gone)
         if status != lib.PGAS_OK:
             self._give_up(self.block.node.error_for(status, "team"))
-        lib.pgas_team_end_round(self.core)
 
-    def exchange_here(self, message: bytes) -> Steps[list[bytes]]:
-        """Each one's message, of any length. A short one takes one round."""
-        yield from self.meet_here(message)
+    # Rounds
+
+    def meet_here(self) -> Steps[None]:
+        """Wait for the members on this node."""
+        yield from self.breathe()
+        lib.pgas_team_post(self.here, b"", 0)
+        while (status := lib.pgas_team_poll(self.here, self._spin)) == lib.PGAS_PENDING:
+            yield False
+        self._check(status)
+        lib.pgas_team_end_round(self.here)
+
+    def meet(self, message: bytes = b"") -> Steps[None]:
+        """Post, and wait until every member has."""
+        yield from self.breathe()
+        lib.pgas_round_post(self.core, message, len(message))
+        while (status := lib.pgas_round_poll(self.core, self._spin)) == lib.PGAS_PENDING:
+            yield False
+        self._check(status)
+        lib.pgas_round_end(self.core)
+
+    def exchange(self, message: bytes) -> Steps[list[bytes]]:
+        """Every member's message, of any length. A short one takes one round."""
+        yield from self.meet(message)
         messages, longest = self._read_all()
         for piece in range(1, math.ceil(longest / _CAPACITY)):
-            yield from self.meet_here(message[piece * _CAPACITY : (piece + 1) * _CAPACITY])
+            yield from self.meet(message[piece * _CAPACITY : (piece + 1) * _CAPACITY])
             messages = [old + new for old, new in zip(messages, self._read_all()[0], strict=True)]
         return messages
 
     def _read_all(self) -> tuple[list[bytes], int]:
-        messages, longest = [], 0
-        for part in range(self.members.n_parts):
-            address = lib.pgas_team_message(self.core, part, self._nbytes)
-            nbytes = self._nbytes[0]
-            messages.append(ffi.unpack(address, min(nbytes, _CAPACITY)))
-            longest = max(longest, nbytes)
+        messages, longest, run = [], 0, ffi.new("pgas_run_t *")
+        while lib.pgas_round_read(self.core, run):
+            messages += [ffi.unpack(run.message, min(run.nbytes, _CAPACITY))] * run.count
+            longest = max(longest, run.nbytes)
+        if not self.members.is_node_after_node:
+            messages = [messages[rank] for rank in self.members.ranks_by_node]
         return messages, longest
 
     # Letters, in a team that spans nodes
 
-    def tell(self, leader: int, data: bytes) -> None:
-        """Only for the leaders in `plan`, who are also told if this one departs."""
-        self._send(leader, _BETWEEN_LEADERS, _GOES_ON + data)
+    def send(self, world_pe: int, data: Array) -> None:
+        """A flat array, which is read at once.
 
-    def hear(self, leader: int) -> Steps[bytes]:
-        letter = yield from self._receive(leader, _BETWEEN_LEADERS)
-        if letter.startswith(_GONE):
-            self._give_up_on_departure(int(letter[1:]))
-        return letter[1:]
-
-    def send_parcel(self, pe: int, data: bytes) -> None:
-        """To any member. The team must meet before it is received, so that it is sure to come."""
-        self._send(pe, _PARCEL, data)
-
-    def receive_parcel(self, pe: int) -> Steps[bytes]:
-        return self._receive(pe, _PARCEL)
-
-    @functools.cached_property
-    def _mailbox(self) -> Mailbox:
-        return Mailbox(self.block.network, self.block.id)
-
-    def _send(self, pe: int, tag: int, data: bytes) -> None:
+        Only the leaders in `hops` hear if this member departs. So before any other receives, the
+        team must meet, which makes sure that the letter is on its way.
+        """
+        letter = (self.block.id, lib.PGAS_LETTER, lib.PGAS_TAG_DATA, data.view(np.uint8))
         try:
-            self._mailbox.send(self.members.world_pes[pe], tag, data)
+            self.block.network.send_errand(world_pe, *letter)
         except PgasError as error:
             self._give_up(error)
 
-    def _receive(self, pe: int, tag: int) -> Steps[bytes]:
+    def receive(self, world_pe: int, dtype: DType) -> Steps[Array]:
         yield from self.breathe()
-        self._awaited_pe, world_pe = pe, self.members.world_pes[pe]
-        try:
-            while (letter := self._mailbox.take(world_pe, tag, self._spin)) is None:
-                yield False
-        except PgasError as error:
-            self._give_up(error)
-        self._awaited_pe = None
-        return letter
+        self.core.awaited = world_pe
+        wanted = (self.block.id, world_pe, lib.PGAS_TAG_DATA)
+        why_gone = ffi.addressof(self.here, "why_gone")
+        while isinstance(
+            found := self.block.network.take_letter(*wanted, self._spin, why_gone), int
+        ):
+            if found != lib.PGAS_PENDING:
+                self._check(found)
+            yield False
+        self.core.awaited = -1
+        return np.frombuffer(found, dtype)
 
 
 def _why(world_pe: int, exits: bool) -> int:

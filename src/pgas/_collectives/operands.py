@@ -13,13 +13,9 @@ from .._records import has_gaps
 from .._values import Array, DType, Shape
 from . import calls
 from .calls import EMPTY_LIST, PYTHON_TYPES, Call
-from .channel import Channel, Steps
+from .channel import LONGEST_INLINE, Channel, Steps
 from .staging import travels_as_bytes
 
-# A value up to this size travels with its call, and the collective takes one round.
-_INLINE_NBYTES = 1792
-# Across nodes every leader gets all members' values, so their sum has a limit too.
-_INLINE_NBYTES_OF_ALL = 8192
 # The least that Python's numbers can turn into, once the others' dtypes are known.
 _NARROWEST: dict[str, DType] = {
     "int": np.dtype(bool),
@@ -122,9 +118,8 @@ def meet(
 
     With a root, the other members' values are only checked, and not sent.
     """
-    payload, mine, limit = preamble, np.empty(0), _INLINE_NBYTES
-    if channel.members.spans_nodes and root is None:
-        limit = min(limit, _INLINE_NBYTES_OF_ALL // channel.members.n_pes)
+    payload, mine = preamble, np.empty(0)
+    limit = channel.inline_nbytes if root is None else LONGEST_INLINE
     if operand is not None:
         shape = None if operand.is_scalar else operand.array.shape
         call = Call(call.name, call.terms, operand.type, shape)

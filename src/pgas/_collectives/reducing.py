@@ -10,7 +10,7 @@ import numpy as np
 from .._arguments import choose, show
 from .._errors import DTypeError
 from .._values import Array, DType
-from . import leaders, operands, pieces, rounds, staging
+from . import leaders, operands, pieces, staging
 from .calls import EMPTY_LIST, Call
 from .channel import Channel, Steps
 from .operands import Destination, Operand
@@ -140,9 +140,9 @@ def _accumulate_together(channel: Channel, ufunc: np.ufunc, rows: Array, me: int
     yield from channel.meet_here()
 
 
-def _apply(ufunc: np.ufunc, earlier: Array, later: Array) -> Array:
+def _apply(ufunc: np.ufunc, earlier: Array, later: Array, out: Array | None = None) -> Array:
     with np.errstate(all="ignore"):
-        combined: Array = ufunc(earlier, later)
+        combined: Array = ufunc(earlier, later, out=out)
     return combined
 
 
@@ -152,7 +152,7 @@ def _finish_reduction(channel: Channel, ufunc: np.ufunc, sheet: Array, _row: int
     if channel.members.spans_nodes:
         if channel.members.my_part == 0:
             total[...] = yield from leaders.combine(
-                channel, total, functools.partial(_apply, ufunc)
+                channel, total, functools.partial(_apply, ufunc, out=total)
             )
         yield from channel.meet_here()
     return total
@@ -169,7 +169,7 @@ def _finish_scan(channel: Channel, ufunc: np.ufunc, sheet: Array, row: int) -> S
     if members.spans_nodes:
         before = yield from _total_of_earlier_runs(channel, ufunc, run, rows[-1])
         if before is not None:
-            rows[...] = _apply(ufunc, before, rows)
+            _apply(ufunc, before, rows, out=rows)
         yield from channel.meet_here()
     piece: Array = before if before is not None and row < first else rows[max(0, row - first)]
     return piece
@@ -179,15 +179,14 @@ def _total_of_earlier_runs(
     channel: Channel, ufunc: np.ufunc, run: int, total: Array
 ) -> Steps[Array | None]:
     """For the first member of each run but the first. The reach doubles in each step."""
-    starts = channel.members.run_starts
+    starts, world_pes = channel.members.run_starts, channel.members.world_pes
     speaks, before = starts[run] == channel.members.my_pe, None
     for distance in (1 << step for step in range((len(starts) - 1).bit_length())):
         if speaks and run + distance < len(starts):
-            channel.send_parcel(starts[run + distance], total.tobytes())
-        yield from rounds.meet(channel)
+            channel.send(world_pes[starts[run + distance]], total)
+        yield from channel.meet()
         if speaks and run >= distance:
-            data = yield from channel.receive_parcel(starts[run - distance])
-            earlier = np.frombuffer(data, total.dtype)
+            earlier = yield from channel.receive(world_pes[starts[run - distance]], total.dtype)
             before = earlier if before is None else _apply(ufunc, earlier, before)
             total = _apply(ufunc, earlier, total)
     return before

@@ -8,14 +8,13 @@ were done with the first.
 
 import bisect
 import itertools
-import operator
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from .._records import has_gaps
 from .._values import Array, DType
-from . import leaders, pieces, rounds
+from . import leaders, pieces
 from .allocating import allocate
 from .calls import Call
 from .channel import Channel, Steps
@@ -77,13 +76,29 @@ def _share_across_nodes(
             pieces.read(value, *shares[members.my_pe])
         yield from channel.meet_here()
         if members.my_part == 0:
-            ours = {pe: _pack(shares[pe][1]) for pe in members.neighbours if pe in shares}
-            for pe, data in (yield from leaders.combine(channel, ours, operator.or_)).items():
-                if pe not in ours:
-                    shares[pe][1].view(np.uint8).data[:] = data
+            yield from _fill_from_other_nodes(channel, {pe: s[1] for pe, s in shares.items()})
         yield from channel.meet_here()
         for pe in shares.keys() & incoming.keys():
             pieces.write(incoming[pe], *shares[pe])
+
+
+def _fill_from_other_nodes(channel: Channel, shares: dict[int, Array]) -> Steps[None]:
+    """Leaders join their nodes' shares end to end, so the result has them node after node."""
+    members = channel.members
+    raw = {pe: share.view(np.uint8) for pe, share in shares.items()}
+    ours = _join(*(raw[pe] for pe in members.neighbours if pe in raw))
+    everything, start = (yield from leaders.combine(channel, ours, _join)), 0
+    for pe in (
+        raw if members.is_node_after_node else sorted(raw, key=members.ranks_by_node.__getitem__)
+    ):
+        if members.parts[pe] < 0:
+            raw[pe][:] = everything[start : start + len(raw[pe])]
+        start += len(raw[pe])
+
+
+def _join(*arrays: Array) -> Array:
+    filled = [array for array in arrays if array.size] or [np.empty(0, np.uint8)]
+    return filled[0] if len(filled) == 1 else np.concatenate(filled)
 
 
 def deal(
@@ -108,18 +123,14 @@ def deal(
             elif start < array.size:
                 parcel = np.zeros(min(lane, array.size - start), dtype)
                 pieces.read(array, start, parcel)
-                channel.send_parcel(pe, _pack(parcel))
-        yield from rounds.meet(channel)
+                channel.send(members.world_pes[pe], parcel)
+        yield from channel.meet()
         for pe, array in incoming.items():
             if members.parts[pe] >= 0:
                 pieces.write(array, start, lanes[members.parts[pe], members.my_part])
             elif start < array.size:
-                data = yield from channel.receive_parcel(pe)
-                pieces.write(array, start, np.frombuffer(data, dtype))
-
-
-def _pack(row: Array) -> bytes:
-    return row.view(np.uint8).tobytes()
+                parcel = yield from channel.receive(members.world_pes[pe], dtype)
+                pieces.write(array, start, parcel)
 
 
 def _as_bytes(

@@ -1,7 +1,6 @@
 """The way to other nodes. Only a job that has several opens it."""
 
 from .flights import Flight, Flights, Marks
-from .mailbox import Mailbox
 from .network import Network
 
-__all__ = ["Flight", "Flights", "Mailbox", "Marks", "Network"]
+__all__ = ["Flight", "Flights", "Marks", "Network"]

@@ -1,13 +1,17 @@
 """Transfers that are under way between nodes: waiting for them, and keeping their arrays alive."""
 
+import asyncio
+import functools
+import itertools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from .._binding import Request, ffi, lib
+from .._binding import Request, fast, ffi, lib
 from .._condition import NOT_YET, when
+from .._errors import PgasError, label
 from .._progress import Progress
-from .._values import Array
+from .._values import Array, as_result
 
 # For each PE of the world, the last request to it that is meant.
 Marks: TypeAlias = dict[int, int]
@@ -32,14 +36,19 @@ class Flights:
         self._progress, self._node = progress, progress.node
         self._lock = threading.RLock()
         self._flights: dict[Flight, None] = {}
+        self._borrowed: dict[int, tuple[int, int, Array]] = {}  # the fast door's: PE, mark, array
         self._sweep_at, self._nbytes_since_sweep = _FEWEST_FOR_A_SWEEP, 0
+        if self._node.core.net:
+            fast.set_network_hooks(
+                *(self._flights, self._borrowed, self.make_room, self._follow_door),
+                *(progress.early_teams, progress.drivers, asyncio._get_running_loop),
+            )
 
-    def unfinished(self, *, everything: bool = False) -> Marks:
-        """The transfers with no context, or all requests."""
+    def unfinished(self, scope: int = lib.PGAS_WITHOUT_CONTEXT) -> Marks:
         net, capacity = self._node.core.net, 16
         while net:
             pairs = ffi.new("uint64_t[]", 2 * capacity)
-            count = lib.pgas_net_unfinished(net, everything, pairs, capacity)
+            count = lib.pgas_net_unfinished(net, scope, pairs, capacity)
             if count <= capacity:
                 numbers = ffi.unpack(pairs, 2 * count)
                 return dict(zip(numbers[::2], numbers[1::2], strict=True))
@@ -66,6 +75,15 @@ class Flights:
 
         return self._when(name, look)
 
+    def _follow_door(
+        self, name: str, pe: int, mark: int, result: Any, is_scalar: bool
+    ) -> Request[Any]:
+        flight = Flight({pe: mark}, (), lambda: as_result(result) if is_scalar else result)
+        try:
+            return self.follow(name, flight)
+        except PgasError as error:
+            raise label(error, name) from None
+
     def _when(self, name: str, look: Callable[[bool], Any]) -> Request[Any]:
         return when(self._progress, lib.PGAS_NET_TOPIC, name, look, watches_user_memory=False)
 
@@ -85,25 +103,27 @@ class Flights:
         with self._lock:
             self._flights[flight] = None
             self._nbytes_since_sweep += sum(array.nbytes for array in flight.arrays)
-            if len(self._flights) > self._sweep_at or self._nbytes_since_sweep > lib.PGAS_NET_ROOM:
-                self.sweep()
 
-    def wait_for_room(self) -> None:
-        """The core's bound counts the data, and this one the objects around it."""
-        if len(self._flights) >= _MOST_FLIGHTS:
-            with self._lock:
-                older_half = list(self._flights)[: _MOST_FLIGHTS // 2]
-            marks = {pe: mark for flight in older_half for pe, mark in flight.marks.items()}
-            self.complete("waiting for room", marks).wait()
+    def make_room(self, nbytes: int = 0) -> None:
+        """Before a transfer. The core's bound counts the data, and this the objects around it."""
+        count = len(self._flights) + len(self._borrowed)
+        self._nbytes_since_sweep += nbytes
+        if count >= _MOST_FLIGHTS:
+            self.complete("waiting for room", self.unfinished(lib.PGAS_ALL_TRANSFERS)).wait()
+        elif count > self._sweep_at or self._nbytes_since_sweep > lib.PGAS_NET_ROOM_PER_PEER:
+            self.sweep()
 
     def sweep(self) -> None:
-        net = self._node.core.net
+        has_finished = functools.partial(lib.pgas_net_has_finished, self._node.core.net)
         with self._lock:
             for flight in list(self._flights):
-                if all(lib.pgas_net_has_finished(net, *mark) for mark in flight.marks.items()):
+                if all(itertools.starmap(has_finished, flight.marks.items())):
                     self._land(flight)
-            self._sweep_at = max(_FEWEST_FOR_A_SWEEP, 2 * len(self._flights))
-            self._nbytes_since_sweep = 0
+            for serial, (pe, mark, _) in self._borrowed.copy().items():
+                if has_finished(pe, mark):
+                    self._borrowed.pop(serial, None)
+            left = len(self._flights) + len(self._borrowed)
+            self._sweep_at, self._nbytes_since_sweep = max(_FEWEST_FOR_A_SWEEP, 2 * left), 0
 
     def _land(self, flight: Flight) -> Any:
         with self._lock:

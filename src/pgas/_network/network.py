@@ -4,9 +4,11 @@ import atexit
 import contextlib
 import os
 import secrets
+import socket
 import time
 from collections.abc import Callable, Iterator
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 from pgasrun import __version__, settings
 
@@ -32,6 +34,7 @@ class Network:
         self._exposed: dict[int, object] = {}  # the pin of each allocation, by its id
         self._still_busy: set[int] = set()
         self._heralds: CData = None
+        self._known: set[int] = set()
         atexit.register(self._close)
 
     @staticmethod
@@ -50,7 +53,7 @@ class Network:
                 f"this host has {_software(library)}, and PE 0's has {software}. Install the same "
                 f"on all; {libraries.UCX_VARIABLE} chooses among the UCX libraries of a host"
             )
-        interface, error = interface_for(placement), libraries.error_buffer()
+        interface, error = _interface_for(placement), libraries.error_buffer()
         with libraries.configured(interface), _unbound():
             core = lib.pgas_net_open(
                 node.core, library.transport, bytes.fromhex(key), link.my_pe, link.n_pes, error
@@ -79,9 +82,14 @@ class Network:
         self._heralds = ffi.new("int32_t[]", heralds)
         lib.pgas_net_set_heralds(self.core, self._heralds, len(heralds))
 
+    def introduce(self, pe: int) -> None:
+        if pe not in self._known:
+            self._introduce(pe, self._link.get_now(pe, "address"))
+
     def _introduce(self, pe: int, address: str) -> None:
         data = bytes.fromhex(address)
         self.node.check(lib.pgas_net_introduce(self.core, pe, data, len(data)))
+        self._known.add(pe)
 
     # Sending
 
@@ -90,17 +98,28 @@ class Network:
         while True:
             status = attempt()
             if status == lib.PGAS_STRANGER:
-                self._introduce(stopped_at(), self._link.get_now(stopped_at(), "address"))
+                self.introduce(stopped_at())
             elif status == lib.PGAS_PENDING:
                 lib.pgas_net_wait_for_room(self.core, stopped_at(), _BETWEEN_SIGNAL_CHECKS)
             else:
                 return status
 
-    def send_errand(self, pe: int, region: int, errand: int, tag: int, data: bytes = b"") -> Marks:
-        mark = ffi.new("uint64_t *")
+    def send_errand(self, pe: int, region: int, errand: int, tag: int, data: Any = b"") -> Marks:
+        mark, data = ffi.new("uint64_t *"), ffi.from_buffer(data)
         arguments = (self.core, pe, region, errand, tag, data, len(data), mark)
         self.node.check(self.send(lambda: lib.pgas_net_send_errand(*arguments), lambda: pe))
         return {pe: mark[0]}
+
+    def take_letter(self, region: int, pe: int, tag: int, spin: bool, why_gone: CData) -> Any:
+        """Its contents as a buffer; or else the status that says why there is none."""
+        taken = ffi.new("pgas_letter_t **")
+        status = lib.pgas_net_take_letter(self.core, region, pe, tag, spin, taken, why_gone)
+        if status != lib.PGAS_OK:
+            return status
+        letter = taken[0]
+        return ffi.buffer(
+            ffi.gc(letter.data, lambda _: lib.pgas_letter_free(letter)), letter.nbytes
+        )
 
     # Memory
 
@@ -122,13 +141,26 @@ class Network:
 
     def _close(self) -> None:
         deadline = time.monotonic() + _LAST_WORDS
-        while lib.pgas_net_unfinished(self.core, True, ffi.NULL, 0) and time.monotonic() < deadline:
+        while (
+            lib.pgas_net_unfinished(self.core, lib.PGAS_LETTERS_TOO, ffi.NULL, 0)
+            and time.monotonic() < deadline
+        ):
             time.sleep(0.001)
         lib.pgas_net_close(self.core)
 
 
-def interface_for(placement: Placement) -> str | None:
-    return "lo" if placement.is_virtual else os.environ.get(settings.INTERFACE)
+def _interface_for(placement: Placement) -> str | None:
+    """UCX would only warn of a device that is not there, and then reach nobody."""
+    chosen = "lo" if placement.is_virtual else os.environ.get(settings.INTERFACE)
+    present = [name for _, name in socket.if_nameindex()]
+    present += sorted(card.name for card in Path("/sys/class/infiniband").glob("*"))
+    for device in chosen.split(",") if chosen else ():
+        if device.partition(":")[0] not in present:  # a card is named with its port, as mlx5_0:1
+            raise StateError(
+                f"{socket.gethostname()} has no network interface {device!r}, only "
+                f"{', '.join(present)}"
+            )
+    return chosen
 
 
 def _software(library: libraries.Library) -> str:

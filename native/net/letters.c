@@ -1,0 +1,129 @@
+/* Letters: small or large messages to a region's mailbox, and the other errands. */
+#include <stdlib.h>
+
+#include "../spin.h"
+#include "net.h"
+
+/* A large collective sends one piece after another. malloc would give each one's pages back to the
+ * kernel, and faulting them in again takes longer than the network does. */
+enum { SMALLEST_PIECE = 64 << 10, LARGEST_PIECE = 512 << 10, MAX_SPARES = 4 };
+static letter_t *_Atomic spares[MAX_SPARES];
+
+static bool is_piece(int64_t nbytes) { return nbytes >= SMALLEST_PIECE && nbytes <= LARGEST_PIECE; }
+
+letter_t *letter_new(int32_t source, int64_t tag, const void *data, int64_t nbytes) {
+    letter_t *letter = NULL;
+    for (int i = 0; is_piece(nbytes) && i < MAX_SPARES && letter == NULL; i++)
+        letter = atomic_exchange(&spares[i], NULL);
+    if (letter == NULL)
+        letter = malloc(sizeof *letter + (size_t)(is_piece(nbytes) ? LARGEST_PIECE : nbytes));
+    if (letter == NULL) return NULL;
+    letter->envelope = (pgas_letter_t){source, tag, nbytes, letter->data};
+    if (data) memcpy(letter->data, data, (size_t)nbytes);
+    return letter;
+}
+
+void letter_free(letter_t *letter) {
+    for (int i = 0; i < MAX_SPARES && letter && is_piece(letter->envelope.nbytes); i++)
+        letter = atomic_exchange(&spares[i], letter);
+    free(letter);
+}
+
+void letter_deliver(pgas_net_t *net, uint64_t id, letter_t *letter) {
+    region_t *region = region_find(net, id);
+    if (letter == NULL) {
+        net->starved = true;
+    } else if (region == NULL) {
+        free(letter);
+    } else {
+        TAILQ_INSERT_TAIL(&region->mailbox, letter, in_mailbox);
+        pgas_bell_ring_own(net->node, region->topic);
+    }
+}
+
+static letter_t *find(region_t *region, int32_t source, int64_t tag) {
+    letter_t *letter;
+    TAILQ_FOREACH(letter, &region->mailbox, in_mailbox)
+    if (letter->envelope.source == source && letter->envelope.tag == tag) break;
+    return letter;
+}
+
+typedef struct {
+    pgas_net_t *net;
+    uint64_t id;
+    int32_t source;
+    int64_t tag;
+    pgas_letter_t **taken;
+    int64_t *why_gone;
+} wanted_t;
+
+static pgas_status_t search(const wanted_t *wanted, region_t *region) {
+    const pgas_net_t *net = wanted->net;
+    letter_t *letter = find(region, wanted->source, wanted->tag);
+    if (letter) {
+        TAILQ_REMOVE(&region->mailbox, letter, in_mailbox);
+        *wanted->taken = &letter->envelope;
+        return PGAS_OK;
+    }
+    if (pgas_peer_failed(net->node)) return PGAS_PEER_FAILED;
+    letter = find(region, wanted->source, PGAS_TAG_GONE);
+    if (letter && letter->envelope.nbytes == sizeof *wanted->why_gone) {
+        memcpy(wanted->why_gone, letter->data, sizeof *wanted->why_gone);
+        return PGAS_MEMBER_GONE;
+    }
+    const peer_t *peer = net->peers[wanted->source];
+    return peer && peer->lost ? PGAS_PEER_LOST : PGAS_PENDING;
+}
+
+static pgas_status_t look_in_mailbox(void *subject) {
+    const wanted_t *wanted = subject;
+    pgas_status_t status = net_enter(wanted->net);
+    if (status != PGAS_OK) return status;
+    region_t *region = region_find(wanted->net, wanted->id);
+    status = region ? search(wanted, region) : PGAS_FREED;
+    net_leave(wanted->net);
+    return status;
+}
+
+pgas_status_t pgas_net_take_letter(pgas_net_t *net, uint64_t id, int32_t source, int64_t tag,
+                                   bool spin, pgas_letter_t **taken, int64_t *why_gone) {
+    wanted_t wanted = {net, id, source, tag, taken, why_gone};
+    return pgas_poll(net->node, look_in_mailbox, &wanted, spin);
+}
+
+static void discard(region_t *region, int64_t below_tag) {
+    for (letter_t *letter = TAILQ_FIRST(&region->mailbox), *next; letter; letter = next) {
+        next = TAILQ_NEXT(letter, in_mailbox);
+        if (letter->envelope.tag >= below_tag) continue;
+        TAILQ_REMOVE(&region->mailbox, letter, in_mailbox);
+        free(letter);
+    }
+}
+
+void pgas_net_discard_letters(pgas_net_t *net, uint64_t id, int64_t below_tag) {
+    if (net_enter(net) != PGAS_OK) return;
+    region_t *region = region_find(net, id);
+    if (region) discard(region, below_tag);
+    net_leave(net);
+}
+
+void pgas_letter_free(pgas_letter_t *letter) {
+    letter_free((letter_t *)((char *)letter - offsetof(letter_t, envelope)));
+}
+
+pgas_status_t pgas_net_send_errand(pgas_net_t *net, int32_t pe, uint64_t id, pgas_errand_t errand,
+                                   int64_t tag, const char *data, int64_t nbytes, uint64_t *mark) {
+    if (nbytes > WIRE_LETTER_CAPACITY) return PGAS_NO_MEMORY;
+    pgas_status_t status = net_enter(net);
+    if (status != PGAS_OK) return status;
+    thread_stand_by(net);
+    wire_record_t record = {.region = id, .offset = tag, .size = nbytes, .op = (uint8_t)errand};
+    status = requests_add_errand(net, pe, record, data);
+    net->counts.letters_sent += status == PGAS_OK && errand == PGAS_LETTER;
+    peer_t *peer = net->peers[pe];
+    *mark = peer ? peer->n_made : 0;
+    /* A barrier then puts a place in a lock's queue before those that are taken after it. */
+    if (peer && errand != PGAS_LETTER) peer_note_transfer(peer, false);
+    net_leave(net);
+    return status;
+}

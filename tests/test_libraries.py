@@ -1,0 +1,134 @@
+"""Finding UCX, and pgas's own declarations of it."""
+
+import importlib.util
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import DEADLINE, ROOT, launch, options_for, program, run_program
+
+WHEEL = Path(importlib.util.find_spec("libucx").origin).parent
+HELLO = "async def main(world): print(await world.reduce(1))"
+
+CONSTANTS = {
+    "OK": "UCS_OK",
+    "IN_PROGRESS": "UCS_INPROGRESS",
+    "BUSY": "UCS_ERR_BUSY",
+    "LAST_ERROR": "UCS_ERR_LAST",
+    "CONTEXT_FEATURES": "UCP_PARAM_FIELD_FEATURES",
+    "FEATURE_WAKEUP": "UCP_FEATURE_WAKEUP",
+    "FEATURE_MESSAGES": "UCP_FEATURE_AM",
+    "WORKER_THREAD_MODE": "UCP_WORKER_PARAM_FIELD_THREAD_MODE",
+    "THREADS_SERIALIZED": "UCS_THREAD_MODE_SERIALIZED",
+    "QUERY_ADDRESS": "UCP_WORKER_ATTR_FIELD_ADDRESS",
+    "QUERY_ADDRESS_FLAGS": "UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS",
+    "ADDRESS_NETWORK_ONLY": "UCP_WORKER_ADDRESS_FLAG_NET_ONLY",
+    "HANDLER_ID": "UCP_AM_HANDLER_PARAM_FIELD_ID",
+    "HANDLER_FLAGS": "UCP_AM_HANDLER_PARAM_FIELD_FLAGS",
+    "HANDLER_CALLBACK": "UCP_AM_HANDLER_PARAM_FIELD_CB",
+    "HANDLER_ARGUMENT": "UCP_AM_HANDLER_PARAM_FIELD_ARG",
+    "WHOLE_MESSAGES": "UCP_AM_FLAG_WHOLE_MSG",
+    "ARRIVAL_RENDEZVOUS": "UCP_AM_RECV_ATTR_FLAG_RNDV",
+    "ENDPOINT_ADDRESS": "UCP_EP_PARAM_FIELD_REMOTE_ADDRESS",
+    "ENDPOINT_ERROR_MODE": "UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE",
+    "ENDPOINT_ERROR_HANDLER": "UCP_EP_PARAM_FIELD_ERR_HANDLER",
+    "ERRORS_OF_PEERS": "UCP_ERR_HANDLING_MODE_PEER",
+    "REQUEST_CALLBACK": "UCP_OP_ATTR_FIELD_CALLBACK",
+    "REQUEST_USER_DATA": "UCP_OP_ATTR_FIELD_USER_DATA",
+    "REQUEST_FLAGS": "UCP_OP_ATTR_FIELD_FLAGS",
+    "SEND_EAGER": "UCP_AM_SEND_FLAG_EAGER",
+    "SEND_RENDEZVOUS": "UCP_AM_SEND_FLAG_RNDV",
+    "CLOSE_BY_FORCE": "UCP_EP_CLOSE_FLAG_FORCE",
+}
+STRUCTS = {
+    "context_params": ("ucp_params_t", "field_mask features"),
+    "worker_params": ("ucp_worker_params_t", "field_mask thread_mode"),
+    "worker_query": ("ucp_worker_attr_t", "field_mask address_flags address address_length"),
+    "arrival": ("ucp_am_recv_param_t", "recv_attr"),
+    "handler_params": ("ucp_am_handler_param_t", "field_mask id flags cb arg"),
+    "endpoint_params": ("ucp_ep_params_t", "address err_mode err_handler.cb err_handler.arg"),
+    "request_params": ("ucp_request_param_t", "op_attr_mask flags cb.send cb.recv_am user_data"),
+}
+
+
+def claims():
+    yield "sizeof(ucx_status_t) == sizeof(ucs_status_t)"
+    for name in re.findall(r"UCX_(\w+) =", (ROOT / "native/transport/ucx_abi.h").read_text()):
+        yield f"(long)UCX_{name} == (long){CONSTANTS[name]}"
+    for name, (theirs, fields) in STRUCTS.items():
+        ours = f"ucx_{name}_t"
+        if name != "arrival":  # pgas only reads that one
+            yield f"sizeof({ours}) >= sizeof({theirs})"
+        for field in fields.split():
+            yield f"offsetof({ours}, {field}) == offsetof({theirs}, {field})"
+            yield f"sizeof((({ours} *)0)->{field}) == sizeof((({theirs} *)0)->{field})"
+
+
+def compile_c(source, *flags):
+    command = ["cc", *map(str, flags), "-x", "c", "-"]
+    compiler = subprocess.run(
+        command, input=source, capture_output=True, text=True, timeout=DEADLINE, check=False
+    )
+    assert compiler.returncode == 0, compiler.stderr
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [WHEEL / "include", pytest.param("/usr/include", marks=pytest.mark.cluster)],
+    ids=["wheel", "system"],
+)
+def test_the_declarations_agree_with_the_headers(headers):
+    lines = ["#include <ucp/api/ucp.h>", '#include "ucx_abi.h"']
+    lines += [f'_Static_assert({claim}, "");' for claim in claims()]
+    compile_c("\n".join(lines), "-fsyntax-only", "-I", headers, "-I", ROOT / "native/transport")
+
+
+def test_info_says_what_was_found_or_how_to_get_it():
+    job = launch("--info", env={"PGAS_UCX": "wheel"})
+    assert re.search(r"^ucx: UCX 1\.\d+\.\d+ \(wheel, which has TCP only\)$", job.stdout, re.M)
+    job = launch("--info", env={"PGAS_UCX": "/nowhere/libucp.so"})
+    assert (job.returncode, 'pip install ".[ucx]"' in job.stdout) == (0, True)
+
+
+@pytest.mark.cluster
+def test_the_systems_is_preferred():
+    assert "(system)" in launch("--info", env={"PGAS_UCX": ""}).stdout
+
+
+def test_one_that_is_too_old_gives_way_to_the_wheel(tmp_path):
+    source = "void ucp_get_version(unsigned *a, unsigned *b, unsigned *c) { *a = 1, *b = 12; }"
+    compile_c(source, "-shared", "-Wl,-soname,libucp.so.0", "-o", tmp_path / "libucp.so.0")
+    job = launch("--info", env={"LD_LIBRARY_PATH": str(tmp_path), "PGAS_UCX": "system"})
+    assert "it is version 1.12.0, and pgas needs 1.13 or later" in job.stdout
+    job = run_program("1+1", HELLO, env={"LD_LIBRARY_PATH": str(tmp_path), "PGAS_UCX": ""})
+    assert (job.stdout, job.stderr) == ("2\n2\n", "")
+
+
+@pytest.mark.parametrize(
+    ("variables", "advice"),
+    [
+        ({"PGAS_UCX": "/nowhere/libucp.so"}, 'pip install ".[ucx]"'),
+        ({"PGAS_TRANSPORT": "ofi"}, "use --transport ucx"),
+        ({"PGAS_TRANSPORT": "pigeon"}, "must be one of auto, ucx, ofi"),
+        ({"UCX_TLS": "rc"}, "cannot open UCX"),
+    ],
+)
+def test_a_job_with_no_transport_says_what_to_do_and_one_node_needs_none(variables, advice):
+    job = run_program("2+1", HELLO, env=variables)
+    assert (job.returncode, job.stderr.count("Traceback")) == (1, 1)
+    assert advice in job.stderr
+    assert launch("-n", 2, "-c", program(HELLO), env=variables).stdout == "2\n2\n"
+
+
+def test_hosts_with_different_software_are_refused():
+    code = program(f"""
+        if os.environ["_PGAS_LINK"].startswith("1,"):
+            pgas._network.network.__version__ = "0.0"
+        {HELLO}
+    """)
+    job = launch(*options_for("1+1"), sys.executable, "-c", code)
+    assert job.returncode == 1
+    assert "PE 1: init: this host has pgas 0.0 with UCX" in job.stderr

@@ -1,0 +1,302 @@
+"""What holds between nodes, beyond the behaviour that all other tests check there too."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness import BOTH_LOOPS, on_pes, right_of, run_program
+from pgas._binding import lib
+from pgas._collectives import channel
+from test_memory import MIB, private_nbytes
+
+
+def counts(world):
+    return lib.pgas_net_counts(world._process.network.core)
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        threads = list(Path(f"/proc/{pid}/task").iterdir())
+        while any("stopped" not in (thread / "status").read_text() for thread in threads):
+            time.sleep(0.001)
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+@on_pes("1+1", "2+1")
+def test_transfers_finish_while_all_pes_compute(world):
+    a, done = world.zeros(MIB, np.int64).wait(), world.zeros((), np.int64).wait()
+    source, out = world.full(MIB, 5).wait(), np.zeros(MIB, np.int64)
+    mine, signalled, right = a.local, done.local, right_of(world)
+    for i in range(1000):
+        a.put(1, right, index=i)
+    a.put(np.ones(MIB - 1000, np.int64), right, index=slice(1000, None))
+    source.get(right, out=out)
+    a.put_signal([], right, index=slice(0), signal=done)
+    while not (signalled and mine.all() and out.all()):  # holds the GIL, and never calls pgas
+        pass
+
+
+@on_pes("1+1")
+async def test_small_and_scattered_transfers_share_messages(world):
+    a, right = await world.zeros(100_000, np.int64), right_of(world)
+    everywhere = np.random.default_rng(1).permutation(100_000)
+    for start in (
+        lambda: [a.atomic_add(1, right, index=i) for i in range(100_000)],
+        lambda: a.atomic_add(1, right, index=everywhere),
+        lambda: a.get(right, index=slice(None, None, -1)),
+    ):
+        before = counts(world).messages_sent
+        start()
+        await world.barrier()
+        assert counts(world).messages_sent - before < 100_000 / 10
+    assert (a.local == 2).all()
+
+
+FLOODS = {
+    "small puts": lambda a: a.put(1, 1, index=0),
+    "temporaries": lambda a: a.put(np.ones(MIB // 8), 1),
+    "small gets": lambda a: a.get(1, index=0),
+    "strided gets": lambda a: a.get(1, index=slice(None, None, 2)),
+    "scatters": lambda a: a.atomic_add(1, 1, index=np.arange(50_000)),
+}
+
+
+@pytest.mark.parametrize("flood", FLOODS)
+@on_pes("1+1+1")
+def test_memory_toward_a_stopped_peer_is_bounded(world, flood):
+    a, pids = world.zeros(MIB // 8).wait(), world.collect(os.getpid()).wait()
+    world.barrier().wait()
+    if world.my_pe != 0:
+        return
+    n_calls, floods = 0, True
+
+    def call_until_told():
+        nonlocal n_calls
+        while floods:
+            FLOODS[flood](a)
+            n_calls += 1
+
+    a.get(1, index=0).wait()
+    before, thread = private_nbytes(), threading.Thread(target=call_until_told)
+    with stopped(pids[1]):
+        thread.start()
+        seen = 0
+        while seen == 0 or seen != n_calls:  # until it is blocked
+            seen = n_calls
+            thread.join(0.2)
+            assert private_nbytes() - before < 2 * lib.PGAS_NET_ROOM_PER_PEER
+        assert a.atomic_add(1, 2, index=0).wait(60) is None  # another peer is not held up
+        floods = False
+    thread.join()
+    world.quiet().wait()
+    assert counts(world).unfinished_nbytes < 4096
+
+
+@on_pes("1+1")
+def test_a_signal_interrupts_a_call_that_waits_for_room(world):
+    a, pids = world.zeros(100 * MIB, np.uint8).wait(), world.collect(os.getpid()).wait()
+    world.barrier().wait()
+    if world.my_pe == 0:
+        old = signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with stopped(pids[1]), pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            signal.setitimer(signal.ITIMER_REAL, 0.3)
+            a.put(np.ones(100 * MIB, np.uint8), 1)
+        signal.signal(signal.SIGALRM, old)
+    world.barrier().wait()
+    assert a.local[0] == world.my_pe  # what had gone was kept alive, and has arrived
+
+
+@on_pes("1+1+1", loops=BOTH_LOOPS)
+async def test_each_kind_of_completion_waits_for_its_own_transfers(world):
+    a, pids = await world.zeros(3, np.int64), await world.collect(os.getpid())
+    await world.barrier()
+    if world.my_pe == 0:
+        slow, quick, cast = world.context(), world.context(), np.zeros(2, np.float64)
+        with stopped(pids[1]):
+            a.put(7, 1, index=0, ctx=slow)
+            a.put(7, 2, index=0, ctx=quick)
+            a.put(7, 2, index=1)
+            await asyncio.gather(quick.close(), world.quiet(), world.node.barrier())
+            request = a.get(1, index=slice(2), out=cast)
+            await world.quiet([2])
+            waits = [request, slow.quiet(), world.quiet(), world.quiet(1), world.node.barrier()]
+            for waiting in waits:
+                with pytest.raises(TimeoutError):
+                    await asyncio.wait_for(waiting, 0.01)
+        await waits[2]
+        assert cast.tolist() == [7, 0]  # although its own request has not been asked
+        await asyncio.gather(*waits)
+    await world.barrier()
+
+
+@on_pes("1+1+1")
+async def test_a_lock_passes_on_only_after_its_holders_transfers(world):
+    a, lock = await world.zeros((), np.int64), await world.lock()
+    pids = await world.collect(os.getpid())
+    await world.barrier()
+    if world.my_pe == 0:
+        await lock.acquire()
+        with stopped(pids[1]):
+            a.put(1, 1)
+            releasing = lock.release()
+            assert not await lock.try_acquire()
+        async with lock:
+            assert releasing.done()
+
+
+@on_pes("1+1", "2+1", loops=BOTH_LOOPS)
+async def test_a_barrier_that_is_not_awaited_advances_while_the_loop_runs(world):
+    passed = await world.zeros((), np.int64)
+    for i in range(1, 20):
+        await world.barrier()
+        request, mine = world.barrier(), passed.local
+        if world.my_pe == 1:
+            await request
+            passed.put(i, np.arange(world.n_pes))
+        while mine < i:
+            await asyncio.sleep(0.0005)
+        await request
+
+
+@on_pes("3+1+2", "1+1+1+1+1+1+1")
+async def test_collectives_on_a_team_whose_members_alternate_between_nodes(world):
+    rank = np.random.default_rng(3).permutation(world.n_pes)[world.my_pe]
+    with pytest.MonkeyPatch.context() as patch:
+        teams = [await world.split(0, key=rank)]
+        patch.setattr(channel, "_INLINE_NBYTES_OF_ALL", 0)  # as among thousands of PEs
+        teams += [await world.split(0, key=rank), await world.split(0)]
+    for team in teams:
+        me, n = team.my_pe, team.n_pes
+        assert await team.reduce(me if me else 0.5) == n * (n - 1) / 2 + 0.5
+        for size in (1, 100_000):
+            values = [np.arange(size) * 3 + 10**pe for pe in range(n)]
+            ragged = [value[: size * pe // n] for pe, value in enumerate(values)]
+            for result, expected in [
+                (team.reduce(values[me]), sum(values)),
+                (team.scan(values[me]), sum(values[: me + 1])),
+                (team.scan(values[me], exclusive=True), sum(values[:me])),
+                (team.broadcast(values[me], n - 2), values[n - 2]),
+                (team.collect(ragged[me]), np.concatenate(ragged)),
+                (team.alltoall(np.add.outer(range(n), values[me])), np.add(values, me)),
+            ]:
+                np.testing.assert_array_equal(await result, expected)
+
+
+@pytest.mark.parametrize(
+    ("tampering", "complaint"),
+    [
+        ("core.nbytes = 1 << 20", "an access out of bounds"),
+        ("core.id += 99", "an array that it does not have"),
+    ],
+)
+def test_the_target_checks_again_and_writes_nothing(tampering, complaint):
+    job = run_program("1+1", f"""
+        from pgas._binding import ffi, lib
+        with pgas.init() as world:
+            a, fence = world.zeros(8, np.int64).wait(), world.zeros(8, np.int64).wait()
+            kept = a.local, fence.local
+            if world.my_pe == 0:
+                world._process.network.introduce(1)
+                core, value = a._allocation.core, ffi.new("int64_t *", 7)
+                transfer = ffi.new("pgas_transfer_t *", [lib.PGAS_PUT, [b"i", 8]])
+                transfer.value.data = ffi.cast("char *", value)
+                mark = ffi.new("uint64_t *")
+                sending = ffi.new("pgas_sending_t *", {{"marks": mark}})
+                {tampering}
+                transfer.offset = core.nbytes - 8
+                assert lib.pgas_net_transfer(core, 1, transfer, sending) == lib.PGAS_OK
+            try:
+                world.barrier().wait()
+            except pgas.PeerError as error:
+                print(error, np.any(kept))
+                raise
+    """)  # fmt: skip
+    assert job.returncode == 1
+    assert job.stdout.count(f"PE 1 refused: {complaint} False") == 2
+
+
+def test_a_message_from_another_job_is_refused():
+    """The second job is told that PE 2 of the first is its own, and has the same arrays."""
+    intruder = """
+        async def main(world):
+            a = await world.zeros((), np.int64)
+            if world.my_pe == 1:
+                world._process.network._introduce(2, os.environ["ADDRESS"])
+                a.put(666, 2)
+                open(os.environ["FIFO"]).read()
+                world.exit(0)
+            await world.sync()
+    """
+    job = run_program("2+1", f"""
+        import tempfile, harness
+        from pgas._binding import lib
+        async def main(world):
+            a = await world.zeros((), np.int64)
+            if world.my_pe == 2:
+                with tempfile.TemporaryDirectory() as folder:
+                    os.mkfifo(fifo := folder + "/fifo")
+                    env = {{"ADDRESS": world._process.link.get_now(2, "address"), "FIFO": fifo}}
+                    other = asyncio.to_thread(harness.run_program, "2+1", {intruder!r}, env=env)
+                    other = asyncio.create_task(other)
+                    while lib.pgas_net_counts(world._process.network.core).messages_refused < 2:
+                        await asyncio.sleep(0.01)
+                    open(fifo, "w").close()
+                    print((await other).returncode, a.local)
+            await world.barrier()
+    """, cwd=Path(__file__).parent)  # fmt: skip
+    assert (job.returncode, job.stdout) == (0, "0 0\n")
+
+
+@on_pes("1+1")
+async def test_the_library_leaves_the_process_alone(world):
+    assert [name for name in os.environ if name.startswith("UCX_")] == []
+    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
+    assert not int(status["SigCgt"], 16) >> signal.SIGHUP - 1 & 1
+
+
+@pytest.mark.parametrize(("layout", "uses_network"), [(1, False), ("1+1", True)])
+def test_only_a_job_of_several_nodes_loads_a_library_or_opens_a_port(layout, uses_network):
+    job = run_program(layout, """
+        async def main(world):
+            links = [os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")]
+            tcp = {line.split()[9]: line.split()[1] for line in open("/proc/self/net/tcp")}
+            ours = [tcp[inode][:8] for inode in tcp if any(f"[{inode}]" in x for x in links)]
+            print("libucp" in open("/proc/self/maps").read(), set(ours))
+    """)  # fmt: skip
+    assert set(job.stdout.splitlines()) == {"True {'0100007F'}" if uses_network else "False set()"}
+
+
+def test_an_exit_with_status_0_leaves_its_arrays_to_the_others():
+    job = run_program("1+2", """
+        async def main(world):
+            a = await world.full((), 10 + world.my_pe)
+            if world.my_pe == 0:
+                sys.exit()
+            try:
+                await a.wait_until("<", 0)
+            except pgas.PeerError as error:
+                print("SystemExit" in str(error), await a.get(0))
+    """)  # fmt: skip
+    assert (job.returncode, job.stdout, job.stderr) == (0, "True 10\n" * 2, "")
+
+
+@on_pes("1+1")
+async def test_a_timeout_names_the_transfer(world):
+    a, pids = await world.zeros(4), await world.collect(os.getpid())
+    await world.barrier()
+    if world.my_pe == 0:
+        with stopped(pids[1]):
+            for name, request in [("get", a.get(1)), ("atomic_max", a.atomic_max(1, 1))]:
+                with pytest.raises(TimeoutError, match=f"{name} is still waiting"):
+                    request.wait(0.01)
