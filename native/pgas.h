@@ -1,7 +1,8 @@
 /* The core's one interface. cffi and the fast door both call it.
  *
- * The core never calls Python, and allocates only for work between nodes: callers own every struct, and keep
- * a block's memory mapped for the length of a call. A call that is refused has written nothing.
+ * The core never calls Python, and allocates only for work between nodes: callers own every struct,
+ * and keep a block's memory mapped for the length of a call. A call that is refused has written
+ * nothing.
  *
  * cffi parses this file, less its guard and includes, so it holds only plain declarations and
  * integer constants.
@@ -107,7 +108,7 @@ typedef struct {
     const int32_t *parts;     /* each member's part on this node, or -1 */
     const int32_t *node_pes;  /* the owner of each part, by its number on the node */
     bool spans_nodes;
-    uint64_t id, topic; /* the same on all nodes; an id is never used twice */
+    uint64_t id, topic;  /* the same on all nodes; an id is never used twice */
     pgas_status_t state; /* PGAS_OK, or why the block can no longer be used */
 } pgas_block_t;
 
@@ -214,12 +215,13 @@ typedef struct {
 
 pgas_status_t pgas_watch_poll(pgas_watch_t *watch, bool spin);
 
-/* ---- Rounds: every member of a team on this node posts a message, and then reads all of them ---- */
+/* ---- Rounds: every member of a team on this node posts a message, and then reads all of them ----
+ */
 
 typedef struct {
     const pgas_block_t *block; /* of pgas_team_part_nbytes() zeros for each member */
     uint64_t round;
-    int64_t missing; /* the first part whose member has not been seen in this round */
+    int64_t missing;  /* the first part whose member has not been seen in this round */
     int64_t why_gone; /* what it said, with PGAS_MEMBER_GONE */
     bool posted;
 } pgas_team_t;
@@ -310,6 +312,8 @@ const char *pgas_net_address(pgas_net_t *net, int64_t *nbytes);
 pgas_status_t pgas_net_introduce(pgas_net_t *net, int32_t pe, const char *address, int64_t nbytes);
 /* While they are needed, losing one fails the job. */
 void pgas_net_need_peers(pgas_net_t *net, bool needed);
+/* A peer that does not answer for so long is lost. With 0, none is. */
+void pgas_net_set_timeout(pgas_net_t *net, double seconds);
 /* The PEs to which this one passes on news of a dropout. They have been introduced. */
 void pgas_net_set_heralds(pgas_net_t *net, const int32_t *pes, int32_t n_pes);
 void pgas_net_drop_out(pgas_net_t *net, bool orderly, const char *note);
@@ -327,11 +331,11 @@ pgas_status_t pgas_net_expose(pgas_net_t *net, uint64_t id, uint64_t topic, char
 bool pgas_net_withdraw(pgas_net_t *net, uint64_t id);
 
 typedef struct {
-    bool in_context;   /* `quiet` is not to wait for it */
-    bool more_follows; /* so the message had better not leave yet */
-    uint64_t *marks;   /* gets one mark or, for many targets, one for each member */
-    bool borrows;      /* is set if the transfer goes on using its buffers */
-    int32_t pe;        /* that it has stopped at */
+    bool in_context;               /* `quiet` is not to wait for it */
+    bool more_follows;             /* so the message had better not leave yet */
+    uint64_t *marks;               /* gets one mark or, for many targets, one for each member */
+    bool borrows;                  /* is set if the transfer goes on using its buffers */
+    int32_t pe;                    /* that it has stopped at */
     int64_t target, element, byte; /* how far it has got; zeros at first */
 } pgas_sending_t;
 
@@ -351,7 +355,8 @@ bool pgas_net_has_finished(const pgas_net_t *net, int32_t pe, uint64_t mark);
 
 typedef enum { PGAS_WITHOUT_CONTEXT, PGAS_ALL_TRANSFERS, PGAS_LETTERS_TOO } pgas_scope_t;
 
-/* The (PE, mark) pairs of unfinished requests. Gives their number, which may exceed the capacity. */
+/* The (PE, mark) pairs of unfinished requests. Gives their number, which may exceed the capacity.
+ */
 int64_t pgas_net_unfinished(pgas_net_t *net, pgas_scope_t scope, uint64_t *pairs, int64_t capacity);
 
 /* Errands go to a block on one PE, which may be this one, and never wait for room. */

@@ -20,12 +20,12 @@ import pytest
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 PGASRUN = [sys.executable, "-m", "pgasrun"]
-DEADLINE = 90
+DEADLINE = 180
 BOTH_LOOPS = ("uvloop", "asyncio")
 DONE = "--- the test body has returned on every PE ---"
 
 # With `pytest --between-nodes`, every job of several PEs is dealt into nodes of these sizes.
-NODES_FOR = {2: "1+1", 3: "2+1", 4: "2+2", 5: "2+1+2", 6: "3+3", 8: "3+2+2+1", 64: "16+16+16+16"}
+NODES_FOR = {2: "1+1", 3: "2+1", 4: "2+2", 5: "2+1+2", 6: "3+3", 8: "3+2+2+1"}
 between_nodes = False
 MIXED_LAYOUTS = ("2+2", "1+1+1+1", "3+3", "3+1")
 

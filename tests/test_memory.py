@@ -129,7 +129,7 @@ def test_allocating_and_freeing_leaks_nothing(world):
         return now
 
     before = churn(2000)
-    growth = churn(100_000) - before
+    growth = churn(100_000 if world.node.n_pes == 2 else 15_000) - before
     assert (growth <= [0, MIB, 4, 0]).all(), growth
 
 

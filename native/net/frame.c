@@ -72,6 +72,7 @@ static void on_hello(frame_t *hello) {
 
 static void sort(pgas_event_t *event) {
     frame_t *frame = (frame_t *)event;
+    frame->peer->silent_checks = 0;
     requests_acknowledge(frame->peer, frame->header->n_served);
     switch (frame->peer->lost ? WIRE_NOTHING : frame->header->kind) {
     case WIRE_HELLO: on_hello(frame); break;
@@ -79,6 +80,10 @@ static void sort(pgas_event_t *event) {
     case WIRE_LETTERS: serve_receive(frame); break;
     case WIRE_REPLY:
     case WIRE_REFUSAL: requests_on_answer(frame); break;
+    case WIRE_PING:
+        peer_send_header(frame->peer, WIRE_NOTHING);
+        frame_free(frame);
+        break;
     default: frame_free(frame);
     }
 }

@@ -43,8 +43,8 @@ void letter_deliver(pgas_net_t *net, uint64_t id, letter_t *letter) {
 
 static letter_t *find(region_t *region, int32_t source, int64_t tag) {
     letter_t *letter;
-    TAILQ_FOREACH(letter, &region->mailbox, in_mailbox)
-    if (letter->envelope.source == source && letter->envelope.tag == tag) break;
+    TAILQ_FOREACH (letter, &region->mailbox, in_mailbox)
+        if (letter->envelope.source == source && letter->envelope.tag == tag) break;
     return letter;
 }
 

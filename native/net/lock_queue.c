@@ -27,8 +27,8 @@ static void join(pgas_net_t *net, region_t *region, int32_t pe, int64_t ticket, 
 
 static void leave(pgas_net_t *net, region_t *region, int32_t pe, int64_t ticket) {
     waiter_t *waiter;
-    TAILQ_FOREACH(waiter, &region->waiters, in_queue)
-    if (waiter->pe == pe && waiter->ticket == ticket) break;
+    TAILQ_FOREACH (waiter, &region->waiters, in_queue)
+        if (waiter->pe == pe && waiter->ticket == ticket) break;
     if (waiter == NULL) return;
     const waiter_t *heir =
         waiter == TAILQ_FIRST(&region->waiters) ? TAILQ_NEXT(waiter, in_queue) : NULL;
@@ -40,8 +40,8 @@ static void leave(pgas_net_t *net, region_t *region, int32_t pe, int64_t ticket)
 static void desert(pgas_net_t *net, region_t *region, int32_t pe) {
     region->deserter = pe;
     const waiter_t *waiter;
-    TAILQ_FOREACH(waiter, &region->waiters, in_queue)
-    if (waiter->pe != pe) tell(net, region, waiter->pe, waiter->ticket, pe);
+    TAILQ_FOREACH (waiter, &region->waiters, in_queue)
+        if (waiter->pe != pe) tell(net, region, waiter->pe, waiter->ticket, pe);
 }
 
 void lock_queue_serve(pgas_net_t *net, region_t *region, int32_t pe, pgas_errand_t errand,

@@ -25,11 +25,12 @@ pgas_status_t pgas_net_poll_mark(pgas_net_t *net, int32_t pe, uint64_t mark, boo
     return pgas_poll(net->node, look_at_mark, &(awaited_t){net->peers[pe], mark}, spin);
 }
 
-int64_t pgas_net_unfinished(pgas_net_t *net, pgas_scope_t scope, uint64_t *pairs, int64_t capacity) {
+int64_t pgas_net_unfinished(pgas_net_t *net, pgas_scope_t scope, uint64_t *pairs,
+                            int64_t capacity) {
     if (net_enter(net) != PGAS_OK) return 0;
     int64_t count = 0;
     const peer_t *peer;
-    LIST_FOREACH(peer, &net->busy, in_busy) {
+    LIST_FOREACH (peer, &net->busy, in_busy) {
         uint64_t mark = scope == PGAS_LETTERS_TOO ? peer->n_made : peer->marks[scope];
         if (mark <= peer->n_finished) continue;
         if (count < capacity) pairs[2 * count] = (uint64_t)peer->pe, pairs[2 * count + 1] = mark;

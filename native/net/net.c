@@ -32,6 +32,7 @@ void net_leave(pgas_net_t *net) {
 
 bool net_step(pgas_net_t *net) {
     bool worked = net->transport->poll(net->transport);
+    if (!worked) peers_check_pulse(net); /* an answer may be among what is still unread */
     if (net->starved) {
         net->starved = false;
         notice_blame(net, net->my_pe, "a lost message", "out of memory");
@@ -47,8 +48,12 @@ pgas_net_t *pgas_net_open(pgas_node_t *node, pgas_transport_t *transport, const 
     peer_t **peers = calloc((size_t)n_pes, sizeof(peer_t *));
     int failure = net && peers ? 0 : ENOMEM;
     if (!failure) {
-        *net = (pgas_net_t){PTHREAD_MUTEX_INITIALIZER, node, transport, .my_pe = my_pe,
-                            .n_pes = n_pes, .peers = peers};
+        *net = (pgas_net_t){PTHREAD_MUTEX_INITIALIZER,
+                            node,
+                            transport,
+                            .my_pe = my_pe,
+                            .n_pes = n_pes,
+                            .peers = peers};
         memcpy(net->key, key, sizeof net->key);
         STAILQ_INIT(&net->events);
         if (transport->open(transport, frame_receive, net, error)) {

@@ -58,7 +58,7 @@ struct frame {
     pgas_event_t event; /* first, so that a handler finds its frame */
     pgas_net_t *net;
     peer_t *peer;
-    wire_header_t *header; /* the body follows */
+    wire_header_t *header;    /* the body follows */
     int64_t nbytes, capacity; /* of the body */
 
     char *bulk;
@@ -99,10 +99,13 @@ bool frame_receive(void *net, const pgas_arrival_t *arrival);
 struct peer {
     pgas_event_t broken; /* first, so that its handler finds the peer */
     pgas_net_t *net;
-    int32_t pe;
     void *address;
     pgas_connection_t *connection;
-    bool lost;
+    LIST_ENTRY(peer) in_busy;
+    SLIST_ENTRY(peer) in_dirty, in_owed, in_connected;
+    int32_t pe;
+    bool lost, is_dirty, is_owed, is_landing;
+    int64_t silent_checks; /* since its last message */
 
     /* This PE's requests. A frame's number is its mark. */
     STAILQ_HEAD(, frame) unfinished;
@@ -113,17 +116,11 @@ struct peer {
     uint64_t marks[PGAS_LETTERS_TOO]; /* the last in each narrower scope */
     uint64_t last_answered_at_once;   /* among those that have been sent */
     _Atomic int64_t charge;
-    LIST_ENTRY(peer) in_busy;
-    SLIST_ENTRY(peer) in_dirty;
-    bool is_dirty;
 
     /* Its requests */
     uint64_t n_served;
-    frame_t *held[WIRE_WINDOW];
-    bool is_landing;
     uint64_t n_acknowledged; /* as far as it has been told */
-    SLIST_ENTRY(peer) in_owed;
-    bool is_owed;
+    frame_t *held[WIRE_WINDOW];
 };
 
 static inline void peer_note_transfer(peer_t *peer, bool in_context) {
@@ -138,6 +135,9 @@ bool peer_connect(peer_t *peer, bool greet);
 /* Takes effect at the next step. `why` is never freed. */
 void peer_break(peer_t *peer, const char *why);
 void peer_hang_up(peer_t *peer);
+void peer_send_header(peer_t *peer, wire_kind_t kind);
+/* Does nothing unless it is due. */
+void peers_check_pulse(pgas_net_t *net);
 
 /* Sends what may go. A part-filled frame waits for earlier ones, and fills meanwhile. */
 void requests_push(peer_t *peer);
@@ -181,6 +181,8 @@ struct pgas_net {
     LIST_HEAD(, peer) busy;   /* with unfinished requests */
     SLIST_HEAD(, peer) dirty; /* added to since the last flush */
     SLIST_HEAD(, peer) owed;  /* an acknowledgement, perhaps */
+    SLIST_HEAD(, peer) connected;
+    int64_t check_interval, next_check; /* in nanoseconds; an interval of 0 turns checks off */
     _Atomic int64_t charge;
     void *regions; /* a tsearch tree */
     region_t *latest_region;

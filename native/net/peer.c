@@ -1,6 +1,7 @@
 /* Peers: each is made and connected at first contact, and is lost for good if that breaks. */
 #include <stdlib.h>
 
+#include "../spin.h"
 #include "net.h"
 
 void peer_hang_up(peer_t *peer) {
@@ -70,8 +71,40 @@ bool peer_connect(peer_t *peer, bool greet) {
     peer->connection = transport->connect(transport, peer->address, &peer->broken);
     if (peer->connection == NULL) return false;
     peer->net->counts.connections++;
+    SLIST_INSERT_HEAD(&peer->net->connected, peer, in_connected);
     if (greet) say_hello(peer);
     return true;
+}
+
+void peer_send_header(peer_t *peer, wire_kind_t kind) {
+    if (peer->connection == NULL) return;
+    frame_t *frame = frame_new(peer->net, peer, kind, 0, 0);
+    if (frame)
+        frame_send_and_free(frame);
+    else
+        peer->net->starved = true;
+}
+
+/* A cut link reports nothing for a quarter of an hour. A peer's network thread answers however
+ * busy the PE is. Checks are counted, not timed, so a job that is suspended loses no peers. */
+enum { CHECKS_IN_A_TIMEOUT = 8 };
+
+void peers_check_pulse(pgas_net_t *net) {
+    int64_t now = pgas_nanoseconds();
+    if (net->check_interval == 0 || now < net->next_check) return;
+    net->next_check = now + net->check_interval;
+    peer_t *peer;
+    SLIST_FOREACH (peer, &net->connected, in_connected) {
+        if (++peer->silent_checks == 2) peer_send_header(peer, WIRE_PING);
+        if (peer->silent_checks == CHECKS_IN_A_TIMEOUT)
+            peer_break(peer, "no answer within PGAS_PEER_TIMEOUT");
+    }
+}
+
+void pgas_net_set_timeout(pgas_net_t *net, double seconds) {
+    if (net_enter(net) != PGAS_OK) return;
+    net->check_interval = (int64_t)(seconds * 1e9 / CHECKS_IN_A_TIMEOUT);
+    net_leave(net);
 }
 
 pgas_status_t pgas_net_introduce(pgas_net_t *net, int32_t pe, const char *address, int64_t nbytes) {

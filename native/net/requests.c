@@ -112,7 +112,7 @@ void requests_acknowledge(peer_t *peer, uint64_t n_served) {
 
 void requests_abandon(peer_t *peer) {
     frame_t *frame;
-    STAILQ_FOREACH(frame, &peer->unfinished, in_queue) frame->answered = true;
+    STAILQ_FOREACH (frame, &peer->unfinished, in_queue) frame->answered = true;
     peer->unsent = peer->open = NULL;
     retire(peer);
 }
@@ -249,7 +249,8 @@ pgas_status_t requests_add(peer_t *peer, const wire_record_t *record, pgas_curso
     }
 
     if (!continues(frame, record)) {
-        if (record->op != PGAS_LETTER || record->flags & WIRE_BULK) frame->header->kind = WIRE_REQUESTS;
+        if (record->op != PGAS_LETTER || record->flags & WIRE_BULK)
+            frame->header->kind = WIRE_REQUESTS;
         frame->last_record = *record;
         frame->last_record.count = 0;
         frame->last_record_at = frame->nbytes;

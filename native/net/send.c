@@ -37,12 +37,12 @@ static void plan(sender_t *sender, const pgas_block_t *block, const pgas_transfe
     int32_t last = walk->ndim - 1;
     bool dense = last >= 0 && walk->steps[last].target == walk->type.size &&
                  walk->shape[last] >= SHORTEST_DENSE_ROW;
-    sender->record = (wire_record_t){
-        .region = block->id,
-        .size = walk->type.size,
-        .op = (uint8_t)walk->op,
-        .kind = walk->type.kind,
-        .flags = (dense ? WIRE_DENSE : 0) | (transfer->result.data ? WIRE_FETCHES : 0)};
+    sender->record = (wire_record_t){.region = block->id,
+                                     .size = walk->type.size,
+                                     .op = (uint8_t)walk->op,
+                                     .kind = walk->type.kind,
+                                     .flags = (dense ? WIRE_DENSE : 0) |
+                                              (transfer->result.data ? WIRE_FETCHES : 0)};
 }
 
 /* The block is checked again under the lock, so that `free` finds every request to it. */
@@ -65,7 +65,8 @@ static inline void count_element(sender_t *sender) {
 }
 
 bool pgas_net_is_one_request(int64_t nbytes) {
-    return nbytes <= WIRE_LARGEST_ELEMENT || (nbytes >= SMALLEST_BULK && nbytes <= WIRE_BULK_CAPACITY);
+    return nbytes <= WIRE_LARGEST_ELEMENT ||
+           (nbytes >= SMALLEST_BULK && nbytes <= WIRE_BULK_CAPACITY);
 }
 
 /* A run of bytes that no message holds. */

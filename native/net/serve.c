@@ -83,7 +83,8 @@ static const char *check(const frame_t *frame, int64_t *reply_nbytes) {
     const wire_record_t *record = &reader.record;
     while (read_record(&reader)) {
         bool is_small_letter = record->op == PGAS_LETTER && !(record->flags & WIRE_BULK);
-        if (!suits_its_offer(frame, record) || (frame->header->kind == WIRE_LETTERS && !is_small_letter))
+        if (!suits_its_offer(frame, record) ||
+            (frame->header->kind == WIRE_LETTERS && !is_small_letter))
             return malformed;
         if (!wire_is_transfer(record)) {
             if (!is_errand(record)) return malformed;
@@ -217,17 +218,9 @@ static frame_t *refusal_of(const frame_t *frame, const char *fault) {
     return refusal;
 }
 
-static void acknowledge(peer_t *peer) {
-    frame_t *nothing = frame_new(peer->net, peer, WIRE_NOTHING, 0, 0);
-    if (nothing)
-        frame_send_and_free(nothing);
-    else
-        peer->net->starved = true;
-}
-
 static void owe_acknowledgement(peer_t *peer) {
     if (peer->n_served - peer->n_acknowledged >= WIRE_WINDOW / 2) {
-        acknowledge(peer);
+        peer_send_header(peer, WIRE_NOTHING);
     } else if (!peer->is_owed) {
         peer->is_owed = true;
         SLIST_INSERT_HEAD(&peer->net->owed, peer, in_owed);
@@ -239,7 +232,8 @@ void serve_pay_debts(pgas_net_t *net) {
     while ((peer = SLIST_FIRST(&net->owed))) {
         SLIST_REMOVE_HEAD(&net->owed, in_owed);
         peer->is_owed = false;
-        if (peer->connection && peer->n_acknowledged < peer->n_served) acknowledge(peer);
+        if (peer->connection && peer->n_acknowledged < peer->n_served)
+            peer_send_header(peer, WIRE_NOTHING);
     }
 }
 
@@ -256,7 +250,8 @@ static void serve(frame_t *frame) {
         frame_free(frame);
         return;
     }
-    frame_t *answer = fault ? refusal_of(frame, fault) : new_answer(frame, WIRE_REPLY, reply_nbytes);
+    frame_t *answer =
+        fault ? refusal_of(frame, fault) : new_answer(frame, WIRE_REPLY, reply_nbytes);
     if (answer && fault == NULL) apply(frame, answer);
     if (answer) frame_send_and_free(answer);
     frame_free(frame);

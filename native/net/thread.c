@@ -17,7 +17,7 @@
 enum {
     /* Nanoseconds. A peer's request waits this long at most for a PE that has gone to compute. */
     STAND_BY = 500000,
-    LINGER = 100000,        /* the next request of a peer that awaits each one comes within this */
+    LINGER = 100000,         /* the next request of a peer that awaits each one comes within this */
     LONGEST_NAP = 100000000, /* the library may have timers that its descriptor does not show */
 };
 

@@ -2,8 +2,8 @@
  *
  * A message is a header and a body. The body of REQUESTS is records, each followed by its entries.
  * A PE numbers its REQUESTS to each peer. The peer serves them in that order, and answers each
- * with one REPLY, which holds what the records fetch, or with a REFUSAL. Nobody waits for the answer
- * to LETTERS, so the next message in the other direction stands in for it.
+ * with one REPLY, which holds what the records fetch, or with a REFUSAL. Nobody waits for the
+ * answer to LETTERS, so the next message in the other direction stands in for it.
  */
 #ifndef PGAS_WIRE_H
 #define PGAS_WIRE_H
@@ -22,6 +22,7 @@ typedef enum {
     WIRE_HELLO = 1, /* the body is the sender's address */
     WIRE_REQUESTS,
     WIRE_LETTERS, /* REQUESTS with nothing but small letters */
+    WIRE_PING,    /* is answered with NOTHING */
     WIRE_NOTHING, /* the header is all that matters */
     WIRE_REPLY,
     WIRE_REFUSAL, /* the body is a notice */

@@ -115,12 +115,13 @@ static void *twin_data(PyObject *object, const target_t *target, int flags) {
 
 static bool is_remote(const target_t *target) {
     const pgas_block_t *block = target->array->block;
-    return block->spans_nodes && pgas_is_member(block, target->pe) && !pgas_is_local(block, target->pe);
+    return block->spans_nodes && pgas_is_member(block, target->pe) &&
+           !pgas_is_local(block, target->pe);
 }
 
 /* The private memory lies in `array`, unless it is a number that is read at once. */
 static bool send_away(target_t *target, pgas_op_t op, void *value, void *expected, void *result,
-                 PyObject *array) {
+                      PyObject *array) {
     pgas_transfer_t transfer; /* it is large, and only these fields are read */
     transfer.op = op, transfer.ndim = 0, transfer.offset = target->part.offset;
     transfer.type = (pgas_type_t){target->array->type.kind, target->nbytes};
@@ -145,7 +146,8 @@ static PyObject *new_result(const target_t *target) {
 static PyObject *fetch_remote_number(const door_t *door, target_t *target, pgas_op_t op,
                                      void *value, void *expected) {
     PyObject *old = new_result(target);
-    bool sent = old && send_away(target, op, value, expected, PyArray_DATA((PyArrayObject *)old), old);
+    bool sent =
+        old && send_away(target, op, value, expected, PyArray_DATA((PyArrayObject *)old), old);
     PyObject *request = sent ? remote_request(door, &target->sent, old, true) : NULL;
     Py_XDECREF(old);
     return request;
@@ -161,7 +163,8 @@ static pgas_status_t copy_now(pgas_op_t op, const target_t *target, void *data) 
 
 static bool copy(pgas_op_t op, target_t *target, void *data, PyObject *array) {
     if (is_remote(target))
-        return send_away(target, op, op == PGAS_PUT ? data : NULL, NULL, op == PGAS_GET ? data : NULL, array);
+        return send_away(target, op, op == PGAS_PUT ? data : NULL, NULL,
+                         op == PGAS_GET ? data : NULL, array);
     if (target->nbytes < LARGE_COPY) return copy_now(op, target, data) == PGAS_OK;
     /* Without the GIL, another thread could free the array, so this holds on to its memory. */
     static PyObject *name;
@@ -290,7 +293,8 @@ static PyObject *atomic(const door_t *door, const call_t *call) {
         bool done = update(&target, op, value_and_expected[0]);
         return done ? request_for(door, &target, Py_NewRef(Py_None)) : NULL;
     }
-    pgas_status_t status = apply_here(&target, op, value_and_expected[0], value_and_expected[1], &old);
+    pgas_status_t status =
+        apply_here(&target, op, value_and_expected[0], value_and_expected[1], &old);
     if (status == PGAS_OK) return request_finished(scalar_from_bits(type, old));
     if (status != PGAS_REMOTE) return NULL;
     uint64_t elements[2];
@@ -331,7 +335,8 @@ static PyObject *wait_until(const door_t *door, const call_t *call) {
     if (!scalar_to_bits(given[VALUE], array->type, &watch.value)) return NULL;
     pgas_status_t status = pgas_watch_poll(&watch, false);
     if (status == PGAS_OK) return request_finished(scalar_from_bits(watch.type, watch.seen));
-    request_t *request = status == PGAS_PENDING ? request_early(&watch_ops, door->python_path, call) : NULL;
+    request_t *request =
+        status == PGAS_PENDING ? request_early(&watch_ops, door->python_path, call) : NULL;
     if (request != NULL) request->early.watch = watch;
     return (PyObject *)request;
 }

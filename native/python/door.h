@@ -135,7 +135,8 @@ int request_forward(request_t *request);
 bool remote_send(const pgas_block_t *block, int64_t pe, const pgas_transfer_t *transfer,
                  PyObject *array, bool more_follows, remote_t *sent);
 /* With `is_scalar`, the result is the number in a 0-d array. */
-PyObject *remote_request(const door_t *door, const remote_t *sent, PyObject *result, bool is_scalar);
+PyObject *remote_request(const door_t *door, const remote_t *sent, PyObject *result,
+                         bool is_scalar);
 bool remote_is_quiet(pgas_net_t *net);
 /* A round across nodes does not finish by itself. If nobody awaits it at once, the progress loop
  * is reminded to take it over; it can be, unless it does not know the running event loop. */

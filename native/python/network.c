@@ -41,7 +41,7 @@ static bool borrow(remote_t *sent, PyObject *array) {
     PyObject *key = PyLong_FromLongLong(serial);
     PyObject *entry = Py_BuildValue("iKO", sent->pe, (unsigned long long)sent->mark, array);
     bool kept = key && entry && PyDict_SetItem(hooks.borrowed, key, entry) == 0;
-    if (!kept) Py_INCREF(array); /* a leak is better than a write to freed memory */
+    if (!kept) Py_XINCREF(array); /* a leak is better than a write to freed memory */
     Py_XDECREF(key);
     Py_XDECREF(entry);
     return kept;

@@ -57,7 +57,8 @@ static PyObject *conclude(const pgas_round_t *core, int op, bool real) {
     bool is_first = true;
     if (call_nbytes < 0 || first.nbytes > PGAS_MESSAGE_CAPACITY) return NULL;
     for (pgas_run_t run = {0}; pgas_round_read(core, &run);) {
-        if (run.nbytes != first.nbytes || memcmp(run.message, first.message, (size_t)call_nbytes) != 0)
+        if (run.nbytes != first.nbytes ||
+            memcmp(run.message, first.message, (size_t)call_nbytes) != 0)
             return NULL;
         if (op == NO_REDUCTION) continue;
         memcpy(&term, run.message + call_nbytes, 8);

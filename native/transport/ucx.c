@@ -177,8 +177,9 @@ static bool bind_functions(void *library, char *error) {
     if (ucx.ucp_get_version) ucx.ucp_get_version(&major, &minor, &patch);
     (void)snprintf(table.version, sizeof table.version, "%u.%u.%u", major, minor, patch);
     if (major == OLDEST_MAJOR && minor < OLDEST_MINOR)
-        (void)snprintf(error, PGAS_ERROR_CAPACITY, "it is version %s, and pgas needs %d.%d or later",
-                       table.version, OLDEST_MAJOR, OLDEST_MINOR);
+        (void)snprintf(error, PGAS_ERROR_CAPACITY,
+                       "it is version %s, and pgas needs %d.%d or later", table.version,
+                       OLDEST_MAJOR, OLDEST_MINOR);
     else if (missing)
         (void)snprintf(error, PGAS_ERROR_CAPACITY, "it lacks %s", missing);
     else
