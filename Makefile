@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 C_FILES := $(wildcard native/*.[ch] native/*/*.[ch])
 
-.PHONY: isx setup test test-nodes test-cluster test-packaging lint format bench clean
+.PHONY: isx setup test test-nodes test-cluster test-packaging lint format soak bench clean
 
 isx: setup
 	$(BIN)/pgasrun -n 2 -m pgas.bench.isx
@@ -39,7 +39,10 @@ format: .venv/lint-tools
 	$(BIN)/ruff format
 	clang-format -i $(C_FILES)
 
-bench: setup
+soak: .venv/test-tools
+	$(BIN)/python tests/soak.py
+
+bench: .venv/test-tools
 	$(BIN)/python benchmarks/compare.py
 
 clean:

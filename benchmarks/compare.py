@@ -20,9 +20,12 @@ PEERS = HERE.parent / "build/peers"
 PGASRUN = [sys.executable, "-m", "pgasrun", "-n", "2"]
 KEYS = 2**27
 
-# The fastest settings found for one node.
-MPIEXEC = [f"{PEERS}/bin/mpiexec", "-n", "2", "--mca", "pml", "ob1", "--mca", "btl", "self,sm"]
-MPIEXEC += ["--mca", "osc", "sm", *(["--allow-run-as-root"] if os.geteuid() == 0 else [])]
+# The fastest settings found, for one node and for TCP.
+MPIEXEC = [f"{PEERS}/bin/mpiexec", "-n", "2", "--mca", "pml", "ob1"]
+MPIEXEC += ["--allow-run-as-root"] if os.geteuid() == 0 else []
+MPI_MEMORY = ["--mca", "btl", "self,sm", "--mca", "osc", "sm"]
+MPI_TCP = ["--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo", "--mca", "osc", "rdma"]
+FEWER_REPEATS_OVER_TCP = 20
 
 MICRO_CASES = {  # and how many times as fast as mpi4py each must be
     "put8": ("8-byte put", 3.0),
@@ -94,11 +97,23 @@ def build_peers() -> None:
     )
 
 
-def compare_micro(rounds: int) -> list[Row]:
-    rows = {key: Row(case, "mpi4py", [], [], target) for key, (case, target) in MICRO_CASES.items()}
+def compare_micro(rounds: int, over_tcp: bool) -> list[Row]:
+    rows = {
+        key: Row(
+            f"{case}, over TCP" if over_tcp else case,
+            "mpi4py",
+            [],
+            [],
+            None if over_tcp else target,
+        )
+        for key, (case, target) in MICRO_CASES.items()
+    }
+    nodes, divisor = (2, FEWER_REPEATS_OVER_TCP) if over_tcp else (1, 1)
+    peer = [PEERS / "bin/python", HERE / "peers/mpi4py_micro.py", "--divide", divisor]
+    peer = [*MPI_TCP, *peer, "--network"] if over_tcp else [*MPI_MEMORY, *peer]
     for _ in range(rounds):
-        ours = measure([*PGASRUN, HERE / "pgas_micro.py"])
-        theirs = measure([*MPIEXEC, PEERS / "bin/python", HERE / "peers/mpi4py_micro.py"])
+        ours = measure([*PGASRUN, "--virtual-nodes", nodes, HERE / "pgas_micro.py", divisor])
+        theirs = measure([*MPIEXEC, *peer])
         for key, row in rows.items():
             row.ours.append(ours[key] * 1e-9)
             row.theirs.append(theirs[key] * 1e-9)
@@ -139,7 +154,7 @@ def main() -> int:
     build_peers()
     print(f"{describe_machine()}; {rounds} rounds\n")
     print("| case | pgas | peer | times as fast (range) | target |\n" + "| --- " * 5 + "|")
-    rows = compare_micro(rounds)
+    rows = compare_micro(rounds, over_tcp=False) + compare_micro(rounds, over_tcp=True)
     print(*rows, sep="\n", flush=True)
     for case in ISX_CASES:
         rows.append(compare_isx(rounds, *case))

@@ -1,10 +1,12 @@
 """The cases of peers/mpi4py_micro.py in pgas, timed in the same way.
 
 Prints one JSON object of median nanoseconds per completed operation, Python loop included.
+An argument K runs K times fewer repeats.
 """
 
 import json
 import statistics
+import sys
 import time
 
 import numpy as np
@@ -16,7 +18,7 @@ TABLE, UPDATES = 10_000, 1_000_000
 SAMPLES = 7
 
 
-async def main(world: pgas.World) -> None:
+async def main(world: pgas.World, divisor: int) -> None:
     me = world.my_pe
     words, window = await world.zeros(MIB // 8, np.int64), await world.zeros(MIB // 8)
     flag, table = await world.zeros((), np.int64), await world.zeros(TABLE, np.int64)
@@ -68,8 +70,8 @@ async def main(world: pgas.World) -> None:
     one_sided = {put8: 50_000, get8: 50_000, fetch_add: 50_000, put1m: 1000}
     together = {barrier: 50_000, pingpong: 20_000, reduce8: 20_000, reduce1m: 200, histogram1m: 3}
     nanoseconds = {}
-    for case, repeats in (one_sided | together).items():
-        samples = []
+    for case, most in (one_sided | together).items():
+        repeats, samples = max(1, most // divisor), []
         for _ in range(SAMPLES):
             await world.barrier()
             began = time.perf_counter_ns()
@@ -82,4 +84,4 @@ async def main(world: pgas.World) -> None:
 
 
 if __name__ == "__main__":
-    pgas.run(main)
+    pgas.run(main, int(sys.argv[1]) if sys.argv[1:] else 1)

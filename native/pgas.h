@@ -235,6 +235,8 @@ const char *pgas_team_message(const pgas_team_t *team, int64_t part, int64_t *nb
 void pgas_team_end_round(pgas_team_t *team);
 /* Says that this member will post no more, so that nobody waits for it. `why` is not 0. */
 void pgas_team_depart(pgas_team_t *team, int64_t why);
+bool pgas_team_has_posted(const pgas_team_t *team, int64_t part);
+bool pgas_team_has_departed(const pgas_team_t *team, int64_t part);
 pgas_status_t pgas_team_poll_departures(pgas_team_t *team, bool spin);
 
 /* ---- Rounds of a whole team, on any number of nodes ---- */
@@ -353,7 +355,12 @@ pgas_status_t pgas_net_poll_mark(pgas_net_t *net, int32_t pe, uint64_t mark, boo
 /* Well or badly. */
 bool pgas_net_has_finished(const pgas_net_t *net, int32_t pe, uint64_t mark);
 
-typedef enum { PGAS_WITHOUT_CONTEXT, PGAS_ALL_TRANSFERS, PGAS_LETTERS_TOO } pgas_scope_t;
+typedef enum {
+    PGAS_FOR_QUIET,   /* transfers with no context */
+    PGAS_FOR_BARRIER, /* and errands to locks, so that it orders the places in their queues */
+    PGAS_FOR_FREE,    /* and all other transfers */
+    PGAS_LETTERS_TOO,
+} pgas_scope_t;
 
 /* The (PE, mark) pairs of unfinished requests. Gives their number, which may exceed the capacity.
  */
@@ -362,15 +369,20 @@ int64_t pgas_net_unfinished(pgas_net_t *net, pgas_scope_t scope, uint64_t *pairs
 /* Errands go to a block on one PE, which may be this one, and never wait for room. */
 typedef enum {
     PGAS_LETTER = 16, /* puts the data into the mailbox */
-    /* To a lock's home, with a ticket as the tag. The first two are answered by a letter with that
-     * tag and an int32_t: a pgas_verdict_t, or a PE that has deserted the lock. */
+    /* To a lock's home, with a ticket as the tag. The first three are answered by letters with
+     * that tag and an int32_t: a pgas_verdict_t, or a PE that has deserted the lock. */
+    PGAS_LOCK_ASK, /* only gives the holder, or -1 */
     PGAS_LOCK_JOIN,
     PGAS_LOCK_TRY,
     PGAS_LOCK_LEAVE,
     PGAS_LOCK_DESERT,
 } pgas_errand_t;
 
-typedef enum { PGAS_LOCK_GRANTED = -1, PGAS_LOCK_TAKEN = -2 } pgas_verdict_t;
+typedef enum {
+    PGAS_LOCK_GRANTED = -1,
+    PGAS_LOCK_TAKEN = -2,
+    PGAS_LOCK_QUEUED = -3,
+} pgas_verdict_t;
 
 /* A team's letters. GONE is a PE's last, and holds the `why` of its departure. */
 typedef enum { PGAS_TAG_GONE = -1, PGAS_TAG_ROUND = -2, PGAS_TAG_DATA = -3 } pgas_tag_t;

@@ -85,13 +85,18 @@ void pgas_team_depart(pgas_team_t *team, int64_t why) {
     pgas_block_ring_all(team->block);
 }
 
+bool pgas_team_has_posted(const pgas_team_t *team, int64_t part) { return has_posted(team, part); }
+
+bool pgas_team_has_departed(const pgas_team_t *team, int64_t part) {
+    return atomic_load(&member(team, part)->departed);
+}
+
 /* A PE that exits in good order has departed too, so only a failure ends this wait. */
 static pgas_status_t look_at_departures(void *subject) {
     const pgas_team_t *team = subject;
     bool hopeless = pgas_peer_failed(team->block->node);
     for (int64_t part = 0; part < team->block->n_parts; part++)
-        if (!atomic_load(&member(team, part)->departed))
-            return hopeless ? PGAS_PEER_FAILED : PGAS_PENDING;
+        if (!pgas_team_has_departed(team, part)) return hopeless ? PGAS_PEER_FAILED : PGAS_PENDING;
     return PGAS_OK;
 }
 

@@ -21,6 +21,7 @@ TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 PGASRUN = [sys.executable, "-m", "pgasrun"]
 DEADLINE = 180
+HOST = os.uname().nodename
 BOTH_LOOPS = ("uvloop", "asyncio")
 DONE = "--- the test body has returned on every PE ---"
 
@@ -179,6 +180,7 @@ class Terminal:
 
         def log_in():
             signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.signal(signal.SIGQUIT, signal.SIG_DFL)
             os.login_tty(theirs)
 
         self._job = subprocess.Popen(

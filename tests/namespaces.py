@@ -166,6 +166,9 @@ def _wire(first, second):
     for host in (first, second):
         host.run("ip", "address", "add", f"{host.address}/24", "dev", INTERFACE, check=True)
         host.run("ip", "link", "set", INTERFACE, "up", check=True)
+    # The kernel may take a second to notice, and until then UCX overlooks the interface.
+    state = f"/sys/class/net/{INTERFACE}/operstate"
+    wait_for(lambda: all(h.run("cat", state).stdout == "up\n" for h in (first, second)), str)
 
 
 def _set_up_ssh(folder):

@@ -1,13 +1,17 @@
 """Whole programs across two hosts, through a real sshd and under each launcher."""
 
+import contextlib
 import json
+import os
+import subprocess
 import sys
+import time
 
 import pytest
 
 from harness import PGASRUN, ROOT, program
 from launchers import NAMES, Launchers
-from namespaces import two_hosts
+from namespaces import DEADLINE, TMPDIR, two_hosts, wait_for
 
 pytestmark = pytest.mark.cluster
 ISX = ["-m", "pgas.bench.isx", "--keys", 2**20, "--json"]
@@ -64,13 +68,87 @@ def test_examples_on_pes_that_alternate_between_hosts(launchers, example):
 def test_hosts_are_nodes_and_arguments_arrive_unchanged(cluster):
     arguments = ["a b", "$HOME", "'\"", "", "`id`\n"]
     job = pgasrun(cluster, "-H", "beta:2,alpha", "-c", WHERE, *arguments)
-    assert job.stdout == f"{[('beta', 2), ('beta', 2), ('alpha', 1)]} {arguments}\n"
+    assert job.stdout == f"{[('beta', 2), ('beta', 2), ('alpha', 1)]} {arguments}\n", job.stderr
 
 
 def test_pgasrun_finds_the_hosts_of_a_slurm_allocation(launchers):
     salloc = [*launchers.slurm, "salloc", "--quiet", "-N", 2, "--ntasks-per-node", 1]
     job = launchers.cluster.run(*salloc, *PGASRUN, "--rsh", launchers.cluster.rsh, "-c", WHERE)
     assert job.stdout == "[('alpha', 1), ('beta', 1)] []\n"
+
+
+WAITING = program("""
+    async def main(world):
+        a = await world.zeros(1 << 18)
+        await a.get(1 - world.my_pe)
+        print("ready", await world.reduce(1, root=0))
+        await a.wait_until("==", 1, index=0)
+""")
+
+
+@contextlib.contextmanager
+def waiting_job(cluster, *options):
+    command = [*cluster.prefix, *PGASRUN, "--rsh", cluster.rsh, "-H", "alpha,beta", *options]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*command, "-c", WAITING], text=True, **pipes) as job:
+        try:
+            assert all(job.stdout.readline() for _ in range(2)), job.stderr.read()
+            yield job
+        finally:
+            job.kill()
+
+
+@pytest.mark.parametrize(("host", "mark"), [(0, "-m pgasrun --rsh"), (0, "ssh -F"), (1, ".agent")])
+def test_nothing_survives_the_death_of_pgasrun_ssh_or_an_agent(host, mark):
+    with two_hosts() as cluster:
+
+        def leftovers():
+            commands = [command for host in cluster.hosts for command in host.processes().values()]
+            return [command for command in commands if sys.executable in command]
+
+        with waiting_job(cluster) as job:
+            processes = cluster.hosts[host].processes()
+            os.kill(max(pid for pid, command in processes.items() if mark in command), 9)
+            began = time.monotonic()
+            wait_for(lambda: not leftovers(), leftovers)
+            assert time.monotonic() - began < 2
+            assert job.wait(DEADLINE) != 0
+        for each in cluster.hosts:
+            assert each.run("find", "/dev/shm", TMPDIR, "-mindepth", 1).stdout == ""
+            assert "0x" not in each.run("ipcs", "-m").stdout
+
+
+@pytest.mark.parametrize("ucx", ["system", "wheel"])
+def test_a_cut_link_ends_in_peer_error_within_the_timeout(ucx):
+    chains = (
+        f"chain {x} {{ type filter hook {x} priority 0; policy drop; }};"
+        for x in ("input", "output")
+    )
+    rules = f"table inet cut {{ {' '.join(chains)} }}"
+    variables = ["-x", "PGAS_PEER_TIMEOUT=1", "-x", f"PGAS_UCX={ucx}"]
+    with two_hosts() as cluster, waiting_job(cluster, *variables) as job:
+        cluster.hosts[1].run("nft", "-f", "-", input=rules, check=True)
+        began = time.monotonic()
+        assert job.wait(DEADLINE) == 1
+        # The timeout, the grace, and the wait for the host whose ssh is cut too, and some slack
+        assert time.monotonic() - began < 1 + 1 + 2 + 3
+        report = job.stderr.read()
+        assert report.startswith("pgasrun: PE 0 on alpha failed with pgas.PeerError")
+        assert "no answer within PGAS_PEER_TIMEOUT" in report
+        assert "lost host beta" in report
+        wait_for(lambda: "import asyncio" not in str(cluster.hosts[1].processes()), str)
+
+
+def test_a_timeout_says_what_pes_on_other_hosts_are_doing(cluster):
+    code = program("""
+        import ctypes
+        async def main(world):
+            ctypes.PyDLL(None).sleep(999) if world.my_pe == 2 else await world.barrier()
+    """)
+    job = pgasrun(cluster, "-H", "alpha,beta:2", "--timeout", 3, "-c", code)
+    assert job.returncode == 124
+    assert "PEs 0-1 are in barrier at <string>:7, waiting for PE 2\n" in job.stderr
+    assert "PE 2 on beta, which has not arrived, is computing at <string>:7\n" in job.stderr
 
 
 def test_an_unreachable_host_is_named_in_one_line(cluster):

@@ -6,15 +6,25 @@ import select
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
-from harness import DEADLINE, PGASRUN, options_for, program, run_program
+from harness import DEADLINE, HOST, PGASRUN, Terminal, launch, options_for, program, run_program
 
 SLOW_EXIT = "import atexit; atexit.register(time.sleep, 1000)"
 
 
-@pytest.mark.parametrize("others", ["await world.barrier()", "time.sleep(1000)"])
+AT_ONCE = 2  # seconds
+WAITS = {
+    "barrier": "await world.barrier()",
+    "get": "while True: await a.get(2)",
+    "lock": "await lock.acquire()",
+    "sleep": "time.sleep(1000)",
+}
+
+
+@pytest.mark.parametrize("others", WAITS)
 @pytest.mark.parametrize(
     ("failure", "status", "evidence", "verdict"),
     [
@@ -27,18 +37,79 @@ SLOW_EXIT = "import atexit; atexit.register(time.sleep, 1000)"
         ("import ctypes; ctypes.string_at(0)", 139, "in main", "was killed by SIGSEGV"),
     ],
 )
-def test_the_first_cause_is_reported(failure, status, evidence, verdict, others):
+def test_the_first_cause_leads_the_report_at_once(failure, status, evidence, verdict, others):
     job = run_program(3, f"""
         async def main(world):
+            a, lock = await world.zeros(100), await world.lock()
+            if world.my_pe == 2:
+                await lock.acquire()
             await world.barrier()
             if world.my_pe == 2:
+                print(time.monotonic())
                 {failure}
-            {others}
+            {WAITS[others]}
     """)  # fmt: skip
+    assert time.monotonic() - float(job.stdout) < AT_ONCE
     assert job.returncode == status
-    assert f"pgasrun: PE 2 {verdict}\n" in job.stderr
+    assert job.stderr.startswith(f"pgasrun: PE 2 on {HOST} {verdict}\n")
     assert evidence in job.stderr
     assert "pgas.PeerError" not in job.stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "n_pes", "last_line"),
+    [
+        ("import no_such_module", 64, "ModuleNotFoundError"),
+        ("def broken(:", 8, "SyntaxError"),
+        ("import ctypes; ctypes.string_at(0)", 8, "Segmentation fault"),
+    ],
+)
+def test_copies_of_an_error_before_init_are_folded(code, n_pes, last_line):
+    job = launch("-n", n_pes, "-c", code)
+    assert job.stderr.startswith("pgasrun: PE ")
+    assert job.stderr.count(last_line) == 1
+    assert job.stderr.count("pgasrun: ") <= 2
+
+
+def test_many_different_tracebacks_are_cut_short():
+    job = run_program(8, """
+        with pgas.init() as world:
+            pass
+        raise KeyError(world.my_pe)
+    """)  # fmt: skip
+    assert (job.stderr.count("Traceback"), "had yet other tracebacks" in job.stderr) == (4, True)
+
+
+@pytest.mark.parametrize("afterwards", ["pass", "pgas.run(lambda world: None)"])
+def test_a_traceback_that_the_program_prints_itself_is_ordinary_output(afterwards):
+    job = run_program(2, f"""
+        print('Traceback (most recent call last):\\nharmless', file=sys.stderr)
+        {afterwards}
+    """)  # fmt: skip
+    assert (job.returncode, job.stderr) == (0, "Traceback (most recent call last):\nharmless\n" * 2)
+
+
+def test_a_second_interrupt_kills():
+    code = program("""
+        async def main(world):
+            try:
+                print("ready", await world.reduce(1, root=0))
+                time.sleep(1000)
+            finally:
+                signal.signal(signal.SIGINT, signal.SIG_IGN)
+                print("tidying", world.my_pe)
+                time.sleep(1000)
+    """)
+    with Terminal(*options_for(2), "-c", code) as terminal:
+        terminal.expect("ready 2")
+        terminal.expect("ready None")
+        terminal.type("\x03")
+        terminal.expect("tidying 0")
+        terminal.expect("tidying 1")
+        began = time.monotonic()
+        terminal.type("\x03")
+        assert terminal.status() == 130
+        assert time.monotonic() - began < AT_ONCE
 
 
 def test_a_task_that_holds_a_lock_adds_no_second_error():
@@ -71,7 +142,7 @@ def test_the_same_traceback_is_shown_once():
 @pytest.mark.parametrize(
     ("ending", "message"),
     [
-        ("raise KeyError", "KeyError\npgasrun: PE 1 exited"),
+        ("raise KeyError", f"PE 1 on {HOST} exited with status 1\nTraceback"),
         ("sys.exit()", "PE 1 has exited without"),
     ],
 )
@@ -103,7 +174,7 @@ def test_pes_that_cannot_exit_keep_neither_the_job_nor_the_traceback(obstacle):
             await world.barrier()
     """)  # fmt: skip
     assert (job.returncode, job.stderr.count("in main")) == (1, 1)
-    assert "PE 1 failed with ValueError: boom\\x1b[2J" in job.stderr
+    assert f"PE 1 on {HOST} failed with ValueError: boom\\x1b[2J" in job.stderr
 
 
 @pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
@@ -118,7 +189,7 @@ def test_the_cause_is_found_inside_a_task_group_on_any_loop(loop):
         {loop}.run(main())
     """)  # fmt: skip
     assert (job.returncode, job.stderr.count("in work")) == (1, 1)
-    assert "PE 1 failed with ZeroDivisionError" in job.stderr
+    assert f"PE 1 on {HOST} failed with ZeroDivisionError" in job.stderr
 
 
 def test_a_status_after_the_job_is_the_launchers_too():
@@ -127,7 +198,7 @@ def test_a_status_after_the_job_is_the_launchers_too():
             pass
         sys.exit(5 * world.my_pe)
     """)  # fmt: skip
-    assert (job.returncode, job.stderr) == (5, "pgasrun: PE 1 exited with status 5\n")
+    assert (job.returncode, job.stderr) == (5, f"pgasrun: PE 1 on {HOST} exited with status 5\n")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

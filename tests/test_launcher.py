@@ -54,6 +54,9 @@ def test_the_number_of_pes(options, n_pes):
         (["--interface", "", "true"], 2, "network device"),
         (["--wdir", "notes.txt", "true"], 2, "notes.txt': Not a directory"),
         (["-n", "true"], 2, "not 'true'"),
+        (["--heap-size", "2 gigs", "true"], 2, "a size such as 512M or 2G, not '2 gigs'"),
+        (["--timeout", "0", "true"], 2, "a number of seconds"),
+        (["--timeout", "nan", "true"], 2, "a number of seconds"),
         (["-n"], 2, "expected one argument"),
         (["--tag", "true"], 2, "unknown option '--tag'"),
         (["-n", "2"], 2, "no program"),
@@ -121,7 +124,7 @@ def test_stray_data_on_the_link_fails_the_job(junk):
         os.write(int(os.environ["_PGAS_LINK"].split(",")[2]), b"{junk}\\n")
         time.sleep(1000)
     """)  # fmt: skip
-    assert (job.returncode, "PE 0 failed with stray data" in job.stderr) == (1, True)
+    assert (job.returncode, "failed with stray data" in job.stderr) == (1, True)
 
 
 def test_descriptor_limits_are_raised_or_named():
@@ -199,7 +202,7 @@ def test_a_stalled_reader_does_not_keep_a_job_from_ending(ending):
     command = [*PGASRUN, "-n", "2", "-c", code]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as job:
         if ending == "failure":
-            assert b"PE 0 failed" in read_until(job.stderr.fileno(), b"PE 0 failed")
+            assert b"failed with Zero" in read_until(job.stderr.fileno(), b"failed with Zero")
             job.stdout.close()
         assert job.wait(DEADLINE) == {"failure": 1, "signal": 143}[ending]
 

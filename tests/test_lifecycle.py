@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import pgas
-from harness import launch, options_for, program, run_program
+from harness import HOST, launch, options_for, program, run_program
 
 
 def succeeds(n_pes, source):
@@ -121,7 +121,7 @@ def test_leaving_while_others_wait_in_a_collective_is_a_mismatch(team, call):
                 {call}
     """)  # fmt: skip
     assert job.returncode == 1
-    assert "pgasrun: PE 1 failed with pgas.MismatchError" in job.stderr
+    assert f"pgasrun: PE 1 on {HOST} failed with pgas.MismatchError" in job.stderr
     assert "PE 0 has left the job" in job.stderr
 
 
@@ -247,3 +247,49 @@ def test_a_wrapper_script_may_run_one_program_after_another():
     code = program("async def main(world): print(await world.reduce(1))")
     job = launch(*options_for(2), "sh", "-c", '"$0" -c "$1" && "$0" -c "$1"', sys.executable, code)
     assert (job.returncode, job.stdout) == (0, "2\n" * 4)
+
+
+def test_a_failure_reaches_a_pe_whose_leader_is_slow_to_join():
+    assert succeeds(3, """
+        async def hog():
+            while os.environ["PE"] == "0":
+                time.sleep(0.03)
+                await asyncio.sleep(0)
+        async def twice():
+            task = asyncio.create_task(hog())
+            try:
+                async with pgas.init() as world:
+                    1 / (world.my_pe - 1)
+                    await world.barrier()
+            except (ZeroDivisionError, pgas.PeerError):
+                task.cancel()
+            async with pgas.init() as world:
+                print(await world.reduce(1))
+        os.environ["PE"] = os.environ["_PGAS_LINK"][0]
+        asyncio.run(twice())
+    """) == ["3"] * 3  # fmt: skip
+
+
+def test_a_free_lock_can_be_had_after_a_pe_has_exited_with_status_0():
+    assert succeeds(3, """
+        async def main(world):
+            lock, a = await world.lock(), await world.zeros((), int)
+            if world.my_pe == 1:
+                sys.exit()
+            try:
+                await a.wait_until("==", 1)
+            except pgas.PeerError:
+                if world.my_pe == 2:
+                    async with lock:
+                        print("held")
+    """) == ["held"]  # fmt: skip
+
+
+def test_a_program_may_leave_in_an_exit_handler():
+    assert succeeds(3, """
+        import atexit, contextlib
+        stack = contextlib.ExitStack()
+        atexit.register(stack.close)
+        world = stack.enter_context(pgas.init())
+        stack.callback(lambda: print(world.reduce(1).wait()))
+    """) == ["3"] * 3  # fmt: skip

@@ -90,4 +90,8 @@ def test_the_other_links_are_loaded_only_when_needed():
         async def main(world):
             print(*sorted(name for name in sys.modules if name.startswith("pgas._link.")))
     """)  # fmt: skip
-    assert job.stdout.split() == ["pgas._link.base", "pgas._link.pgasrun_link"]
+    assert job.stdout.split() == [
+        "pgas._link.base",
+        "pgas._link.pgasrun_link",
+        "pgas._link.signals",
+    ]

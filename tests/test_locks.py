@@ -146,3 +146,14 @@ async def test_threads_take_it_on_loops_of_their_own(world):
     await asyncio.gather(count(), *(asyncio.to_thread(asyncio.run, count()) for _ in range(3)))
     await world.barrier()
     assert await total.get(0) == 200 * world.n_pes
+
+
+@on_pes(3)
+async def test_a_barrier_completes_a_release_that_was_not_awaited(world):
+    lock, a = await world.lock(), await world.zeros(())
+    for i in range(100):
+        if world.my_pe == i % 3:
+            assert await lock.try_acquire()
+            a.put(i, (i + 1) % 3)
+            lock.release()
+        await world.barrier()

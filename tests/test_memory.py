@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pgas
-from harness import neighbours_of, on_pes, right_of, run_program
+from harness import launch, neighbours_of, on_pes, options_for, program, right_of, run_program
 from pgas._memory import available_memory
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -60,6 +60,24 @@ async def test_memory_that_one_member_cannot_map_is_refused_on_all(world):
         resource.setrlimit(resource.RLIMIT_AS, old_limits)
     await world.barrier()
     assert heap_nbytes() < before + MIB
+
+
+@pytest.mark.parametrize("how", ["option", "variable"])
+def test_the_heap_size_caps_each_pes_live_arrays(how):
+    code = program("""
+        async def main(world):
+            first = await world.zeros(3 << 20, np.uint8)
+            try:
+                await world.zeros(2 << 20, np.uint8)
+            except pgas.OutOfMemoryError as error:
+                print(error)
+            await first.free()
+            await world.zeros(4 << 20, np.uint8)
+    """)
+    option, env = ["--heap-size", "4M"] * (how == "option"), {"PGAS_HEAP_SIZE": "4 MiB"}
+    job = launch(*options_for(3), *option, "-c", code, env=env if how == "variable" else None)
+    assert (job.returncode, job.stderr) == (0, "")
+    assert job.stdout.count("needs 2 MiB, and has 3 MiB in use of the 4 MiB that --heap-size") == 3
 
 
 def test_freeing_works_when_the_address_space_is_full():

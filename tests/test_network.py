@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import signal
+import sys
 import threading
 import time
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -151,8 +154,16 @@ async def test_a_lock_passes_on_only_after_its_holders_transfers(world):
             a.put(1, 1)
             releasing = lock.release()
             assert not await lock.try_acquire()
-        async with lock:
-            assert releasing.done()
+        await lock.acquire()
+        assert releasing.done()
+    await world.barrier()
+    with stopped(pids[1]) if world.my_pe == 0 else contextlib.nullcontext():
+        if world.my_pe == 0:
+            a.put(2, 1)
+            lock.release()
+        freeing = lock.free()  # never blocks
+    await freeing
+    assert a.local == 2 * (world.my_pe == 1)
 
 
 @on_pes("1+1", "2+1", loops=BOTH_LOOPS)
@@ -300,3 +311,81 @@ async def test_a_timeout_names_the_transfer(world):
             for name, request in [("get", a.get(1)), ("atomic_max", a.atomic_max(1, 1))]:
                 with pytest.raises(TimeoutError, match=f"{name} is still waiting"):
                     request.wait(0.01)
+
+
+def test_a_silent_peer_is_lost_and_a_busy_one_is_not():
+    job = run_program("1+1", """
+        import ctypes
+        async def main(world):
+            a = await world.zeros((), int)
+            if world.my_pe == 1:
+                ctypes.PyDLL(None).sleep(2)  # with the GIL held
+            print(await world.reduce(1))
+            if world.my_pe == 1:
+                os.kill(os.getpid(), signal.SIGSTOP)
+            await a.wait_until("==", 1)
+    """, env={"PGAS_PEER_TIMEOUT": "0.8"})  # fmt: skip
+    assert (job.returncode, job.stdout.split()[0]) == (1, "2")
+    assert "PE 1 has dropped out of the job with a broken connection (no answer" in job.stderr
+
+
+@on_pes("1+1")
+async def test_quiet_does_not_wait_for_a_lock(world):
+    lock, pids = await world.lock(), await world.collect(os.getpid())
+    await world.barrier()
+    if world.my_pe == 1:
+        with stopped(pids[0]):
+            acquiring = asyncio.create_task(lock.acquire())
+            await asyncio.sleep(0)
+            assert world.quiet().done()
+        await acquiring
+        await lock.release()
+
+
+def test_a_transfer_keeps_its_own_outcome_when_the_job_fails_and_starts_again():
+    job = run_program("1+1", """
+        requests = []
+        try:
+            with pgas.init() as world:
+                a = world.full(2, 7).wait()
+                requests.append(a.get(1, index=[0]))
+                world.barrier().wait()
+                if world.my_pe == 1:
+                    raise KeyError
+                while True:
+                    requests.append(a.get(1, out=np.full(2, -1)))
+        except (KeyError, pgas.PeerError):
+            pass
+        with pgas.init() as world:
+            world.barrier().wait()
+            assert requests[0].wait() == 7
+            for request in requests[1:]:
+                try:
+                    assert request.wait().tolist() == [7, 7]
+                except pgas.PeerError:
+                    pass
+    """)  # fmt: skip
+    assert (job.returncode, job.stderr) == (0, "")
+
+
+@on_pes("1+1")
+def test_an_interrupted_transfer_keeps_its_arrays_alive(world):
+    a = world.full(4, 7).wait()
+    for step in range(400):  # an exception at each line of the call in turn
+        memory, lines = bytearray(16), itertools.count()
+
+        def trace(*_, step=step, lines=lines):
+            if next(lines) == step:
+                raise KeyboardInterrupt
+            return trace
+
+        out = np.frombuffer(memory, np.int64)
+        dropped_with = []
+        weakref.finalize(out, lambda m=memory, seen=dropped_with: seen.append(bytes(m)))
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.settrace(trace)
+            a.get(1 - world.my_pe, index=slice(None, None, 2), out=out)
+        sys.settrace(None)
+        del out
+        a.get(1 - world.my_pe, index=0).wait()
+        assert dropped_with in ([], [memory])

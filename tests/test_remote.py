@@ -292,7 +292,7 @@ def test_a_stalled_reader_holds_up_the_output_and_not_the_verdict(cluster):
             os.write(1, b"x" * 4095 + b"\\n")
     """)
     with cluster.start("a", "-c", code) as job:
-        verdict = b"PE 0 failed with ValueError: held up"
+        verdict = b"PE 0 on a failed with ValueError: held up"
         assert verdict in read_until(job.stderr.fileno(), verdict)
         assert len(job.stdout.read()) < 2 << 20
         assert job.wait(DEADLINE) == 1
@@ -308,7 +308,11 @@ def test_a_closed_pipe_ends_the_job_quietly(cluster):
 @pytest.mark.parametrize(
     ("ending", "status", "last_words"),
     [
-        ("1 / 0", 1, "zero\npgasrun: PE 2 on b failed with ZeroDivisionError: division by zero\n"),
+        (
+            "1 / 0",
+            1,
+            "before\npgasrun: PE 2 on b failed with ZeroDivisionError: division by zero\n",
+        ),
         ("os._exit(3)", 3, "before\npgasrun: PE 2 on b exited with status 3\n"),
         ("os.kill(os.getpid(), 9)", 137, "before\npgasrun: PE 2 on b was killed by SIGKILL\n"),
     ],
@@ -323,7 +327,7 @@ def test_a_verdict_names_the_host(ending, status, last_words, cluster):
     """))  # fmt: skip
     assert job.returncode == status
     assert job.stderr.startswith("before\n")
-    assert job.stderr.endswith(last_words)
+    assert job.stderr.startswith(last_words)
 
 
 def test_exit_ends_every_host_with_its_output_flushed(cluster):

@@ -168,3 +168,16 @@ def test_one_loop_after_another(world):
     for i in range(3):
         asyncio.run(step(i))
         world.barrier().wait()
+
+
+@on_pes(3)
+def test_polling_with_wait_advances_collectives(world):
+    passed = world.zeros((), np.int64).wait()
+    for i, start in enumerate([world.barrier, lambda: world.reduce(np.ones(100_000))], 1):
+        request = start()
+        if world.my_pe == 2:
+            request.wait()
+            passed.put(i, 0)
+        while passed.atomic_fetch(0).wait() < i:
+            pass
+        request.wait()

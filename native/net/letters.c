@@ -122,8 +122,8 @@ pgas_status_t pgas_net_send_errand(pgas_net_t *net, int32_t pe, uint64_t id, pga
     net->counts.letters_sent += status == PGAS_OK && errand == PGAS_LETTER;
     peer_t *peer = net->peers[pe];
     *mark = peer ? peer->n_made : 0;
-    /* A barrier then puts a place in a lock's queue before those that are taken after it. */
-    if (peer && errand != PGAS_LETTER) peer_note_transfer(peer, false);
+    if (peer && errand != PGAS_LETTER)
+        peer->marks[PGAS_FOR_BARRIER] = peer->marks[PGAS_FOR_FREE] = peer->n_made;
     net_leave(net);
     return status;
 }

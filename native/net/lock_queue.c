@@ -22,7 +22,7 @@ static void join(pgas_net_t *net, region_t *region, int32_t pe, int64_t ticket, 
     }
     *waiter = (waiter_t){.pe = pe, .ticket = ticket};
     TAILQ_INSERT_TAIL(&region->waiters, waiter, in_queue);
-    if (is_free) tell(net, region, pe, ticket, PGAS_LOCK_GRANTED);
+    tell(net, region, pe, ticket, is_free ? PGAS_LOCK_GRANTED : PGAS_LOCK_QUEUED);
 }
 
 static void leave(pgas_net_t *net, region_t *region, int32_t pe, int64_t ticket) {
@@ -46,7 +46,10 @@ static void desert(pgas_net_t *net, region_t *region, int32_t pe) {
 
 void lock_queue_serve(pgas_net_t *net, region_t *region, int32_t pe, pgas_errand_t errand,
                       int64_t ticket) {
-    if (errand == PGAS_LOCK_LEAVE)
+    const waiter_t *holder = TAILQ_FIRST(&region->waiters);
+    if (errand == PGAS_LOCK_ASK)
+        tell(net, region, pe, ticket, holder ? holder->pe : -1);
+    else if (errand == PGAS_LOCK_LEAVE)
         leave(net, region, pe, ticket);
     else if (errand == PGAS_LOCK_DESERT)
         desert(net, region, pe);

@@ -7,12 +7,13 @@ typedef struct {
     uint64_t mark;
 } awaited_t;
 
-/* A request that fails also finishes, but only after the job has failed. */
 static pgas_status_t look_at_mark(void *subject) {
-    const awaited_t *awaited = subject;
-    bool finished = awaited->peer->n_finished >= awaited->mark;
-    if (pgas_peer_failed(awaited->peer->net->node)) return PGAS_PEER_FAILED;
-    return finished ? PGAS_OK : PGAS_PENDING;
+    const peer_t *peer = ((const awaited_t *)subject)->peer;
+    uint64_t mark = ((const awaited_t *)subject)->mark;
+    bool finished = peer->n_finished >= mark;
+    if (finished && (mark < peer->first_failed || mark > peer->last_failed)) return PGAS_OK;
+    if (pgas_peer_failed(peer->net->node)) return PGAS_PEER_FAILED;
+    return finished ? PGAS_PEER_LOST : PGAS_PENDING;
 }
 
 bool pgas_net_has_finished(const pgas_net_t *net, int32_t pe, uint64_t mark) {

@@ -78,6 +78,8 @@ const char *pgas_net_address(pgas_net_t *net, int64_t *nbytes) {
 void pgas_net_need_peers(pgas_net_t *net, bool needed) {
     if (net_enter(net) != PGAS_OK) return;
     net->needs_peers = needed;
+    peer_t *peer; /* what is left of a failed job is no concern of the next one's `quiet` */
+    LIST_FOREACH (peer, &net->busy, in_busy) memset(peer->marks, 0, sizeof peer->marks);
     net_leave(net);
 }
 

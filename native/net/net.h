@@ -113,8 +113,9 @@ struct peer {
     frame_t *open;   /* the last, while it can take more */
     uint64_t n_made, n_urgent, n_sent;
     _Atomic uint64_t n_finished;
-    uint64_t marks[PGAS_LETTERS_TOO]; /* the last in each narrower scope */
-    uint64_t last_answered_at_once;   /* among those that have been sent */
+    _Atomic uint64_t first_failed, last_failed; /* set before those count as finished */
+    uint64_t marks[PGAS_LETTERS_TOO];           /* the last in each narrower scope */
+    uint64_t last_answered_at_once;             /* among those that have been sent */
     _Atomic int64_t charge;
 
     /* Its requests */
@@ -124,8 +125,8 @@ struct peer {
 };
 
 static inline void peer_note_transfer(peer_t *peer, bool in_context) {
-    peer->marks[PGAS_ALL_TRANSFERS] = peer->n_made;
-    if (!in_context) peer->marks[PGAS_WITHOUT_CONTEXT] = peer->n_made;
+    peer->marks[PGAS_FOR_FREE] = peer->n_made;
+    if (!in_context) peer->marks[PGAS_FOR_QUIET] = peer->marks[PGAS_FOR_BARRIER] = peer->n_made;
 }
 
 /* NULL if there is no memory for it. */

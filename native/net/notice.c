@@ -12,16 +12,20 @@ bool notice_describe(const pgas_net_t *net, wire_notice_t *notice) {
     return notice->pe >= 0;
 }
 
-static void spread(pgas_net_t *net, int32_t pe, bool orderly, const char *note) {
-    pgas_node_drop_out(net->node, pe, orderly, note);
+static void pass_on(pgas_net_t *net) {
     wire_notice_t notice;
-    if (!notice_describe(net, &notice)) return;
+    if (net->n_heralds == 0 || !notice_describe(net, &notice)) return;
     uint64_t news = 2 * (uint64_t)notice.generation + !notice.orderly;
     if (news <= net->latest_news) return;
     net->latest_news = news;
     wire_record_t record = {.size = sizeof notice, .op = WIRE_NOTICE};
     for (int32_t i = 0; i < net->n_heralds; i++)
         requests_add_errand(net, net->heralds[i], record, &notice);
+}
+
+static void spread(pgas_net_t *net, int32_t pe, bool orderly, const char *note) {
+    pgas_node_drop_out(net->node, pe, orderly, note);
+    pass_on(net);
 }
 
 void notice_hear(pgas_net_t *net, const char *data) {
@@ -41,6 +45,7 @@ void notice_blame(pgas_net_t *net, int32_t pe, const char *what, const char *why
 void pgas_net_set_heralds(pgas_net_t *net, const int32_t *pes, int32_t n_pes) {
     if (net_enter(net) != PGAS_OK) return;
     net->heralds = pes, net->n_heralds = n_pes;
+    pass_on(net); /* a quicker PE may have dropped out already */
     net_leave(net);
 }
 

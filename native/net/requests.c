@@ -19,6 +19,13 @@ bool requests_have_room(const pgas_net_t *net, const peer_t *peer) {
 
 /* ---- Finishing ---- */
 
+static void note_failure(const frame_t *request) {
+    peer_t *peer = request->peer;
+    uint64_t number = request->header->number;
+    if (peer->first_failed == 0 || number < peer->first_failed) peer->first_failed = number;
+    if (number > peer->last_failed) peer->last_failed = number;
+}
+
 static void retire(peer_t *peer) {
     pgas_net_t *net = peer->net;
     uint64_t n_finished = peer->n_finished;
@@ -39,7 +46,8 @@ static void retire(peer_t *peer) {
 
 static void release_hold(frame_t *request, const char *error) {
     if (error) {
-        /* Its mark must not finish before the job has failed. */
+        note_failure(request);
+        /* Its mark should not finish before the job has failed, and so has a reason to give. */
         request->answered &= request->peer->lost;
         peer_break(request->peer, error);
     }
@@ -88,6 +96,7 @@ void requests_on_answer(frame_t *answer) {
     }
     request->answered = true;
     if (answer->header->kind == WIRE_REFUSAL) {
+        note_failure(request);
         memcpy(frame_body(answer), &request->generation, sizeof request->generation);
         notice_hear(peer->net, frame_body(answer));
     } else if (answer->offer) {
@@ -112,7 +121,10 @@ void requests_acknowledge(peer_t *peer, uint64_t n_served) {
 
 void requests_abandon(peer_t *peer) {
     frame_t *frame;
-    STAILQ_FOREACH (frame, &peer->unfinished, in_queue) frame->answered = true;
+    STAILQ_FOREACH (frame, &peer->unfinished, in_queue) {
+        if (!frame->answered) note_failure(frame);
+        frame->answered = true;
+    }
     peer->unsent = peer->open = NULL;
     retire(peer);
 }

@@ -10,14 +10,16 @@ enum { BETWEEN_TIDYINGS = 64, LARGE = 1 << 16 };
 static struct {
     PyObject *flights;  /* the Python path's transfers that still use arrays */
     PyObject *borrowed; /* the doors': (pe, mark, array), by a serial number */
+    PyObject *releases;
     PyObject *tidy, *follow;
     PyObject *early_teams, *loops, *running_loop;
 } hooks;
 
 static PyObject *set_hooks(PyObject *Py_UNUSED(module), PyObject *args) {
-    if (!PyArg_ParseTuple(args, "O!O!OOO!O!O", &PyDict_Type, &hooks.flights, &PyDict_Type,
-                          &hooks.borrowed, &hooks.tidy, &hooks.follow, &PySet_Type,
-                          &hooks.early_teams, &PyDict_Type, &hooks.loops, &hooks.running_loop))
+    if (!PyArg_ParseTuple(args, "O!O!O!OOO!O!O", &PyDict_Type, &hooks.flights, &PyDict_Type,
+                          &hooks.borrowed, &PySet_Type, &hooks.releases, &hooks.tidy, &hooks.follow,
+                          &PySet_Type, &hooks.early_teams, &PyDict_Type, &hooks.loops,
+                          &hooks.running_loop))
         return NULL;
     Py_INCREF(args); /* for as long as the network lasts, which is the life of the process */
     Py_RETURN_NONE;
@@ -101,7 +103,8 @@ PyObject *remote_request(const door_t *door, const remote_t *sent, PyObject *res
 
 bool remote_is_quiet(pgas_net_t *net) {
     return PyDict_GET_SIZE(hooks.flights) + PyDict_GET_SIZE(hooks.borrowed) == 0 &&
-           pgas_net_unfinished(net, PGAS_WITHOUT_CONTEXT, NULL, 0) == 0;
+           PySet_GET_SIZE(hooks.releases) == 0 &&
+           pgas_net_unfinished(net, PGAS_FOR_BARRIER, NULL, 0) == 0;
 }
 
 bool remote_can_remind(void) {

@@ -153,8 +153,27 @@ static PyObject *has_raised(PyObject *Py_UNUSED(module), PyObject *object) {
     return request ? PyBool_FromLong(request->raised) : NULL;
 }
 
+static PyObject *source_of(PyObject *Py_UNUSED(module), PyObject *object) {
+    const request_t *request = as_request(object);
+    if (request == NULL) return NULL;
+    if (request->state == REQUEST_FORWARDED) request = (request_t *)request->subject;
+    return Py_NewRef(request->state == REQUEST_PENDING ? request->subject : Py_None);
+}
+
+PyObject *request_progress_hook;
+
+static PyObject *set_progress_hook(PyObject *Py_UNUSED(module), PyObject *hook) {
+    Py_XSETREF(request_progress_hook, Py_NewRef(hook));
+    Py_RETURN_NONE;
+}
+
 PyMethodDef request_functions[] = {
-    {"finished", finished, METH_O, NULL},     {"pending", pending, METH_O, NULL},
-    {"settle", settle, METH_VARARGS, NULL},   {"is_pending", is_pending, METH_O, NULL},
-    {"has_raised", has_raised, METH_O, NULL}, {0},
+    {"set_progress_hook", set_progress_hook, METH_O, NULL},
+    {"source_of", source_of, METH_O, NULL},
+    {"finished", finished, METH_O, NULL},
+    {"pending", pending, METH_O, NULL},
+    {"settle", settle, METH_VARARGS, NULL},
+    {"is_pending", is_pending, METH_O, NULL},
+    {"has_raised", has_raised, METH_O, NULL},
+    {0},
 };

@@ -4,6 +4,8 @@
 
 #include "door.h"
 
+extern PyObject *request_progress_hook; /* Progress.poll_running */
+
 void request_dealloc(PyObject *self);
 /* Steals the subject. */
 void request_become(request_t *request, request_state_t state, PyObject *subject);

@@ -25,12 +25,11 @@ static PyObject *ask_source(request_t *pending, const char *method, PyObject *ar
 /* ---- Awaiting ---- */
 
 /* The coarse clock costs a few nanoseconds to read, and ticks every few milliseconds. */
-static bool loop_is_due_a_turn(void) {
-    static long last_tick;
+static bool has_ticked(long *last_tick) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    bool ticked = now.tv_nsec != last_tick;
-    last_tick = now.tv_nsec;
+    bool ticked = now.tv_nsec != *last_tick;
+    *last_tick = now.tv_nsec;
     return ticked;
 }
 
@@ -39,7 +38,8 @@ static bool loop_is_due_a_turn(void) {
 static PyObject *request_await(PyObject *self) {
     request_t *request = (request_t *)self;
     request->awaited = true;
-    request->owes_turn = loop_is_due_a_turn();
+    static long last_turn;
+    request->owes_turn = has_ticked(&last_turn);
     return Py_NewRef(self);
 }
 
@@ -128,7 +128,17 @@ static PyObject *request_close(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(ar
 
 /* ---- Without a loop ---- */
 
+/* A thread that polls with requests that finish by themselves must still advance the others. */
+static bool advance_the_others(void) {
+    static long last_time;
+    if (request_progress_hook == NULL || !has_ticked(&last_time)) return true;
+    PyObject *none = PyObject_CallNoArgs(request_progress_hook);
+    Py_XDECREF(none);
+    return none != NULL;
+}
+
 static PyObject *request_done(PyObject *self, PyObject *Py_UNUSED(args)) {
+    if (!advance_the_others()) return NULL;
     request_t *request = request_resolve((request_t *)self, false);
     if (request == NULL) return NULL;
     if (request->state == REQUEST_PENDING) {
@@ -149,7 +159,7 @@ static PyObject *request_wait(PyObject *self, PyObject *args, PyObject *kwargs) 
         return PyErr_Format(PyExc_TypeError, "wait: timeout must be a number of seconds, or None");
     }
     request_t *request = request_resolve((request_t *)self, seconds > 0);
-    if (request == NULL) return NULL;
+    if (request == NULL || !advance_the_others()) return NULL;
     while (request->state == REQUEST_PENDING) {
         PyObject *limit = PyFloat_FromDouble(seconds);
         PyObject *none = limit ? ask_source(request, "wait", limit) : NULL;

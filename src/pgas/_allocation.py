@@ -32,6 +32,7 @@ class Allocation:
         self.id = place.id
         self.members = members
         self.stride = stride
+        self._counted = 0
         self.subject = subject  # what messages call it
         self.dtype: DType | None = None  # an array's, as allocated
         self.memory: Memory | None = memory  # the fast door reads this too
@@ -70,10 +71,16 @@ class Allocation:
         """Give a range of the extent real pages."""
         self.process.heap.back(self._place, self.pin(), start, nbytes)
 
+    def count_toward_cap(self) -> None:
+        if self.subject == "array":
+            self.process.heap.count_array(self.core.nbytes)
+            self._counted = self.core.nbytes
+
     def close(self, state: int) -> None:
         if self.memory is not None:
             lib.pgas_block_close(self.core, state)
             self.memory = None
+            self.process.heap.count_array(-self._counted)
 
     def withdraw(self) -> None:
         """Stop serving other nodes, which `close` does not: their PEs may not have got so far."""

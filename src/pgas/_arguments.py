@@ -1,16 +1,18 @@
 """Checks for plain arguments, and their wording in messages."""
 
 import operator
+import os
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ._binding import Request
-from ._errors import ArgumentError, DTypeError
+from ._errors import ArgumentError, DTypeError, StateError
 
 T = TypeVar("T")
+Default = TypeVar("Default")
 
 _INT64_MAX = 2**63 - 1
 _LONGEST_INTEGER_SHOWN = 128  # bits
@@ -49,6 +51,13 @@ def as_integer(value: Any, name: str) -> int:
 def clamp(integer: int) -> int:
     """Fit an index into the core's 64 bits. One that was out of range stays so."""
     return max(-_INT64_MAX, min(integer, _INT64_MAX))
+
+
+def setting(variable: str, parse: Callable[[str], T], default: Default) -> T | Default:
+    try:
+        return parse(os.environ[variable]) if os.environ.get(variable) else default
+    except ValueError as error:
+        raise StateError(f"{variable} {error}") from None
 
 
 def choose(word: object, name: str, choices: Mapping[str, T]) -> T:

@@ -1,7 +1,7 @@
 """Requests that wait for something to become true."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Final
 
 from ._binding import Request, fast
@@ -18,14 +18,19 @@ class _Condition(Source):
     """It is looked at only while somebody awaits or polls it, so dropping one costs nothing."""
 
     request: Callable[[], Request[Any] | None]  # weak, so a dropped one goes at once
+    whom: Callable[[], Iterable[int]]
 
     def __init__(self, progress: Progress, topic: int, name: str, look: Look) -> None:
         super().__init__(progress, topic)
         self._name = name
         self._look = look
 
-    def describe(self) -> str:
-        return f"{self._name} is still waiting"
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def awaited_pes(self) -> list[int]:
+        return list(self.whom())
 
     def advance(self, spin: bool) -> bool:
         request = self.request()
@@ -50,6 +55,7 @@ def when(
     *,
     watches_user_memory: bool = True,
     acts: bool = False,
+    whom: Callable[[], Iterable[int]] = tuple,
 ) -> Request[Any]:
     """A request for the first result of `look`. It looks once now, and raises what that raises.
 
@@ -59,7 +65,7 @@ def when(
     if result is not NOT_YET:
         return fast.finished(result)
     condition = _Condition(progress, topic, name, look)
-    condition.watches_user_memory = watches_user_memory
+    condition.watches_user_memory, condition.whom = watches_user_memory, whom
     request = fast.pending(condition)
     condition.request = (lambda: request) if acts else weakref.ref(request)
     if acts:

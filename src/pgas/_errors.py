@@ -44,7 +44,7 @@ class FreedError(PgasError, ValueError):
 
 
 class PeerError(PgasError, ConnectionError):
-    """Another PE has failed."""
+    """Another PE has failed, or the network is gone."""
 
 
 class StateError(PgasError, RuntimeError):

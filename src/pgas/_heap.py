@@ -14,7 +14,9 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-from ._arguments import show_size
+from pgasrun import settings
+
+from ._arguments import setting, show_size
 from ._binding import CData, ffi, lib
 from ._errors import OutOfMemoryError
 from ._memory import available_memory
@@ -58,16 +60,32 @@ class Heap:
         self._latest_slab: _Window | None = None  # stays mapped, for the next small extent
         self._slab_offset = 0
         self._slab_used = _SLAB
+        self._cap = setting(settings.HEAP_SIZE, settings.parse_size, None)
+        self._arrays_nbytes = 0  # of this PE's own parts
         self._ids = itertools.count(node.world_pe + 1 << _ID_BITS)  # lower ones are for joining
 
+    def count_array(self, nbytes: int) -> None:
+        """A new array's size, or minus that of one that is freed."""
+        if self._cap is not None and self._arrays_nbytes + nbytes > self._cap:
+            raise OutOfMemoryError(
+                f"needs {show_size(nbytes)}, and has {show_size(self._arrays_nbytes)} in use of "
+                f"the {show_size(self._cap)} that --heap-size ({settings.HEAP_SIZE}) allows"
+            )
+        self._arrays_nbytes += nbytes
+
     @contextlib.contextmanager
-    def reserve(self, n_parts: int, stride: int, align: int) -> Iterator[Place]:
-        """Find a place for an extent. One member does so, and holds it until all have backed it."""
+    def reserve(
+        self, n_parts: int, stride: int, align: int, n_elsewhere: int = 0
+    ) -> Iterator[Place]:
+        """Find a place for an extent. One member does so, and holds it until all have backed it.
+
+        Virtual nodes share the host's memory, so the parts on the others count too.
+        """
         # The last line holds the count of pins.
         nbytes = round_up(n_parts * stride + CACHE_LINE, mmap.PAGESIZE)
-        purpose = f"{n_parts} x {show_size(stride)}"
+        purpose = f"{n_parts + n_elsewhere} x {show_size(stride)}"
         if nbytes > _LARGEST_IN_A_SLAB:
-            with self._promise(nbytes, purpose):
+            with self._promise(nbytes + n_elsewhere * stride, purpose):
                 offset = lib.pgas_heap_claim(self.node.core, nbytes)
                 yield Place(offset, nbytes, offset, nbytes, next(self._ids))
             return

@@ -41,7 +41,15 @@ class Job:
             return NOT_YET
 
         with self.progress.lock:
-            return when(self.progress, ALL_TOPICS, _LEAVING, look)
+            return when(self.progress, ALL_TOPICS, _LEAVING, look, whom=self._awaited_pes)
+
+    def _awaited_pes(self) -> list[int]:
+        channels = [team._channel for team in self.world._job_teams]
+        channels += [self._farewell] if self._farewell else []
+        if busy := [channel for channel in channels if not channel.is_idle()]:
+            return busy[0].awaited_pes()
+        transfers = self._process.flights.unfinished(lib.PGAS_LETTERS_TOO)
+        return list(transfers) or self.world._channel.stragglers(lib.pgas_team_has_departed)
 
     def _leave(self) -> _Leaving:
         spin = yield
@@ -60,9 +68,8 @@ class Job:
         channel.block.check(status)
 
     def _drain(self) -> _Leaving:
-        flights, spin = self._process.flights, False
-        marks = flights.unfinished(lib.PGAS_LETTERS_TOO)
-        while not flights.are_complete(marks, spin):
+        is_complete, spin = self._process.flights.completion(lib.PGAS_LETTERS_TOO), False
+        while not is_complete(spin):
             spin = yield
 
     def _say_farewell(self, farewell: Channel) -> _Leaving:

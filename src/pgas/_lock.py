@@ -1,7 +1,6 @@
 """Locks among the tasks of a team's PEs."""
 
 import asyncio
-import contextlib
 import functools
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ from ._allocation import Allocation
 from ._binding import Request, lib
 from ._condition import NOT_YET, when
 from ._errors import PgasError, StateError, label, operation
-from ._lock_queues import Bakery, HomeQueue
+from ._lock_queues import Bakery, HomeQueue, Queue
 
 if TYPE_CHECKING:
     from ._team import Team
@@ -28,7 +27,7 @@ class Lock:
         self._progress = team._progress
         self._queue = (HomeQueue if allocation.members.spans_nodes else Bakery)(allocation)
         self._holder: int | None = None
-        self._releasing: Request[None] | None = None
+        self._release: _Release | None = None
 
     async def acquire(self) -> None:
         """If cancelled, this task gives up its place in the queue and does not hold the lock."""
@@ -48,20 +47,12 @@ class Lock:
         with self._progress.lock:
             if self._holder is None:
                 raise StateError("this PE does not hold the lock")
-            ticket, self._holder = self._holder, None
-            flights = self._allocation.process.flights
-            transfers, leaving = flights.unfinished(), None
-
-            def look(spin: bool) -> Any:
-                nonlocal leaving
-                if leaving is None:
-                    if not flights.are_complete(transfers, spin):
-                        return NOT_YET
-                    leaving = self._queue.leave(ticket)
-                return None if flights.are_complete(leaving, spin) else NOT_YET
-
-            self._releasing = when(self._progress, lib.PGAS_NET_TOPIC, "release", look, acts=True)
-            return self._releasing
+            release = _Release(self._allocation, self._queue, self._holder)
+            self._holder, self._release = None, release
+            topic = lib.PGAS_NET_TOPIC
+            return when(
+                self._progress, topic, "release", release.look, acts=True, whom=release.whom
+            )
 
     @operation
     def free(self) -> Request[None]:
@@ -89,7 +80,9 @@ class Lock:
                 self._allocation.pin()
                 ticket = self._queue.join(patient)
                 look = functools.partial(self._queue.look, ticket, patient)
-                request = when(self._progress, self._allocation.topic, name, look)
+                request = when(
+                    self._progress, self._allocation.topic, name, look, whom=self._queue.ahead
+                )
             granted = bool(await request)
         except PgasError as error:
             label(error, name)
@@ -104,9 +97,34 @@ class Lock:
 
     def _close(self, state: int) -> None:
         """Leave the queue, so that no other PE waits for this one in vain."""
-        if self._releasing is not None:
-            with contextlib.suppress(PgasError):
-                self._releasing.wait()  # the next in line counts on its transfers
         # What a held lock guards may be half written.
-        self._queue.close(deserts=self._holder is not None and state == lib.PGAS_JOB_OVER)
+        deserts = self._holder is not None and state == lib.PGAS_JOB_OVER
+        if self._release is None or self._release.has_left:  # else that does so, in good time
+            self._queue.close(deserts)
         self._allocation.close(state)
+
+
+class _Release:
+    """First the holder's transfers complete, and then it leaves the queue."""
+
+    def __init__(self, allocation: Allocation, queue: Queue, ticket: int) -> None:
+        self._allocation, self._queue, self._ticket = allocation, queue, ticket
+        self._flights = allocation.process.flights
+        self._pinned = allocation.pin()
+        self._marks = self._flights.unfinished()
+        self.has_left = False
+
+    def whom(self) -> list[int]:
+        return list(self._marks)
+
+    def look(self, spin: bool) -> Any:
+        self._flights.releases.discard(self)  # for good, if this look ends the release
+        while self._flights.are_complete(self._marks, spin):
+            if self.has_left:
+                return None
+            self._marks, self.has_left = self._queue.leave(self._ticket), True
+            if self._allocation.memory is None:
+                self._queue.close(deserts=False)
+            self._pinned = None
+        self._flights.releases.add(self)
+        return NOT_YET

@@ -4,6 +4,7 @@ import abc
 import contextlib
 import itertools
 import sys
+import time
 from collections import OrderedDict
 from typing import Any
 
@@ -12,6 +13,9 @@ from ._binding import ffi, lib
 from ._condition import NOT_YET
 from ._errors import MismatchError, PgasError
 from ._network import Marks
+
+_NO_TICKET = -10
+_PATIENCE = 0.2  # seconds, for a lock's home to say who holds it
 
 
 class Queue(abc.ABC):
@@ -35,6 +39,10 @@ class Queue(abc.ABC):
     def close(self, deserts: bool) -> None:
         """Give up all tickets; or else say that this PE will never release the lock."""
 
+    @abc.abstractmethod
+    def ahead(self) -> list[int]:
+        """The holder, if it can be told."""
+
     def _is_open(self) -> bool:
         return bool(lib.pgas_block_state(self._allocation.core) == lib.PGAS_OK)
 
@@ -44,7 +52,10 @@ class Bakery(Queue):
 
     def __init__(self, allocation: Allocation) -> None:
         super().__init__(allocation)
-        self._ahead = ffi.new("int64_t *")
+        self._ahead = ffi.new("int64_t *", -1)
+
+    def ahead(self) -> list[int]:
+        return [self._allocation.members.world_pes[self._ahead[0]]] if self._ahead[0] >= 0 else []
 
     def join(self, patient: bool) -> int:
         ticket: int = lib.pgas_lock_draw(self._allocation.core)
@@ -86,6 +97,7 @@ class HomeQueue(Queue):
         self._home = allocation.members.world_pes[0]
         self._unused = ffi.new("int64_t *")
         self._numbers = itertools.count()
+        self._queued: set[int] = set()
 
     def join(self, patient: bool) -> int:
         ticket = next(self._numbers)
@@ -98,15 +110,13 @@ class HomeQueue(Queue):
 
     def look(self, ticket: int, patient: bool, spin: bool) -> Any:
         self._allocation.pin()
-        region, verdict = self._allocation.id, None
-        letter = self._network.take_letter(region, self._home, ticket, spin, self._unused)
-        if not isinstance(letter, int):
-            verdict = int.from_bytes(letter[:], sys.byteorder, signed=True)
-        elif letter != lib.PGAS_PENDING:
-            self._allocation.check(letter)
+        while (verdict := self._answer(ticket, spin)) == lib.PGAS_LOCK_QUEUED:
+            self._queued.add(ticket)
         if verdict == lib.PGAS_LOCK_GRANTED:
             return True
-        if not self._allocation.node.is_whole():
+        # After a PE's orderly exit, a lock that is free can still be had.
+        must_wait = ticket in self._queued if verdict is None else verdict >= 0
+        if must_wait and not self._allocation.node.is_whole():
             self._allocation.check(lib.PGAS_PEER_FAILED)
         if verdict is None:
             return NOT_YET
@@ -116,6 +126,7 @@ class HomeQueue(Queue):
         return False
 
     def leave(self, ticket: int) -> Marks:
+        self._queued.discard(ticket)
         if ticket not in self._tickets:
             return {}
         del self._tickets[ticket]
@@ -126,6 +137,22 @@ class HomeQueue(Queue):
             self._send_if_needed(lib.PGAS_LOCK_DESERT, 0)
         for ticket in reversed(list(self._tickets)):
             self.leave(ticket)
+
+    def ahead(self) -> list[int]:
+        self._send(lib.PGAS_LOCK_ASK, _NO_TICKET)
+        deadline = time.monotonic() + _PATIENCE
+        while (holder := self._answer(_NO_TICKET, True)) is None and time.monotonic() < deadline:
+            time.sleep(0.001)
+        return [self._home] if holder is None else [holder] if holder >= 0 else []
+
+    def _answer(self, ticket: int, spin: bool) -> int | None:
+        region = self._allocation.id
+        letter = self._network.take_letter(region, self._home, ticket, spin, self._unused)
+        if not isinstance(letter, int):
+            return int.from_bytes(letter[:], sys.byteorder, signed=True)
+        if letter != lib.PGAS_PENDING:
+            self._allocation.check(letter)
+        return None
 
     def _send(self, errand: int, ticket: int) -> Marks:
         return self._network.send_errand(self._home, self._allocation.id, errand, ticket)

@@ -74,7 +74,7 @@ class Node:
         if status == lib.PGAS_NO_MEMORY:
             return OutOfMemoryError("there is no memory left for a message to another node")
         if status == lib.PGAS_PEER_LOST:
-            return PeerError("the connection to a PE that this one waits for has broken")
+            return PeerError("a PE that this needs has failed, or the connection to it has broken")
         if status == lib.PGAS_PEER_FAILED:
             note = ffi.new("const char **")
             pe = lib.pgas_node_dropout(self.core, note)

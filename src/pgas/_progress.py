@@ -15,6 +15,8 @@ import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from pgasrun.errors import name_pes
+
 from . import _driver
 from ._binding import Request, fast, lib
 from ._driver import Driver, Outlook, call_in, running_loop
@@ -39,9 +41,18 @@ class Source(abc.ABC):
     def advance(self, spin: bool) -> bool:
         """Do what can be done now, under the lock. True if it stopped only to let others run."""
 
+    @property
     @abc.abstractmethod
+    def name(self) -> str:
+        """The call that is waiting."""
+
+    @abc.abstractmethod
+    def awaited_pes(self) -> list[int]:
+        """In the world, as far as this PE knows. Takes no lock, since a signal handler asks."""
+
     def describe(self) -> str:
-        """What is being waited for."""
+        pes = self.awaited_pes()
+        return f"{self.name} is still waiting" + (f" for {name_pes(pes)}" if pes else "")
 
     def suspend(self, request: Request[Any], spin: bool) -> asyncio.Future[None] | None:
         return self.progress.suspend(request, self, spin)
@@ -69,6 +80,7 @@ class Progress:
         self.drivers: dict[asyncio.AbstractEventLoop, Driver] = {}
         self.early_teams: set[Any] = set()  # across nodes, with a collective that a door began
         self._mismatches: list[tuple[Request[Any], MismatchError]] = []
+        fast.set_progress_hook(self.poll_running)
 
     # For sources, which hold the lock
 
@@ -109,6 +121,15 @@ class Progress:
         self.node.check_not_forked()
         with self.lock:
             _advance(self._with_running(source), spin)
+
+    def poll_running(self) -> None:
+        """For a thread whose own requests need no help. Whoever has the lock is doing it anyway."""
+        has_work = (self._running or self.early_teams) and not self.node.core.forked
+        if has_work and self.lock.acquire(blocking=False):
+            try:
+                _advance(self._with_running(), spin=False)
+            finally:
+                self.lock.release()
 
     def wait(self, request: Request[Any], source: Source, timeout: float) -> None:
         self.node.check_not_forked()

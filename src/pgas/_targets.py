@@ -51,8 +51,8 @@ class Targets(abc.ABC):
         """Whether it is done. If not, it is in order, and must be sent."""
 
     @abc.abstractmethod
-    def send(self, transfer: CData, sending: CData, marks: Marks) -> None:
-        """Hand it to the network. Even if interrupted, this adds the marks of what has gone."""
+    def send(self, transfer: CData, sending: CData) -> Marks:
+        """Hand it to the network."""
 
     def _send(self, function: CData, where: object, transfer: CData, sending: CData) -> int:
         attempt = functools.partial(function, self.allocation.core, where, transfer, sending)
@@ -80,12 +80,10 @@ class OneTarget(Targets):
         function = lib.pgas_transfer_check if only_check else lib.pgas_transfer
         return self._is_done(function(self.allocation.core, self.pes, transfer))
 
-    def send(self, transfer: CData, sending: CData, marks: Marks) -> None:
+    def send(self, transfer: CData, sending: CData) -> Marks:
         sending.marks = mark = ffi.new("uint64_t *")
-        try:
-            self._is_done(self._send(lib.pgas_net_transfer, self.pes, transfer, sending))
-        finally:
-            marks[sending.pe] = max(mark[0], marks.get(sending.pe, 0))
+        self._is_done(self._send(lib.pgas_net_transfer, self.pes, transfer, sending))
+        return {sending.pe: mark[0]}
 
 
 class ManyTargets(Targets):
@@ -146,16 +144,13 @@ class ManyTargets(Targets):
         targets = self._describe()
         return self._are_done(function(self.allocation.core, targets, transfer), targets)
 
-    def send(self, transfer: CData, sending: CData, marks: Marks) -> None:
+    def send(self, transfer: CData, sending: CData) -> Marks:
         members, targets = self.allocation.members, self._describe()
         by_member = np.zeros(members.n_pes, np.uint64)
         sending.marks = ffi.from_buffer("uint64_t[]", by_member)
-        try:
-            status = self._send(lib.pgas_net_transfer_many, targets, transfer, sending)
-            self._are_done(status, targets)
-        finally:
-            for pe in np.flatnonzero(by_member).tolist():
-                marks[members.world_pes[pe]] = int(by_member[pe])
+        self._are_done(self._send(lib.pgas_net_transfer_many, targets, transfer, sending), targets)
+        pes = np.flatnonzero(by_member).tolist()
+        return {members.world_pes[pe]: int(by_member[pe]) for pe in pes}
 
     def _describe(self) -> CData:
         whole = self._pinned

@@ -1,5 +1,6 @@
 """The Python path of puts, gets and atomics: from arguments to the core's descriptor."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from . import _values
 from ._binding import CData, Request, fast, ffi, lib
 from ._context import Context
 from ._errors import DTypeError
-from ._network import Flight, Marks
+from ._network import Flight
 from ._records import field_runs, has_gaps
 from ._targets import Targets
 from ._values import Array, DType
@@ -77,35 +78,37 @@ class Transfer:
     def _start(
         self, name: str, transfers: list["Transfer"], deliver: Callable[[], Any]
     ) -> Request[Any]:
-        flights = self._targets.allocation.process.flights
-        marks: Marks = {}
-        borrows = False
-        try:
-            for transfer in transfers:
-                for core in transfer._pieces():
-                    if transfer._targets.submit(core, only_check=False):
-                        continue
-                    flights.make_room()
-                    more_follows = transfer is not transfers[-1]
-                    sending = ffi.new("pgas_sending_t *", (self._ctx is not None, more_follows))
-                    try:
-                        transfer._targets.send(core, sending, marks)
-                    finally:
-                        borrows |= sending.borrows
-        except BaseException:
-            self._track(Flight(marks, self._attached, lambda: None), borrows)  # some may have gone
-            raise
-        if not marks:
+        parts = ((transfer, core) for transfer in transfers for core in transfer._pieces())
+        to_send = (part for part in parts if not part[0]._targets.submit(part[1], only_check=False))
+        first = next(to_send, None)
+        if first is None:
             return fast.finished(deliver())
-        flight = Flight(marks, self._attached if borrows else (), deliver)
-        self._track(flight, borrows)
+
+        flights = self._targets.allocation.process.flights
+        flights.make_room()
+        # Kept before anything is sent, since a signal handler may raise at any line.
+        flight, borrows = Flight({}, self._attached, deliver), False
+        flight.is_sending = True
+        flights.keep(flight)
+        try:
+            for transfer, core in itertools.chain([first], to_send):
+                more_follows = transfer is not transfers[-1]
+                sending = ffi.new("pgas_sending_t *", (self._ctx is not None, more_follows))
+                flight.marks |= transfer._targets.send(core, sending)
+                borrows |= sending.borrows
+        except BaseException:
+            flight.marks, flight.deliver = flights.unfinished(lib.PGAS_FOR_FREE), lambda: None
+            self._end_sending(flight)
+            raise
+        self._end_sending(flight)
+        if not borrows:
+            flights.let_go(flight)
         return flights.follow(name, flight)
 
-    def _track(self, flight: Flight, borrows: bool) -> None:
-        if borrows:
-            self._targets.allocation.process.flights.keep(flight)
+    def _end_sending(self, flight: Flight) -> None:
         if self._ctx is not None:
             self._ctx._include(flight.marks)
+        flight.is_sending = False
 
     def _pieces(self) -> Iterator[CData]:
         """A put to some fields of a record must spare those between them."""

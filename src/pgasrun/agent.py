@@ -14,6 +14,8 @@ from .local import LocalHost
 from .loop import Loop
 from .process import make_room_for
 
+_PATIENCE = 5.0  # seconds, for pgasrun to answer a PE that is failing
+
 
 class Agent(Listener):
     def __init__(self) -> None:
@@ -44,6 +46,7 @@ class Agent(Listener):
                 self._host.close()
 
     def _obey(self, message: dict[str, Any], data: bytes) -> None:
+        self._loop.cancel(self._give_up)
         if self._host is None:
             order = Order.from_json(message["order"])
             make_room_for(len(order.pes))
@@ -59,6 +62,10 @@ class Agent(Listener):
                 self._host.send_signal(message["number"])
             case "ask_to_exit":
                 self._host.ask_to_exit()
+            case "ask_whereabouts":
+                self._host.ask_whereabouts()
+            case "insist_on_whereabouts":
+                self._host.insist_on_whereabouts(message["pes"])
             case "finish":
                 self._host.finish(message["kill"])
             case "written":
@@ -82,9 +89,15 @@ class Agent(Listener):
 
     def on_message(self, pe: int, message: dict[str, Any]) -> None:
         self._channel.send("on_message", pe=pe, message=message)
+        if message.get("verb") in ("failed", "uncaught"):
+            self._loop.after(_PATIENCE, self._give_up)
 
-    def on_exit(self, pe: int, returncode: int) -> None:
-        self._channel.send("on_exit", pe=pe, returncode=returncode)
+    def _give_up(self) -> None:
+        """The link is cut, and no order to end these PEs will ever come."""
+        sys.exit("its agent had no answer from pgasrun")
+
+    def on_exit(self, pe: int, returncode: int, for_memory: bool) -> None:
+        self._channel.send("on_exit", pe=pe, returncode=returncode, for_memory=for_memory)
 
     def on_finished(self, host: Host, loss: str | None = None) -> None:
         self._channel.send("on_finished")

@@ -27,6 +27,7 @@ class Ending:
         self._is_interrupted = False
         self._chosen_status = 0
         self._loss: str | None = None
+        self._loss_came_first = False
 
     def fail(self, grace: float) -> None:
         self.has_failed = True
@@ -34,11 +35,12 @@ class Ending:
 
     def lose_host(self, loss: str) -> None:
         self._loss = self._loss or loss
+        self._loss_came_first |= not self.is_stopping
         self.stop()
 
-    def stop(self) -> None:
+    def stop(self, status: int = 0) -> None:
         if not self.is_stopping:
-            self._begin(GRACE)
+            self._begin(GRACE, status)
             self.send_signal(signal.SIGTERM)
 
     def exit(self, status: int) -> None:
@@ -54,8 +56,8 @@ class Ending:
             return
         grace = _GRACE_AFTER_INTERRUPT if number == signal.SIGINT else GRACE
         self._begin(grace, status_of(-number))
-        has_key = number in (signal.SIGINT, signal.SIGQUIT)
-        self.send_signal(number, has_key and stdin.foreground_group() == os.getpgrp())
+        is_ctrl_c = number == signal.SIGINT and stdin.foreground_group() == os.getpgrp()
+        self.send_signal(number, is_ctrl_c)
 
     def send_signal(self, number: int, from_keyboard: bool = False) -> None:
         for host in self._hosts:
@@ -74,10 +76,10 @@ class Ending:
     @property
     def blames_a_pe(self) -> bool:
         """Errors that only follow from the loss of a host are not worth a word."""
-        return self.has_failed and (self._loss is None or self._verdict.has_cause)
+        return self.has_failed and (not self._loss_came_first or self._verdict.has_cause)
 
     def report(self) -> str:
-        blame = self._verdict.report() if self.blames_a_pe else ""
+        blame = self._verdict.report() if self.blames_a_pe else self._verdict.tracebacks()
         return blame + (as_line(self._loss) if self._loss else "")
 
     def status(self) -> int:

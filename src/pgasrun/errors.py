@@ -1,6 +1,7 @@
 """Why a job cannot start, and how pgasrun says such things."""
 
 import sys
+from collections.abc import Iterable
 
 FAILURE = 1
 USAGE = 2
@@ -27,3 +28,16 @@ def as_line(message: str) -> str:
 
 def complain(message: str) -> None:
     print(as_line(message), end="", file=sys.stderr)
+
+
+def name_pes(pes: Iterable[int]) -> str:
+    """As in "PEs 0-2, 5"."""
+    ordered = sorted(pes)
+    runs: list[list[int]] = []
+    for pe in ordered:
+        if runs and runs[-1][1] == pe - 1:
+            runs[-1][1] = pe
+        else:
+            runs.append([pe, pe])
+    text = ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
+    return f"PE {text}" if len(ordered) == 1 else f"PEs {text}"

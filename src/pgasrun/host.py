@@ -52,6 +52,12 @@ class Host(Protocol):
     def ask_to_exit(self) -> None:
         """Have the PEs flush their output and exit."""
 
+    def ask_whereabouts(self) -> None:
+        """What the PEs say comes as messages with the verb `whereabouts` and a `text`."""
+
+    def insist_on_whereabouts(self, pes: list[int]) -> None:
+        """Of those among `pes` that are on this host."""
+
     def hold_output(self, held: bool) -> None:
         """While output is held, the PEs' pipes fill up and make them wait. All else goes on."""
 
@@ -72,7 +78,8 @@ class Listener(Protocol):
 
     def on_message(self, pe: int, message: dict[str, Any]) -> None: ...
 
-    def on_exit(self, pe: int, returncode: int) -> None: ...
+    def on_exit(self, pe: int, returncode: int, for_memory: bool) -> None:
+        """It comes after the PE's output. With `for_memory`, it seems that memory ran out."""
 
     def on_finished(self, host: Host, loss: str | None = None) -> None:
         """The last word. If the host was lost, `loss` says so in a line for the user."""

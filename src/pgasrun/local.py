@@ -5,7 +5,9 @@ import errno
 import functools
 import itertools
 import os
+import re
 import signal
+import socket
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,6 +30,8 @@ class LocalHost(Host):
         self._taps = Taps(loop, listener.on_output)
         self._lifeline_fd, self._held_until_exit = os.pipe()
         self._exit_fd, self._exit_trigger = os.pipe()
+        self._question_fd, self._question_trigger = os.pipe()
+        self._n_kills_for_memory = _count_kills_for_memory()
         loop.on_signal(signal.SIGCHLD, self._on_child_signal)
 
     def prepare(self) -> None:
@@ -39,7 +43,7 @@ class LocalHost(Host):
         self._listener.on_ready(self)
 
     def start(self) -> None:
-        order, pipes = self._order, (self._lifeline_fd, self._exit_fd)
+        order, pipes = self._order, (self._lifeline_fd, self._exit_fd, self._question_fd)
         variables = environment.for_pes(order)
         cpus: Sequence[int | None] = cores.in_binding_order() if order.bind_to_cores else [None]
         for pe, cpu in zip(order.pes, itertools.cycle(cpus)):
@@ -54,6 +58,9 @@ class LocalHost(Host):
             self._taps.add(pe, process.outputs)
             on_link = functools.partial(self._on_link, pe, protocol.Reader())
             self._loop.watch(process.link.fileno(), on_link)
+            self._loop.watch(
+                process.whereabouts.fileno(), functools.partial(self._on_whereabouts, pe)
+            )
 
     def tell(self, pe: int, message: dict[str, Any]) -> None:
         with contextlib.suppress(OSError):  # it has died, and SIGCHLD will say so
@@ -66,6 +73,15 @@ class LocalHost(Host):
 
     def ask_to_exit(self) -> None:
         os.close(self._exit_trigger)
+
+    def ask_whereabouts(self) -> None:
+        os.write(self._question_trigger, b"?")
+        os.read(self._question_fd, 1)  # the signal is all that the PEs take from it
+
+    def insist_on_whereabouts(self, pes: list[int]) -> None:
+        for pe in self._alive.intersection(pes):
+            with contextlib.suppress(OSError):
+                self._processes[pe].whereabouts.send(b"!", socket.MSG_DONTWAIT)
 
     def hold_output(self, held: bool) -> None:
         self._taps.hold(held)
@@ -85,28 +101,45 @@ class LocalHost(Host):
         while self._processes:
             _, process = self._processes.popitem()
             self._loop.forget(process.link.fileno())
+            self._loop.forget(process.whereabouts.fileno())
             process.close()
 
     def _on_link(self, pe: int, reader: protocol.Reader) -> None:
-        link, data = self._processes[pe].link, b""
-        with contextlib.suppress(OSError):  # closed with an answer unread
-            data = link.recv(protocol.READ_SIZE)
-        if not data:
-            self._loop.forget(link.fileno())
         try:
-            messages = reader.feed(data)
+            messages = reader.feed(self._read(self._processes[pe].link))
         except ValueError:
             messages = [{"verb": "gibberish"}]  # the supervisor refuses what it does not know
         for message in messages:
-            if message.get("verb") == "uncaught":  # its traceback must follow its output
-                self._taps.drain(pe)
             self._listener.on_message(pe, message)
+
+    def _on_whereabouts(self, pe: int) -> None:
+        text = self._read(self._processes[pe].whereabouts).decode(errors="replace")
+        self._listener.on_message(pe, {"verb": "whereabouts", "text": text})
+
+    def _read(self, source: socket.socket) -> bytes:
+        data = b""
+        with contextlib.suppress(OSError):  # closed with something unread
+            data = source.recv(protocol.READ_SIZE)
+        if not data:
+            self._loop.forget(source.fileno())
+        return data
 
     def _on_child_signal(self) -> None:
         for pe in sorted(self._alive):
             if (returncode := self._processes[pe].poll()) is not None:
                 self._alive.remove(pe)
-                self._listener.on_exit(pe, returncode)
+                self._taps.drain(pe)
+                was_killed = returncode == -signal.SIGKILL
+                for_memory = was_killed and _count_kills_for_memory() > self._n_kills_for_memory
+                self._listener.on_exit(pe, returncode, for_memory)
+
+
+def _count_kills_for_memory() -> int:
+    """On this whole host."""
+    with contextlib.suppress(OSError), open("/proc/vmstat", "rb") as counters:
+        if found := re.search(rb"^oom_kill (\d+)", counters.read(), re.MULTILINE):
+            return int(found[1])
+    return 0
 
 
 def _enter(directory: str) -> None:

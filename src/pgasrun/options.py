@@ -22,6 +22,8 @@ class Options(NamedTuple):
     transport: str | None
     interface: str | None
     virtual_nodes: str | None
+    heap_size: str | None
+    timeout: float | None
     tag_output: bool
     info: bool
     program: list[str]  # starts with "-m", "-c", or the name of a file
@@ -29,7 +31,11 @@ class Options(NamedTuple):
     @property
     def settings(self) -> dict[str, str]:
         """The variables for the options that go to the runtime as they are."""
-        given = {settings.TRANSPORT: self.transport, settings.INTERFACE: self.interface}
+        given = {
+            settings.TRANSPORT: self.transport,
+            settings.INTERFACE: self.interface,
+            settings.HEAP_SIZE: self.heap_size,
+        }
         return {name: value for name, value in given.items() if value is not None}
 
 
@@ -58,6 +64,16 @@ def _matching(pattern: str, expected: str) -> Callable[[str], str]:
         if not re.fullmatch(pattern, text, re.DOTALL):
             raise argparse.ArgumentTypeError(f"expected {expected}, not {text!r}")
         return text
+
+    return check
+
+
+def _setting(parse: Callable[[str], object]) -> Callable[[str], object]:
+    def check(text: str) -> object:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
 
     return check
 
@@ -157,6 +173,18 @@ def _make_parser() -> tuple[_Parser, dict[str, argparse.Action]]:
         "deal this machine's PEs into K nodes, or into nodes of sizes such as 3+1, that reach "
         "each other only through the network library",
         metavar="K",
+    )
+    add(
+        "--heap-size",
+        "a cap on each PE's symmetric arrays, such as 2G (default: none)",
+        metavar="SIZE",
+        type=_setting(lambda text: str(settings.parse_size(text))),
+    )
+    add(
+        "--timeout",
+        "end the job after so long, and say what each PE was doing; Ctrl-\\ only says it",
+        metavar="SECONDS",
+        type=_setting(settings.parse_seconds),
     )
     add("--tag-output", "start each line with its PE", action="store_true")
     add("--info", "list the transports found, and exit", action="store_true")

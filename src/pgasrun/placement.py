@@ -31,8 +31,8 @@ class Layout:
         return bisect.bisect(self.shares, pe, key=lambda share: share.pes.stop)
 
     def describe(self, pe: int) -> str:
-        host = self.shares[self.host_number_of(pe)].host
-        return f"PE {pe} on {host}" if len(self.shares) > 1 else f"PE {pe}"
+        share = self.shares[self.host_number_of(pe)]
+        return f"PE {pe} on {os.uname().nodename if share.is_local else share.host}"
 
 
 def is_this_machine(host: str) -> bool:

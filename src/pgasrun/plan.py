@@ -1,6 +1,5 @@
 """From the options and the environment to all that is settled before a host is reached."""
 
-import contextlib
 import os
 from typing import NamedTuple
 
@@ -11,8 +10,7 @@ from .hostfile import Entry
 from .options import Options
 from .placement import Layout, Share
 
-_DEFAULT_TIMEOUT = 20.0  # seconds
-_LONGEST_TIMEOUT = 86400
+_LAUNCH_TIMEOUT = "20"  # seconds
 
 
 class Plan(NamedTuple):
@@ -20,7 +18,8 @@ class Plan(NamedTuple):
     order: Order  # as for a host that runs every PE
     tag_output: bool
     rsh: list[str]
-    timeout: float  # for a host to be ready
+    launch_timeout: float  # for a host to be ready
+    timeout: float | None  # for the job
 
     def order_for(self, share: Share) -> Order:
         return self.order._replace(pes=share.pes)
@@ -54,7 +53,7 @@ def make(options: Options) -> Plan:
         bind_to_cores=options.bind_to == "core",
         terminals=terminals,
     )
-    return Plan(layout, order, options.tag_output, options.rsh, _timeout())
+    return Plan(layout, order, options.tag_output, options.rsh, _launch_timeout(), options.timeout)
 
 
 def _hosts(options: Options) -> list[Entry]:
@@ -90,14 +89,8 @@ def _current_directory() -> str:
     return spelled if os.path.isabs(spelled) and os.path.realpath(spelled) == real else real
 
 
-def _timeout() -> float:
-    text = os.environ.get(settings.LAUNCH_TIMEOUT)
-    if not text:
-        return _DEFAULT_TIMEOUT
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) <= _LONGEST_TIMEOUT:
-            return float(text)
-    raise LaunchError(
-        f"{settings.LAUNCH_TIMEOUT} must be over 0 and at most {_LONGEST_TIMEOUT} seconds, "
-        f"not {text!r}"
-    )
+def _launch_timeout() -> float:
+    try:
+        return settings.parse_seconds(os.environ.get(settings.LAUNCH_TIMEOUT) or _LAUNCH_TIMEOUT)
+    except ValueError as error:
+        raise LaunchError(f"{settings.LAUNCH_TIMEOUT} {error}") from None

@@ -21,8 +21,8 @@ _SPARE_DESCRIPTORS = 64
 
 
 def make_room_for(n_pes: int, n_remote_hosts: int = 0) -> None:
-    """A PE or a remote shell costs its parent three descriptors, and a PE has one for each PE."""
-    needed = 3 * (n_pes + n_remote_hosts) + _SPARE_DESCRIPTORS
+    """A PE costs its parent four descriptors, and a shell three. A PE has one for each PE."""
+    needed = 4 * n_pes + 3 * n_remote_hosts + _SPARE_DESCRIPTORS
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if needed > hard:
         users = f"{n_pes} PEs" + (f" here and {n_remote_hosts} hosts" if n_remote_hosts else "")
@@ -46,23 +46,27 @@ class Process:
         # Only the foreground group may read a terminal, so then PE 0 stays in the launcher's.
         self.shares_terminal = pe == 0 and os.isatty(0)
         self.link, theirs = socket.socketpair()
+        self.whereabouts, their_whereabouts = socket.socketpair()
         (stdout, their_stdout), (stderr, their_stderr) = map(_open_pipe_to, order.terminals)
         self.outputs = (stdout, stderr)
         inode = os.fstat(theirs.fileno()).st_ino
-        address = protocol.Address(pe, order.n_pes, theirs.fileno(), inode, *pipes)
+        address = protocol.Address(
+            pe, order.n_pes, theirs.fileno(), inode, their_whereabouts.fileno(), *pipes
+        )
         try:
             self._popen = subprocess.Popen(
                 command,
                 stdin=None if pe == 0 else subprocess.DEVNULL,
                 stdout=their_stdout,
                 stderr=their_stderr,
-                pass_fds=[address.fd, *pipes],
+                pass_fds=[address.fd, address.whereabouts_fd, *pipes],
                 env={**environment, protocol.VARIABLE: str(address)},
                 process_group=None if self.shares_terminal else 0,
-                preexec_fn=child_setup(cpu),
+                preexec_fn=child_setup(cpu, self.shares_terminal),
             )
         finally:
             theirs.close()
+            their_whereabouts.close()
             os.close(their_stdout)
             os.close(their_stderr)
 
@@ -80,6 +84,7 @@ class Process:
     def close(self) -> None:
         self._popen.wait()
         self.link.close()
+        self.whereabouts.close()
 
 
 def _open_pipe_to(terminal: TerminalSize | None) -> tuple[int, int]:
@@ -96,7 +101,7 @@ def _open_pipe_to(terminal: TerminalSize | None) -> tuple[int, int]:
     return reader, writer
 
 
-def child_setup(cpu: int | None = None) -> Callable[[], None]:
+def child_setup(cpu: int | None = None, shares_terminal: bool = False) -> Callable[[], None]:
     """A `preexec_fn` that makes the child die with this process, even if that gets SIGKILL."""
     parent, libc = os.getpid(), _libc()
 
@@ -106,6 +111,8 @@ def child_setup(cpu: int | None = None) -> Callable[[], None]:
             os._exit(1)
         if cpu is not None:
             os.sched_setaffinity(0, [cpu])
+        if shares_terminal:  # Ctrl-\ is a question for pgasrun
+            signal.signal(signal.SIGQUIT, signal.SIG_IGN)
 
     return set_up
 

@@ -1,4 +1,4 @@
-"""The start-up protocol: one variable, lines of JSON on a socket, and two pipes.
+"""The start-up protocol: one variable, lines of JSON on a socket, and a few ways to send a signal.
 
 A PE sends objects with a `verb`. One that also has a `question` number gets an answer with the
 same number, and either a `value` or an `error`.
@@ -14,6 +14,10 @@ same number, and either a `value` or an `error`.
     exit      status        end the job, and exit with this status
 
 An error has the fields of verdict.Error.
+
+A byte in the question pipe asks all of a host's PEs what they are doing. Each answers on its
+whereabouts socket, with one object of `activities`. A byte on that socket insists, and has the PE
+dump its stacks there even if it is stuck in C.
 """
 
 import itertools
@@ -34,8 +38,10 @@ class Address(NamedTuple):
     n_pes: int
     fd: int
     inode: int
+    whereabouts_fd: int
     lifeline_fd: int  # a pipe that the launcher holds open for as long as it lives
     exit_fd: int  # one that it closes to have the PEs flush their output and exit
+    question_fd: int
 
     def __str__(self) -> str:
         return ",".join(map(str, self))

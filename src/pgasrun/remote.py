@@ -66,6 +66,12 @@ class RemoteHost(Host):
     def ask_to_exit(self) -> None:
         self._channel.send("ask_to_exit")
 
+    def ask_whereabouts(self) -> None:
+        self._channel.send("ask_whereabouts")
+
+    def insist_on_whereabouts(self, pes: list[int]) -> None:
+        self._channel.send("insist_on_whereabouts", pes=[pe for pe in pes if pe in self._order.pes])
+
     def hold_output(self, held: bool) -> None:
         self._is_held = held
         self._confirm_output()
@@ -102,8 +108,8 @@ class RemoteHost(Host):
                 self._confirm_output()
             case {"verb": "on_message", "pe": pe, "message": from_pe}:
                 self._listener.on_message(pe, from_pe)
-            case {"verb": "on_exit", "pe": pe, "returncode": returncode}:
-                self._listener.on_exit(pe, returncode)
+            case {"verb": "on_exit", "pe": pe, "returncode": returncode, "for_memory": for_memory}:
+                self._listener.on_exit(pe, returncode, for_memory)
             case {"verb": "wanted"}:
                 self._input.want()
             case {"verb": "on_finished"}:

@@ -32,6 +32,10 @@ class Rendezvous:
             return True
         return False
 
+    def absent(self) -> frozenset[int]:
+        """The PEs that others are waiting for."""
+        return frozenset(range(self._n_pes) if self._waiting else ()).difference(self._waiting)
+
     def lose(self, pe: int) -> None:
         self._absence = self._absence or f"PE {pe} has exited without joining"
         self._release(error=self._absence)

@@ -3,11 +3,14 @@
 Also here: pgasrun's other variables, and its limits.
 """
 
+import contextlib
 import re
 
 TRANSPORT = "PGAS_TRANSPORT"
 INTERFACE = "PGAS_INTERFACE"
 VIRTUAL_NODES = "PGAS_VIRTUAL_NODES"
+HEAP_SIZE = "PGAS_HEAP_SIZE"
+PEER_TIMEOUT = "PGAS_PEER_TIMEOUT"
 LAUNCH_TIMEOUT = "PGAS_LAUNCH_TIMEOUT"
 # Set only for a PE that is bound to a core: all that it could have used, as in "0,1,2,3".
 HOST_CPUS = "_PGAS_HOST_CPUS"
@@ -17,6 +20,23 @@ TRANSPORTS = ("auto", "ucx", "ofi")
 MAX_PES = 1_000_000
 # Each PE holds a descriptor for every other on its host, and a barrier reads a cache line of each.
 MAX_PES_PER_HOST = 1024
+LONGEST_TIME = 10**7  # seconds; over a hundred days
+
+
+def parse_size(text: str) -> int:
+    """Bytes, from such as "512M" or "1.5 GiB". The units are powers of 1,024. Else ValueError."""
+    found = re.fullmatch(r"\s*(\d{1,20}(?:\.\d{0,9})?)\s*(?:([kmgt])i?)?b?\s*", text, re.I | re.A)
+    if found is None:
+        raise ValueError(f"must be a size such as 512M or 2G, not {text!r}")
+    return int(float(found[1]) * 1024 ** " kmgt".index((found[2] or " ").lower()))
+
+
+def parse_seconds(text: str, *, or_zero: bool = False) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) <= LONGEST_TIME or (or_zero and float(text) == 0):
+            return float(text)
+    least = "from 0" if or_zero else "over 0, and up"
+    raise ValueError(f"must be a number of seconds {least} to {LONGEST_TIME:,}, not {text!r}")
 
 
 def parse_virtual_nodes(text: str) -> list[int]:

@@ -7,9 +7,12 @@ import os
 import signal
 from typing import Any
 
+from . import inquiry
 from .ending import GRACE, Ending
-from .errors import FAILURE, LaunchError
+from .errors import FAILURE, LaunchError, as_line
 from .host import Host, Listener
+from .inquiry import Activity, Inquiry
+from .last_words import LastWords
 from .local import LocalHost
 from .loop import Loop
 from .placement import Share
@@ -19,7 +22,8 @@ from .relay import Relay
 from .rendezvous import Rendezvous
 from .verdict import Error, Verdict, status_of
 
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_TIMED_OUT = 124  # as for timeout(1)
 _FORWARDED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGCONT)
 
 
@@ -33,7 +37,10 @@ class Supervisor(Listener):
         self._unready: set[Host] = set()
         self._unfinished: set[Host] = set()
         self._is_holding_output = False
-        self._n_alive = plan.layout.n_pes
+        self._alive = set(range(plan.layout.n_pes))
+        self._last_words = LastWords(self._loop, lambda pe, data: self._relay.feed(pe, 1, data))
+        self._inquiry: Inquiry | None = None
+        self._has_timed_out = False
         self._in_job: set[int] = set()
         self._rendezvous = Rendezvous(plan.layout.n_pes)
         self._verdict = Verdict(plan.layout.describe)
@@ -50,8 +57,12 @@ class Supervisor(Listener):
             else:
                 for host in self._hosts:
                     host.start()
+                if self._plan.timeout is not None:
+                    self._loop.after(self._plan.timeout, self._time_out)
             while self._unfinished:
                 self._serve()
+            for pe, words in self._last_words.take_all().items():
+                self._verdict.note_traceback(pe, words.decode(errors="replace"))
             self._relay.finish()
             self._relay.say(self._ending.report())
         while self._relay.is_behind and self._ending.waits_for_reader:
@@ -77,7 +88,7 @@ class Supervisor(Listener):
             return LocalHost(self._loop, order, self)
         from .remote import RemoteHost  # noqa: PLC0415  # a job on this machine starts sooner
 
-        return RemoteHost(self._loop, order, self, share.host, plan.rsh, plan.timeout)
+        return RemoteHost(self._loop, order, self, share.host, plan.rsh, plan.launch_timeout)
 
     def _serve(self) -> None:
         self._loop.run_once()
@@ -104,10 +115,38 @@ class Supervisor(Listener):
         for number in _FORWARDED_SIGNALS:
             self._loop.on_signal(number, functools.partial(self._ending.send_signal, number))
         self._loop.on_signal(signal.SIGTSTP, self._suspend)
+        self._loop.on_signal(signal.SIGQUIT, self._inquire)
 
     def _suspend(self) -> None:
         self._ending.send_signal(signal.SIGTSTP)
         os.kill(os.getpid(), signal.SIGSTOP)
+
+    # What the PEs are doing
+
+    def _time_out(self) -> None:
+        self._has_timed_out = True
+        self._inquire()
+
+    def _inquire(self) -> None:
+        is_running = not (self._unready or self._ending.is_stopping) and self._alive
+        if is_running and (self._inquiry is None or self._inquiry.is_over):
+            self._inquiry = Inquiry(self._loop, self._unfinished, self._alive, self._conclude)
+
+    def _conclude(self, activities: dict[int, list[Activity]]) -> None:
+        if self._ending.has_failed or not self._unfinished:
+            return  # the verdict says more
+        absent = self._rendezvous.absent()
+        for pe in range(self._layout.n_pes):
+            if pe not in self._alive:
+                activities[pe] = [Activity("no longer running")]
+            elif absent and pe not in absent:
+                activities[pe] = [Activity("in init", absent)]
+            elif not activities[pe]:
+                activities[pe] = [Activity("silent: stopped, or without pgas imported")]
+        heading = f"timed out after {self._plan.timeout:g} s" if self._has_timed_out else "status"
+        self._relay.say(as_line(f"{heading}:") + inquiry.report(activities, self._layout.describe))
+        if self._has_timed_out:
+            self._ending.stop(_TIMED_OUT)
 
     # News from the hosts
 
@@ -115,7 +154,10 @@ class Supervisor(Listener):
         self._unready.discard(host)
 
     def on_output(self, pe: int, stream: int, data: bytes) -> None:
-        self._relay.feed(pe, stream, data)
+        if stream == 1 and data:
+            self._last_words.feed(pe, data)
+        else:
+            self._relay.feed(pe, stream, data)
 
     def on_message(self, pe: int, message: dict[str, Any]) -> None:
         try:
@@ -124,15 +166,18 @@ class Supervisor(Listener):
             self._verdict.note_error(pe, Error("stray data on its link to pgasrun"))
             self._ending.fail(grace=0)
 
-    def on_exit(self, pe: int, returncode: int) -> None:
+    def on_exit(self, pe: int, returncode: int, for_memory: bool) -> None:
+        if returncode == 0:
+            self._last_words.release(pe)
+        self._verdict.note_traceback(pe, self._last_words.take(pe).decode(errors="replace"))
         self._rendezvous.lose(pe)
         vanished = pe in self._in_job  # the others have not been told, and would wait for ever
         self._in_job.discard(pe)
         if (returncode != 0 or vanished) and not self._ending.is_stopping:
-            self._verdict.note_bad_exit(pe, returncode)
+            self._verdict.note_bad_exit(pe, returncode, for_memory)
             self._ending.fail(grace=0 if vanished else GRACE)
-        self._n_alive -= 1
-        if not self._n_alive:
+        self._alive.discard(pe)
+        if not self._alive:
             self._ending.finish()
 
     def on_finished(self, host: Host, loss: str | None = None) -> None:
@@ -147,6 +192,11 @@ class Supervisor(Listener):
             host = self._hosts[self._layout.host_number_of(pe)]
             host.tell(pe, {"question": message["question"], **outcome})
 
+        if message["verb"] == "whereabouts":
+            if self._inquiry is not None:
+                self._inquiry.hear(pe, message["text"])
+            return
+        self._last_words.note_contact(pe)
         match message["verb"]:
             case "hosts":
                 answer(value=self._layout.runs)
@@ -176,7 +226,7 @@ class Supervisor(Listener):
 
     def _on_error(self, pe: int, error: Error, is_fatal: bool) -> None:
         if is_fatal and not error.follow_on:
-            self._relay.say(self._verdict.unseen_traceback(pe, error))
+            self._verdict.note_traceback(pe, error.traceback)
         if self._ending.is_stopping:
             return
         self._verdict.note_error(pe, error)

@@ -1,10 +1,14 @@
 """Who is to blame for a failed job, what to say about it, and the status to exit with."""
 
+import re
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
-from .errors import FAILURE, as_line
+from .errors import FAILURE, as_line, name_pes
+
+_MOST_TRACEBACKS = 4
+_ADDRESS = re.compile(r"0x[0-9a-f]+")
 
 
 def status_of(returncode: int) -> int:
@@ -27,11 +31,12 @@ class Error(NamedTuple):
 
 class Verdict:
     def __init__(self, describe: Callable[[int], str]) -> None:
-        self._describe = describe  # a PE, with its host if that helps
+        self._describe = describe  # a PE, with its host
         self._causes: dict[int, Error] = {}  # PEs that failed by themselves, first to last
         self._echoes: dict[int, Error] = {}  # PEs that failed because another had
         self._returncodes: dict[int, int] = {}
-        self._shown: dict[str, list[int]] = {}  # the PEs that have died of each traceback
+        self._killed_for_memory: set[int] = set()
+        self._tracebacks: dict[int, str] = {}
 
     @property
     def has_cause(self) -> bool:
@@ -40,13 +45,14 @@ class Verdict:
     def note_error(self, pe: int, error: Error) -> None:
         (self._echoes if error.follow_on else self._causes)[pe] = error
 
-    def unseen_traceback(self, pe: int, error: Error) -> str:
-        """The traceback, unless one like it has been shown."""
-        alike = self._shown.setdefault(error.traceback.replace(f" PE {pe}: ", " "), [])
-        alike.append(pe)
-        return error.traceback if len(alike) == 1 else ""
+    def note_traceback(self, pe: int, text: str) -> None:
+        """The PE is dying of it."""
+        if text:
+            self._tracebacks[pe] = self._tracebacks.get(pe, "") + text
 
-    def note_bad_exit(self, pe: int, returncode: int) -> None:
+    def note_bad_exit(self, pe: int, returncode: int, for_memory: bool = False) -> None:
+        if for_memory:
+            self._killed_for_memory.add(pe)
         self._returncodes[pe] = returncode
         if pe not in self._echoes or returncode < 0:
             self._causes.setdefault(pe, Error(""))
@@ -65,34 +71,37 @@ class Verdict:
         return next((status_of(code) for code in returncodes if code), FAILURE)
 
     def report(self) -> str:
+        """The first cause, its traceback, and then a line for whatever follows from it."""
         pe, error = self._culprit()
-        # The culprit may have been stopped while it was still unwinding.
-        is_shown = not error.traceback or any(pe in alike for alike in self._shown.values())
-        traceback = "" if is_shown else self.unseen_traceback(pe, error)
-        lines = [f"{self._describe(pe)} {self._fate(pe, error)}"]
-        for alike in self._shown.values():
-            first = pe if pe in alike else alike[0]
-            if others := set(alike) - {first}:
-                lines.append(f"{_name(others)} had the same traceback as PE {first}")
+        if error.traceback:  # the culprit may have been stopped while it was still unwinding
+            self._tracebacks.setdefault(pe, error.traceback)
+        lines = as_line(f"{self._describe(pe)} {self._fate(pe, error)}") + self.tracebacks(pe)
         if echoes := self._echoes.keys() - self._causes.keys() - {pe}:
-            lines.append(f"{_name(echoes)} then got PeerError")
-        return traceback + "".join(map(as_line, lines))
+            lines += as_line(f"{name_pes(echoes)} then got PeerError")
+        return lines
+
+    def tracebacks(self, culprit: int | None = None) -> str:
+        """Each kind once."""
+        kinds: dict[str, list[int]] = {}
+        for pe in sorted(self._tracebacks, key=lambda pe: pe != culprit):
+            text = _ADDRESS.sub("", self._tracebacks[pe].replace(f" PE {pe}: ", " "))
+            # A PE may have been stopped in the middle of printing one.
+            kinds.setdefault(next((k for k in kinds if k.startswith(text)), text), []).append(pe)
+        groups, report = list(kinds.values()), ""
+        for first, *others in groups[:_MOST_TRACEBACKS]:
+            if first != culprit:
+                report += as_line(f"{self._describe(first)} ended with this:")
+            report += self._tracebacks[first].rstrip("\n") + "\n"
+            if others:
+                report += as_line(f"{name_pes(others)} had the same traceback as PE {first}")
+        if rest := [pe for group in groups[_MOST_TRACEBACKS:] for pe in group]:
+            report += as_line(f"{name_pes(rest)} had yet other tracebacks")
+        return report
 
     def _fate(self, pe: int, error: Error) -> str:
+        if pe in self._killed_for_memory:
+            return f"{fate(-signal.SIGKILL)}, probably because memory ran out"
+        returncode = self._returncodes.get(pe)
         if error.summary:
             return f"failed with {error.summary}"
-        returncode = self._returncodes.get(pe)
         return fate(returncode) if returncode else "exited without leaving the job"
-
-
-def _name(pes: Iterable[int]) -> str:
-    """As in "PEs 0-2, 5"."""
-    ordered = sorted(pes)
-    runs: list[list[int]] = []
-    for pe in ordered:
-        if runs and runs[-1][1] == pe - 1:
-            runs[-1][1] = pe
-        else:
-            runs.append([pe, pe])
-    text = ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
-    return f"PE {text}" if len(ordered) == 1 else f"PEs {text}"

@@ -44,7 +44,9 @@ def allocate(
         verdict = _FINE
         try:
             if members.my_part == 0:
-                place = until_agreed.enter_context(heap.reserve(members.n_parts, stride, align))
+                n_elsewhere = (members.n_pes - members.n_parts) * members.placement.is_virtual
+                reserving = heap.reserve(members.n_parts, stride, align, n_elsewhere)
+                place = until_agreed.enter_context(reserving)
                 verdict += _PLACE.pack(*place)
         except OutOfMemoryError as error:
             verdict = _REFUSED + str(error).encode()
@@ -58,6 +60,7 @@ def allocate(
                 block = Allocation(channel.process, members, place, stride, nbytes, subject)
                 on_failure.callback(block.withdraw)
                 on_failure.callback(block.close, lib.PGAS_FREED)
+                block.count_toward_cap()
                 yield from _prepare_own_part(channel, block, nbytes, contents)
             except OutOfMemoryError as error:
                 me = members.world_pes[members.my_pe]
@@ -105,10 +108,10 @@ def _prepare_own_part(
 
 def release(channel: Channel, pins: dict[Allocation, Memory], call: Call) -> Steps[None]:
     """Drop closed allocations' pins, and wait until all members have. Nothing else holds them."""
-    transfers = channel.process.flights.unfinished(lib.PGAS_ALL_TRANSFERS)
+    transfers = channel.process.flights.completion(lib.PGAS_FOR_FREE)
 
     def steps() -> Steps[None]:
-        yield from channel.complete(transfers)
+        yield from channel.reach(transfers)
         if not channel.members.spans_nodes:
             yield from _drop(channel, pins)
             yield from announce(channel, call)

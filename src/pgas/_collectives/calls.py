@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._binding import lib
 from .._errors import MismatchError
 from .._values import DType, Shape
 from .channel import Channel, Steps
@@ -93,10 +94,10 @@ def agree(channel: Channel, name: str, terms: str = "") -> Steps[None]:
 
 
 def barrier(channel: Channel) -> Steps[None]:
-    transfers = channel.process.flights.unfinished()
+    transfers = channel.process.flights.completion(lib.PGAS_FOR_BARRIER)
 
     def steps() -> Steps[None]:
-        yield from channel.complete(transfers)
+        yield from channel.reach(transfers)
         yield from agree(channel, "barrier")
 
     return steps()

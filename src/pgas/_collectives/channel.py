@@ -9,9 +9,8 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 import numpy as np
 
 from .._allocation import Allocation
-from .._binding import Request, fast, ffi, lib
+from .._binding import CData, Request, fast, ffi, lib
 from .._errors import MismatchError, PeerError, PgasError
-from .._network import Marks
 from .._process import Process
 from .._progress import Source
 from .._values import Array, DType
@@ -158,21 +157,21 @@ class Channel(Source):
         self._broken = (type(error), str(error))
         self.advance(spin=False)
 
-    def describe(self) -> str:
-        pe = self.awaited_pe()
-        if not self._queue or pe is None:
-            return "a collective is still under way"
-        # A leader may in turn be waiting for any of the PEs that it speaks for.
-        relays = self.members.spans_nodes and self.members.find(pe) in self.members.leaders
-        return (
-            f"{self._queue[0].name} is still waiting for PE {pe}{' or others behind it' * relays}"
-        )
+    @property
+    def name(self) -> str:
+        return (self._queue and self._queue[0].name) or "a collective"
 
-    def awaited_pe(self) -> int | None:
-        """In the world."""
-        if self.here.posted and self.here.missing < self.members.n_parts:
-            return self.members.world_pes[self.members.neighbours[int(self.here.missing)]]
-        return self.core.awaited if self.core.awaited >= 0 else None
+    def awaited_pes(self) -> list[int]:
+        """A leader may in turn be waiting for any of the PEs that it speaks for."""
+        if self.here.posted:
+            return self.stragglers(lib.pgas_team_has_posted)
+        return [self.core.awaited] if self.core.awaited >= 0 else []
+
+    def stragglers(self, is_done: CData) -> list[int]:
+        """The members on this node that are not yet done."""
+        _pinned, members = self.block.pin(), self.members
+        parts = enumerate(members.neighbours)
+        return [members.world_pes[pe] for part, pe in parts if not is_done(self.here, part)]
 
     # For steps to use
 
@@ -180,8 +179,8 @@ class Channel(Source):
         if time.monotonic() > self._slice_end:
             yield True
 
-    def complete(self, marks: Marks) -> Steps[None]:
-        while not self.process.flights.are_complete(marks, self._spin):
+    def reach(self, completion: Callable[[bool], bool]) -> Steps[None]:
+        while not completion(self._spin):
             yield False
 
     def _give_up(self, error: PgasError, why: int = 0) -> NoReturn:

@@ -1,7 +1,6 @@
 """The link to pgasrun, which speaks `pgasrun.protocol`."""
 
 import contextlib
-import fcntl
 import itertools
 import os
 import signal
@@ -16,9 +15,8 @@ from typing import Any, NoReturn
 from pgasrun import protocol
 
 from .._errors import PeerError, StateError
+from . import signals
 from .base import Joining, Link, block_on, causes, flush_output, summarize
-
-_EXIT_SIGNAL = signal.SIGRTMAX - 3  # SIGTERM's handler is the program's own
 
 
 class PgasrunLink(Link):
@@ -32,12 +30,13 @@ class PgasrunLink(Link):
         self._answers: dict[int, dict[str, Any] | None] = {}  # to the questions that are open
         self._pid = os.getpid()
         self._interrupted = False
-        _signal_on_close(address.lifeline_fd, signal.SIGKILL)
-        _signal_on_close(address.exit_fd, _EXIT_SIGNAL)
+        with contextlib.suppress(OSError):  # a wrapper has closed them
+            signals.on_pipe(address.lifeline_fd, signal.SIGKILL)
+            signals.on_pipe(address.exit_fd, signals.EXIT)
         if sys.excepthook is sys.__excepthook__:
             sys.excepthook = self._report_uncaught
         if threading.current_thread() is threading.main_thread():
-            signal.signal(_EXIT_SIGNAL, self._on_exit_signal)
+            signal.signal(signals.EXIT, self._on_exit_signal)
 
     def __del__(self) -> None:
         self._socket.close()
@@ -142,20 +141,6 @@ class PgasrunLink(Link):
             for answer in self._reader.feed(data):
                 if answer["question"] in self._answers:  # else a nudge, or one that was interrupted
                     self._answers[answer["question"]] = answer
-
-
-def _signal_on_close(pipe_fd: int, number: int) -> None:
-    """Have the kernel signal this process when the launcher closes the pipe, or dies.
-
-    That reaches a PE behind any wrapper, and spares the wrapper.
-    """
-    with contextlib.suppress(OSError):
-        # Opened anew, since the owner belongs to the open file, which all PEs share.
-        own = os.open(f"/proc/self/fd/{pipe_fd}", os.O_RDONLY | os.O_NONBLOCK)
-        os.close(pipe_fd)
-        fcntl.fcntl(own, fcntl.F_SETOWN, os.getpid())
-        fcntl.fcntl(own, fcntl.F_SETSIG, number)
-        fcntl.fcntl(own, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _describe(error: BaseException) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class Flight:
         self.marks, self.arrays = marks, arrays
         self.deliver: Callable[[], Any] | None = deliver
         self.result: Any = None
+        self.is_sending = False  # its marks are not yet all known
 
 
 class Flights:
@@ -37,14 +38,15 @@ class Flights:
         self._lock = threading.RLock()
         self._flights: dict[Flight, None] = {}
         self._borrowed: dict[int, tuple[int, int, Array]] = {}  # the fast door's: PE, mark, array
+        self.releases: set[object] = set()  # of locks, which are waiting for transfers
         self._sweep_at, self._nbytes_since_sweep = _FEWEST_FOR_A_SWEEP, 0
         if self._node.core.net:
             fast.set_network_hooks(
-                *(self._flights, self._borrowed, self.make_room, self._follow_door),
+                *(self._flights, self._borrowed, self.releases, self.make_room, self._follow_door),
                 *(progress.early_teams, progress.drivers, asyncio._get_running_loop),
             )
 
-    def unfinished(self, scope: int = lib.PGAS_WITHOUT_CONTEXT) -> Marks:
+    def unfinished(self, scope: int = lib.PGAS_FOR_QUIET) -> Marks:
         net, capacity = self._node.core.net, 16
         while net:
             pairs = ffi.new("uint64_t[]", 2 * capacity)
@@ -64,8 +66,19 @@ class Flights:
             self.sweep()
         return True
 
+    def completion(self, scope: int) -> Callable[[bool], bool]:
+        """`are_complete` for what is unfinished now, and for the locks that are being released."""
+        marks, releases = self.unfinished(scope), set(self.releases)
+
+        def is_reached(spin: bool) -> bool:
+            return self.are_complete(marks, spin) and releases.isdisjoint(self.releases)
+
+        return is_reached
+
     def complete(self, name: str, marks: Marks) -> Request[None]:
-        return self._when(name, lambda spin: None if self.are_complete(marks, spin) else NOT_YET)
+        return self._when(
+            name, marks, lambda spin: None if self.are_complete(marks, spin) else NOT_YET
+        )
 
     def follow(self, name: str, flight: Flight) -> Request[Any]:
         marks = dict(flight.marks)
@@ -73,7 +86,7 @@ class Flights:
         def look(spin: bool) -> Any:
             return self._land(flight) if self._have_succeeded(marks, spin) else NOT_YET
 
-        return self._when(name, look)
+        return self._when(name, marks, look)
 
     def _follow_door(
         self, name: str, pe: int, mark: int, result: Any, is_scalar: bool
@@ -84,8 +97,15 @@ class Flights:
         except PgasError as error:
             raise label(error, name) from None
 
-    def _when(self, name: str, look: Callable[[bool], Any]) -> Request[Any]:
-        return when(self._progress, lib.PGAS_NET_TOPIC, name, look, watches_user_memory=False)
+    def _when(self, name: str, marks: Marks, look: Callable[[bool], Any]) -> Request[Any]:
+        return when(
+            self._progress,
+            lib.PGAS_NET_TOPIC,
+            name,
+            look,
+            watches_user_memory=False,
+            whom=marks.keys,
+        )
 
     def _have_succeeded(self, marks: Marks, spin: bool) -> bool:
         while marks:
@@ -104,12 +124,17 @@ class Flights:
             self._flights[flight] = None
             self._nbytes_since_sweep += sum(array.nbytes for array in flight.arrays)
 
+    def let_go(self, flight: Flight) -> None:
+        """It turns out not to use its arrays any longer."""
+        flight.arrays = ()
+        self._flights.pop(flight, None)
+
     def make_room(self, nbytes: int = 0) -> None:
         """Before a transfer. The core's bound counts the data, and this the objects around it."""
         count = len(self._flights) + len(self._borrowed)
         self._nbytes_since_sweep += nbytes
         if count >= _MOST_FLIGHTS:
-            self.complete("waiting for room", self.unfinished(lib.PGAS_ALL_TRANSFERS)).wait()
+            self.complete("waiting for room", self.unfinished(lib.PGAS_FOR_FREE)).wait()
         elif count > self._sweep_at or self._nbytes_since_sweep > lib.PGAS_NET_ROOM_PER_PEER:
             self.sweep()
 
@@ -117,7 +142,9 @@ class Flights:
         has_finished = functools.partial(lib.pgas_net_has_finished, self._node.core.net)
         with self._lock:
             for flight in list(self._flights):
-                if all(itertools.starmap(has_finished, flight.marks.items())):
+                if not flight.is_sending and all(
+                    itertools.starmap(has_finished, flight.marks.items())
+                ):
                     self._land(flight)
             for serial, (pe, mark, _) in self._borrowed.copy().items():
                 if has_finished(pe, mark):

@@ -2,7 +2,9 @@
 
 import atexit
 import contextlib
+import functools
 import os
+import resource
 import secrets
 import socket
 import time
@@ -12,6 +14,7 @@ from typing import Any, Self
 
 from pgasrun import __version__, settings
 
+from .._arguments import setting
 from .._binding import CData, ffi, lib
 from .._errors import StateError
 from .._link import Joining, Link
@@ -21,8 +24,13 @@ from . import libraries
 from .flights import Marks
 
 # Seconds
+_PEER_TIMEOUT = 30.0
 _BETWEEN_SIGNAL_CHECKS = 0.02
 _LAST_WORDS = 0.25  # for a failing PE's notices to get out
+
+# Registered on import, so that a program may still leave the job in an exit handler of its own.
+_at_exit = contextlib.ExitStack()
+atexit.register(_at_exit.close)
 
 
 class Network:
@@ -35,7 +43,7 @@ class Network:
         self._still_busy: set[int] = set()
         self._heralds: CData = None
         self._known: set[int] = set()
-        atexit.register(self._close)
+        _at_exit.callback(self._close)
 
     @staticmethod
     def propose(link: Link, library: libraries.Library) -> None:
@@ -53,6 +61,9 @@ class Network:
                 f"this host has {_software(library)}, and PE 0's has {software}. Install the same "
                 f"on all; {libraries.UCX_VARIABLE} chooses among the UCX libraries of a host"
             )
+        parse = functools.partial(settings.parse_seconds, or_zero=True)
+        timeout = setting(settings.PEER_TIMEOUT, parse, _PEER_TIMEOUT)
+        _allow_descriptors_for(link.n_pes)
         interface, error = _interface_for(placement), libraries.error_buffer()
         with libraries.configured(interface), _unbound():
             core = lib.pgas_net_open(
@@ -64,6 +75,7 @@ class Network:
                 f"cannot open {library.name}{on}: {libraries.text_of(error)}. "
                 "--interface chooses the network device"
             )
+        lib.pgas_net_set_timeout(core, timeout)
         nbytes = ffi.new("int64_t *")
         link.put("address", ffi.unpack(lib.pgas_net_address(core, nbytes), nbytes[0]).hex())
         return cls(node, link, core)
@@ -161,6 +173,13 @@ def _interface_for(placement: Placement) -> str | None:
                 f"{', '.join(present)}"
             )
     return chosen
+
+
+def _allow_descriptors_for(n_pes: int) -> None:
+    """Over TCP, each peer that this PE comes to talk to takes up to two."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 2 * n_pes > soft // 2:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft + 2 * n_pes, hard), hard))
 
 
 def _software(library: libraries.Library) -> str:

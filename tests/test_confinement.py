@@ -1,0 +1,93 @@
+"""Jobs in a small cgroup, with a small /dev/shm, and as a plain user. Setting up needs root."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import DEADLINE, HOST, PGASRUN, options_for, program, run_program
+from namespaces import wait_for
+
+pytestmark = pytest.mark.cluster
+both_layouts = pytest.mark.parametrize("layout", [3, "2+1"])
+NOBODY = "65534"
+
+
+@pytest.fixture
+def enter_cgroup():
+    """A group of 512 MiB, below this process's own."""
+    groups = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().split())
+    if "memory" in groups:
+        parent = Path("/sys/fs/cgroup/memory" + groups["memory"])
+        limit = "memory.limit_in_bytes"
+    else:  # in version 2, a group with processes can have no limited children
+        parent, limit = Path("/sys/fs/cgroup" + groups[""]).parent, "memory.max"
+    group = parent / f"pgas-test-{os.getpid()}"
+    group.mkdir()
+    try:
+        (group / limit).write_text(str(512 << 20))
+        yield lambda: (group / "cgroup.procs").write_text("0")
+        wait_for(lambda: not (group / "cgroup.procs").read_text(), str)
+    finally:
+        group.rmdir()
+
+
+@both_layouts
+def test_beyond_a_cgroups_limit_every_member_raises(layout, enter_cgroup):
+    job = run_program(layout, """
+        async def main(world):
+            try:
+                await world.zeros(180 << 20, np.uint8)
+            except pgas.OutOfMemoryError as error:
+                print(error)
+            await world.zeros(50 << 20, np.uint8)
+    """, preexec_fn=enter_cgroup)  # fmt: skip
+    assert (job.returncode, job.stderr) == (0, "")
+    assert job.stdout.count("needs 540 MiB (3 x 180 MiB), and ") == 3
+    assert job.stdout.count("under this job's cgroup limit") == 3
+
+
+@both_layouts
+def test_a_pe_that_is_killed_for_memory_is_named(layout, enter_cgroup):
+    job = run_program(layout, """
+        async def main(world):
+            hoard = [np.ones(1 << 20) for _ in range(999)] if world.my_pe == 2 else None
+            await world.barrier()
+    """, preexec_fn=enter_cgroup)  # fmt: skip
+    assert job.returncode == 137
+    verdict = f"pgasrun: PE 2 on {HOST} was killed by SIGKILL, probably because memory ran out\n"
+    assert job.stderr.startswith(verdict)
+
+
+def confined(setup, layout, source, *as_user):
+    """After some shell commands, in a mount namespace of its own."""
+    prefix = ["unshare", "--mount", "sh", "-ec", f'{setup}; exec "$@"', "sh", *as_user]
+    command = [*prefix, *PGASRUN, *options_for(layout), "-c", program(source)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE, check=False)
+
+
+@both_layouts
+def test_a_small_dev_shm_does_not_matter(layout):
+    job = confined("mount -t tmpfs -o size=64m tmpfs /dev/shm", layout, """
+        async def main(world):
+            a = await world.full(128 << 20, 1, np.uint8)
+            print((await a.get(2)).all(), os.listdir("/dev/shm"))
+    """)  # fmt: skip
+    assert (job.stdout, job.stderr) == ("True []\n" * 3, "")
+
+
+@pytest.mark.parametrize("layout", [128, "6+5+5"])
+def test_a_plain_user_with_1024_descriptors(layout):
+    # The one capability lets that user read an interpreter or a checkout in root's home.
+    reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    as_nobody = ["setpriv", "--reuid", NOBODY, "--regid", NOBODY, "--clear-groups", *reading]
+    job = confined("ulimit -n 1024", layout, """
+        async def main(world):
+            a = await world.zeros((), int)
+            a.atomic_add(1, np.arange(world.n_pes))
+            await world.barrier()
+            print(os.getuid(), a.local == world.n_pes)
+    """, *as_nobody)  # fmt: skip
+    assert (job.returncode, job.stderr) == (0, "")
+    assert set(job.stdout.splitlines()) == {f"{NOBODY} True"}

@@ -1,0 +1,128 @@
+"""On --timeout and on Ctrl-\\, pgasrun says what each PE waits for, where, and for whom."""
+
+import contextlib
+import signal
+import subprocess
+
+import pytest
+
+from harness import DEADLINE, HOST, PGASRUN, Terminal, launch, options_for, program, read_until
+
+
+def line_of(code, mark):
+    [number] = [i for i, line in enumerate(code.splitlines(), 1) if line.endswith(f"# {mark}")]
+    return number
+
+
+def status_of(layout, code, expected):
+    """Asks until the PEs have got where they are going. Asking never ends the job."""
+    command = [*PGASRUN, *options_for(layout), "-c", code]
+    expected = [f"pgasrun:   {line}" for line in expected]
+    with contextlib.ExitStack() as stack:
+        job = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            preexec_fn=lambda: signal.signal(signal.SIGQUIT, signal.SIG_DFL),
+        )
+        stack.enter_context(job)
+        stack.callback(job.kill)
+        job.stdout.readline()
+        for _ in range(10):
+            job.send_signal(signal.SIGQUIT)
+            heading, *lines = read_until(job.stderr.fileno(), b"\n").decode().splitlines()
+            assert (heading, job.poll()) == ("pgasrun: status:", None)
+            if lines == expected:
+                break
+        return lines, expected
+
+
+@pytest.mark.parametrize(
+    ("straggling", "doing"),
+    [
+        ("while True: pass", "computing"),
+        ("time.sleep(1000)", "computing"),
+        ("re.match('(a*)*b', 'a' * 99)", "computing"),
+        ("import hashlib; hashlib.pbkdf2_hmac('sha1', b'', b'', 2**31 - 1)", "computing"),
+        ("await asyncio.sleep(999)", "awaiting"),
+    ],
+    ids=["in Python", "asleep", "in C with the GIL", "in C", "awaiting something else"],
+)
+def test_a_pe_that_has_not_arrived_is_found(straggling, doing):
+    code = program(f"""
+        import re
+        async def main(world):
+            print(await world.reduce(1))
+            if world.my_pe == 3:
+                {straggling}  # late
+            await world.barrier()  # meet
+    """)
+    lines, expected = status_of(4, code, [
+        f"PEs 0-2 are in barrier at <string>:{line_of(code, 'meet')}, waiting for PE 3",
+        f"PE 3 on {HOST}, which has not arrived, is {doing} at <string>:{line_of(code, 'late')}",
+    ])  # fmt: skip
+    assert lines == expected
+
+
+def test_each_kind_of_wait_is_named():
+    code = program("""
+        async def main(world):
+            flag, lock = await world.zeros((), int), await world.lock()
+            if world.my_pe == 1:
+                await lock.acquire()
+            print(await world.reduce(1))
+            if world.my_pe == 0:
+                await lock.acquire()  # lock
+            elif world.my_pe == 1:
+                await asyncio.gather(flag.wait_until("==", 1))  # flag
+            elif world.my_pe == 2:
+                await asyncio.to_thread(lambda: flag[None].wait_until_any("==", 1).wait())  # thread
+    """)
+    last_line = len(code.splitlines())
+    late = f"on {HOST}, which has not arrived, is in"
+    lines, expected = status_of("1+3", code, [
+        f"PE 0 on {HOST} is in acquire at <string>:{line_of(code, 'lock')}, waiting for PE 1",
+        f"PE 3 on {HOST} is in leaving the job at <string>:{last_line}, waiting for PEs 1-2",
+        f"PE 1 {late} wait_until at <string>:{line_of(code, 'flag')}",
+        f"PE 2 {late} wait_until_any at <string>:{line_of(code, 'thread')}",
+    ])  # fmt: skip
+    assert lines == expected
+
+
+def test_a_pe_that_is_slow_to_join_is_found():
+    code = program("""
+        print("imported")
+        if os.environ["_PGAS_LINK"].startswith("2,"):
+            time.sleep(1000)  # late
+        pgas.run(print)
+    """)
+    lines, expected = status_of(3, code, [
+        "PEs 0-1 are in init, waiting for PE 2",
+        f"PE 2 on {HOST}, which has not arrived, is computing at <string>:{line_of(code, 'late')}",
+    ])  # fmt: skip
+    assert lines == expected
+
+
+def test_a_timeout_reports_and_ends_the_job():
+    job = launch("-n", 2, "--timeout", 0.2, "sleep", 1000)
+    assert job.returncode == 124
+    assert job.stderr.splitlines() == [
+        "pgasrun: timed out after 0.2 s:",
+        "pgasrun:   PEs 0-1 are silent: stopped, or without pgas imported",
+    ]
+    assert launch("-n", 2, "--timeout", DEADLINE, "true").returncode == 0
+
+
+def test_the_key_on_a_terminal_spares_the_pe_that_shares_it():
+    code = program("""
+        async def main(world):
+            print("got", await world.broadcast_object(world.my_pe or input("word? ")))
+    """)
+    with Terminal(*options_for(2), "-c", code) as terminal:
+        terminal.expect("word? ")
+        terminal.type("\x1c")
+        terminal.expect("which has not arrived, is computing at <string>:")
+        terminal.type("hello\n")
+        terminal.expect("got hello")
+        assert terminal.status() == 0
