@@ -368,24 +368,34 @@ def test_a_transfer_keeps_its_own_outcome_when_the_job_fails_and_starts_again():
     assert (job.returncode, job.stderr) == (0, "")
 
 
+def interrupt_at(step):
+    """A trace function that raises at one line of the transfer's Python path."""
+    lines = itertools.count()
+
+    def trace(frame, event, _):
+        if event == "line" and next(lines) == step:
+            raise KeyboardInterrupt
+        is_on_the_path = frame.f_code.co_filename.endswith(("_transfers.py", "_targets.py"))
+        return trace if is_on_the_path and frame.f_code.co_name != "<genexpr>" else None
+
+    return trace
+
+
 @on_pes("1+1")
 def test_an_interrupted_transfer_keeps_its_arrays_alive(world):
-    a = world.full(4, 7).wait()
-    for step in range(400):  # an exception at each line of the call in turn
-        memory, lines = bytearray(16), itertools.count()
-
-        def trace(*_, step=step, lines=lines):
-            if next(lines) == step:
-                raise KeyboardInterrupt
-            return trace
-
-        out = np.frombuffer(memory, np.int64)
-        dropped_with = []
-        weakref.finalize(out, lambda m=memory, seen=dropped_with: seen.append(bytes(m)))
-        with contextlib.suppress(KeyboardInterrupt):
-            sys.settrace(trace)
-            a.get(1 - world.my_pe, index=slice(None, None, 2), out=out)
-        sys.settrace(None)
-        del out
-        a.get(1 - world.my_pe, index=0).wait()
-        assert dropped_with in ([], [memory])
+    a, pids = world.full(4, 7).wait(), world.collect(os.getpid()).wait()
+    world.barrier().wait()
+    if world.my_pe == 0:
+        memory, dropped, request = bytearray(16 * 200), [], None
+        with stopped(pids[1]):
+            for step in range(200):
+                out = np.frombuffer(memory, np.int64, 2, 16 * step)
+                weakref.finalize(out, dropped.append, step)
+                with contextlib.suppress(KeyboardInterrupt):
+                    sys.settrace(interrupt_at(step))
+                    request = a.get(1, index=slice(None, None, 2), out=out)
+                sys.settrace(None)
+            dropped_early = dropped.copy()
+        request.wait()  # the last steps lie beyond the end of the call
+        assert dropped_early
+        assert not np.frombuffer(memory, np.int64).reshape(-1, 2)[dropped_early].any()
