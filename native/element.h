@@ -40,12 +40,26 @@ static inline bool pgas_is_word(int64_t size) {
     return size == 8 || size == 4 || size == 2 || size == 1;
 }
 
-/* A word moves in one store, which is faster, and which a waiting PE cannot see half done. */
+/* A word moves in one store, which is faster. */
 static inline void pgas_copy(void *to, const void *from, int64_t nbytes) {
     if (pgas_is_word(nbytes))
         pgas_bits_store(to, nbytes, pgas_bits_load(from, nbytes));
     else
         memmove(to, from, (size_t)nbytes);
+}
+
+/* Copies into symmetric memory. An aligned word may be a flag that a PE waits for, so it is never
+ * seen half done, nor ahead of earlier puts: those of one record have no fence between them. */
+static inline void pgas_publish(void *target, const void *value, int64_t nbytes) {
+    switch ((uintptr_t)target & (uintptr_t)(nbytes - 1) ? 0 : nbytes) {
+#define X(width, word)                                                                             \
+    case width:                                                                                    \
+        __atomic_store_n((word *)target, (word)pgas_bits_load(value, width), __ATOMIC_RELEASE);    \
+        break;
+        PGAS_WIDTHS(X)
+#undef X
+    default: pgas_copy(target, value, nbytes);
+    }
 }
 
 static inline int64_t pgas_bits_to_signed(uint64_t bits, int64_t size) {

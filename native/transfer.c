@@ -20,7 +20,7 @@ pgas_status_t pgas_put(const pgas_block_t *block, int64_t pe, int64_t offset, co
                        int64_t nbytes) {
     pgas_status_t status = check(block, pe, offset, nbytes, 1);
     if (status != PGAS_OK) return status;
-    pgas_copy(pgas_part(block, pe) + offset, value, nbytes);
+    pgas_publish(pgas_part(block, pe) + offset, value, nbytes);
     complete(PGAS_PUT);
     pgas_block_ring(block, pe);
     return PGAS_OK;

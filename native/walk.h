@@ -47,7 +47,7 @@ static inline void pgas_visit(pgas_op_t op, pgas_type_t type, pgas_cursor_t at) 
         uint64_t old = pgas_element_apply(at.target, op, type, value, expected);
         if (at.result) pgas_bits_store(at.result, type.size, old);
     } else if (at.value) {
-        pgas_copy(at.target, at.value, type.size);
+        pgas_publish(at.target, at.value, type.size);
     } else if (at.result) {
         pgas_copy(at.result, at.target, type.size);
     }
