@@ -11,13 +11,19 @@
 #define PGAS_ALL_TOPICS UINT64_MAX
 
 typedef struct {
+    int32_t pe; /* of the world, on any node */
+    char note[PGAS_NOTE_CAPACITY];
+} pgas_dropout_t;
+
+typedef struct {
     /* The owner sets topics before it sleeps; whoever rings clears them. */
     alignas(PGAS_CACHE_LINE) _Atomic uint64_t loop_topics;
     _Atomic uint64_t thread_topics;
     _Atomic uint32_t rings; /* the futex that the owner's threads sleep on */
-    /* The owner writes these two before it publishes its number in `failed` or `exited`. */
-    alignas(PGAS_CACHE_LINE) int32_t dropout; /* a PE of the world, on any node */
-    char note[PGAS_NOTE_CAPACITY];
+    /* The owner writes one before it publishes its number in `failed` or `exited`. There are two,
+     * since others may still be reading of an exit when a failure follows. */
+    alignas(PGAS_CACHE_LINE) pgas_dropout_t failure;
+    pgas_dropout_t exit;
 } pgas_bell_t;
 
 struct pgas_board {

@@ -13,8 +13,9 @@ void pgas_node_drop_out(pgas_node_t *node, int32_t world_pe, bool orderly, const
     uint64_t seen = atomic_load(first);
     if (pgas_is_of_this_job(node, seen) || pgas_peer_failed(node)) return;
 
-    pgas_bell_t *own = &board->bells[node->my_pe];
-    own->dropout = world_pe;
+    pgas_bell_t *bell = &board->bells[node->my_pe];
+    pgas_dropout_t *own = orderly ? &bell->exit : &bell->failure;
+    own->pe = world_pe;
     (void)snprintf(own->note, PGAS_NOTE_CAPACITY, "%s", note);
     /* Losing this race means that another PE of the job came first. */
     uint64_t mine = (uint64_t)node->generation << 32 | (uint32_t)node->my_pe;
@@ -26,9 +27,11 @@ bool pgas_node_has_failed(const pgas_node_t *node) { return pgas_peer_failed(nod
 
 int32_t pgas_node_dropout(const pgas_node_t *node, const char **note) {
     uint64_t dropout = atomic_load(&node->board->failed);
-    if (!pgas_is_of_this_job(node, dropout)) dropout = atomic_load(&node->board->exited);
+    bool orderly = !pgas_is_of_this_job(node, dropout);
+    if (orderly) dropout = atomic_load(&node->board->exited);
     if (!pgas_is_of_this_job(node, dropout)) return -1;
-    const pgas_bell_t *first = &node->board->bells[dropout & UINT32_MAX];
+    const pgas_bell_t *bell = &node->board->bells[dropout & UINT32_MAX];
+    const pgas_dropout_t *first = orderly ? &bell->exit : &bell->failure;
     *note = first->note;
-    return first->dropout;
+    return first->pe;
 }
