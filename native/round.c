@@ -63,6 +63,15 @@ static bool append_runs(pgas_runs_t *runs, const char *more, int64_t nbytes) {
     return true;
 }
 
+/* How many members the runs speak for; or -1, unless they are whole and that is at most `most`. */
+static int64_t count_members(const char *runs, int64_t nbytes, int64_t most) {
+    pgas_run_t run = {0};
+    int64_t total = 0;
+    for (; read_run(runs, nbytes, &run); total += run.count)
+        if (run.count <= 0 || run.count > most - total) return -1;
+    return run.next == nbytes ? total : -1;
+}
+
 static void clear(pgas_runs_t *runs) { runs->nbytes = runs->last = 0; }
 
 static bool take_in(pgas_round_t *round, const pgas_letter_t *theirs, pgas_place_t place) {
@@ -94,6 +103,11 @@ static pgas_status_t gather(pgas_round_t *round, bool spin) {
     return PGAS_OK;
 }
 
+static pgas_status_t fail_on_miscount(pgas_net_t *net) {
+    pgas_net_drop_out(net, false, "a malformed message from another node");
+    return PGAS_PEER_FAILED;
+}
+
 static pgas_status_t hop(pgas_round_t *round, bool spin) {
     const pgas_block_t *block = round->team->block;
     pgas_net_t *net = block->node->net;
@@ -112,10 +126,16 @@ static pgas_status_t hop(pgas_round_t *round, bool spin) {
         status = pgas_net_take_letter(net, block->id, next.pe, PGAS_TAG_ROUND, spin, &letter,
                                       &round->team->why_gone);
         if (status != PGAS_OK) return status;
-        bool fits = take_in(round, letter, next.place);
+        if (count_members(letter->data, letter->nbytes, block->n_pes) < 0)
+            status = fail_on_miscount(net);
+        else if (!take_in(round, letter, next.place))
+            status = PGAS_NO_MEMORY;
         pgas_letter_free(letter);
-        if (!fits) return PGAS_NO_MEMORY;
+        if (status != PGAS_OK) return status;
     }
+    if (leads(block) &&
+        count_members(round->runs.data, round->runs.nbytes, block->n_pes) != block->n_pes)
+        return fail_on_miscount(net);
     round->awaited = -1;
     round->n_told = 0;
     return PGAS_OK;
