@@ -12,7 +12,7 @@ NATIVE = Path("native")
 CORE_FOLDERS = ("net", "transport", "python")
 FLAGS = ["-std=gnu11", "-O3", "-fvisibility=hidden", "-Wall", "-Wextra"]
 # CFLAGS would replace Python's own flags, and with them its optimisation.
-FLAGS += shlex.split(os.environ.get("PGAS_BUILD_CFLAGS", ""))
+MORE_FLAGS = shlex.split(os.environ.get("PGAS_BUILD_CFLAGS", ""))
 
 
 def builder(module: str, header: Path, folders: list[Path]) -> FFI:
@@ -29,7 +29,8 @@ def builder(module: str, header: Path, folders: list[Path]) -> FFI:
         define_macros=[("_GNU_SOURCE", "1"), ("_CFFI_NO_LIMITED_API", "1")],
         py_limited_api=False,
         libraries=["dl", "pthread"],  # part of the C library itself only from glibc 2.34
-        extra_compile_args=[*FLAGS, "-isystem", np.get_include()],
+        extra_compile_args=[*FLAGS, *MORE_FLAGS, "-isystem", np.get_include()],
+        extra_link_args=MORE_FLAGS,  # a sanitizer needs its library
     )
     return ffi
 
