@@ -52,15 +52,17 @@ def _expand(variable: str, parse: Callable[[str], Iterator[T]]) -> list[T]:
 
 def _nodes(text: str) -> Iterator[Entry]:
     """As in "login,rack[0-3]_blade[08-10,15]"."""
-    for pattern in re.split(r",(?![^\[]*\])", text):
+    for pattern in re.findall(r"(?:^|,)((?:\[[^\[\]]*\]|[^,])*)", text):
+        choices, room = [], MAX_PES
         # Text and the insides of brackets take turns.
-        parts = re.split(r"\[([^\[\]]*)\]", pattern)
-        choices = [_numbers(part) if i % 2 else [part] for i, part in enumerate(parts)]
+        for i, part in enumerate(re.split(r"\[([^\[\]]*)\]", pattern)):
+            choices.append(_numbers(part, room) if i % 2 else [part])
+            room //= len(choices[-1])
         for pieces in itertools.product(*choices):
             yield hostfile.parse_entry("".join(pieces))
 
 
-def _numbers(text: str) -> list[str]:
+def _numbers(text: str, most: int) -> list[str]:
     """As in "08-10,15". Leading zeros fix the width."""
     numbers: list[str] = []
     for item in text.split(","):
@@ -68,7 +70,7 @@ def _numbers(text: str) -> list[str]:
         span = range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1) if bounds else range(0)
         if not bounds or not span:
             raise ValueError(f"{item!r} is no number and no range")
-        if len(numbers) + len(span) > MAX_PES:
+        if len(numbers) + len(span) > most:
             raise ValueError(f"it has more than {MAX_PES} hosts")
         numbers += (str(number).zfill(len(bounds[1])) for number in span)
     return numbers
@@ -80,4 +82,4 @@ def _counts(text: str) -> Iterator[int]:
         run = re.fullmatch(r"([1-9][0-9]{0,8})(?:\(x([1-9][0-9]{0,8})\))?", item)
         if run is None:
             raise ValueError(f"{item!r} is no count such as 2 or 2(x3)")
-        yield from itertools.repeat(int(run[1]), int(run[2] or 1))
+        yield from itertools.repeat(hostfile.parse_slots(run[1]), int(run[2] or 1))

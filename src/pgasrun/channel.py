@@ -16,7 +16,6 @@ between packets is dropped. Packets and `hello` must never change: by them, vers
 other apart.
 """
 
-import json
 import os
 import select
 import struct
@@ -25,7 +24,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .loop import Callback, Loop
-from .protocol import READ_SIZE, encode
+from .protocol import READ_SIZE, Reader, encode
 
 # An agent holds its PEs' output when this much is on its way. pgasrun can therefore always read
 # on, and hears of a failure even while its own reader stalls.
@@ -64,7 +63,8 @@ class Unpacker:
             if is_last:
                 line, _, rest = bytes(self._message).partition(b"\n")
                 self._message.clear()
-                yield json.loads(line), rest
+                [message] = Reader().feed(line + b"\n")
+                yield message, rest
         del self._unread[: -len(_MARK)]  # the rest may be the start of a mark
 
 

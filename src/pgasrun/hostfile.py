@@ -95,15 +95,15 @@ def _entry(
 ) -> Entry:
     if user is not None and not re.fullmatch(_USER, user):
         raise ValueError(f"{_quote(user)} is not a user name")
-    most = MAX_PES if max_slots is None else _count(max_slots)
+    most = MAX_PES if max_slots is None else parse_slots(max_slots)
     default = 1 if max_slots is None else most
-    n_slots = default if slots is None else _count(slots)
+    n_slots = default if slots is None else parse_slots(slots)
     if n_slots > most:
         raise ValueError(f"{n_slots} slots are more than max_slots={most}")
     return Entry(f"{user}@{name}" if user else name, n_slots, most)
 
 
-def _count(text: str) -> int:
+def parse_slots(text: str) -> int:
     if not re.fullmatch("[0-9]{1,9}", text) or not 1 <= int(text) <= MAX_PES:
         raise ValueError(f"a number of slots must be from 1 to {MAX_PES}, not {_quote(text)}")
     return int(text)

@@ -1,0 +1,48 @@
+"""Inputs that the parsers once mishandled. Those for the C are among native/tests."""
+
+import time
+import tracemalloc
+
+import pytest
+
+from pgasrun import allocation, channel
+from pgasrun.errors import LaunchError
+
+
+@pytest.mark.parametrize("line", [b"7", b"null", b'["verb"]'])
+def test_a_packet_that_holds_no_object_is_damaged(line):
+    packet = channel._HEADER.pack(channel._MARK, True, len(line)) + line
+    with pytest.raises(ValueError, match="not an object"):
+        list(channel.Unpacker().feed(packet))
+
+
+@pytest.fixture
+def slurm_hosts(monkeypatch):
+    def read(nodes, tasks="1"):
+        monkeypatch.setenv("SLURM_JOB_NODELIST", nodes)
+        monkeypatch.setenv("SLURM_TASKS_PER_NODE", tasks)
+        return allocation.hosts()
+
+    return read
+
+
+def test_slurms_slots_have_the_limit_of_a_hostfiles(slurm_hosts):
+    with pytest.raises(LaunchError, match="must be from 1 to 1000000"):
+        slurm_hosts("a", "999999999")
+
+
+def test_ranges_that_multiply_are_refused_before_they_are_spelled_out(slurm_hosts):
+    tracemalloc.start()
+    try:
+        with pytest.raises(LaunchError, match="more than 1000000 hosts"):
+            slurm_hosts("n" + "[1-2000]" * 200)
+        assert tracemalloc.get_traced_memory()[1] < 1 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_long_node_list_takes_linear_time(slurm_hosts):
+    started = time.process_time()
+    with pytest.raises(LaunchError, match="not a host name"):
+        slurm_hosts("," * 120_000)
+    assert time.process_time() - started < 1
