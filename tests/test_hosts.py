@@ -151,6 +151,15 @@ def test_a_bad_line_is_named_by_its_number(line, message, tmp_path):
     assert message in refusal("-f hosts")
 
 
+def test_fields_that_pgasrun_has_only_as_options_are_passed_over_aloud(tmp_path, capsys):
+    (tmp_path / "hosts").write_text("a:2 ifhn=a-ib\nb:2 ifhn=b-ib\nc port=2222 # binding=x\n")
+    assert [entry[:2] for entry in hostfile.read("hosts")] == [("a", 2), ("b", 2), ("c", 1)]
+    assert capsys.readouterr().err.splitlines() == [
+        "pgasrun: hosts: ifhn= is ignored; see --interface",
+        "pgasrun: hosts: port= is ignored; see --rsh",
+    ]
+
+
 PIECES = [*"ab1-:@=#[]%$ \n\r\0\xa0", "/*", "*/", "::", " slots=", " user=", " max_slots="]
 
 

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from .errors import LaunchError
+from .errors import LaunchError, complain
 from .settings import MAX_PES
 
 _LARGEST_FILE = 64 << 20
@@ -26,7 +26,10 @@ _FIELDS = {
     "max_slots": "max_slots",
     "max-slots": "max_slots",
     "user": "user",
+    "username": "user",
 }
+# Fields that pgasrun has only for all hosts at once, and their options
+_IGNORED_FIELDS = {"ifhn": "--interface", "binding": "--bind-to", "port": "--rsh"}
 
 
 class Entry(NamedTuple):
@@ -54,7 +57,12 @@ def read(path: str) -> list[Entry]:
         raise LaunchError(f"cannot read the hostfile {path!r}: {error.strerror}") from None
     if len(data) > _LARGEST_FILE:
         raise LaunchError(f"{path!r} is no hostfile: it has over {_LARGEST_FILE >> 20} MiB")
-    return parse_file(data, path)
+    entries = parse_file(data, path)
+    text = _without_comments(_tidy(_decode(data))).lower()
+    for field, option in _IGNORED_FIELDS.items():
+        if re.search(rf"\s{field}\s?=", text):
+            complain(f"{path}: {field}= is ignored; see {option}")
+    return entries
 
 
 def parse_file(data: bytes, path: str) -> list[Entry]:
@@ -81,6 +89,8 @@ def parse_entry(text: str) -> Entry:
     fields = {key: host[key] for key in ("user", "slots") if host[key] is not None}
     for word in others:
         spelling, equals, value = word.partition("=")
+        if equals and spelling.lower() in _IGNORED_FIELDS:
+            continue
         key = _FIELDS.get(spelling.lower())
         if key is None or not equals:
             raise ValueError(f"expected slots=N, max_slots=N or user=NAME, not {_quote(word)}")

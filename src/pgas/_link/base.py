@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Generator, Sequence
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
-from .._errors import PeerError
+from .._errors import PeerError, StateError
 
 T = TypeVar("T")
 # A call that waits is a generator of the sockets to wait on, so that one body serves `with` and
@@ -33,6 +33,7 @@ class Link:
 
     my_pe = 0
     n_pes = 1
+    _in_barrier = False
 
     def __init__(self) -> None:
         self._store: dict[str, Any] = {}
@@ -56,6 +57,13 @@ class Link:
         return block_on(self.get(pe, key))
 
     def barrier(self) -> Joining[None]:
+        if self._in_barrier:
+            raise StateError("an earlier attempt to join was interrupted, so the job cannot start")
+        self._in_barrier = True
+        yield from self._meet()
+        self._in_barrier = False
+
+    def _meet(self) -> Joining[None]:
         yield from ()
 
     def report_leaving(self) -> None:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from typing import Any, NoReturn, TypeVar
 
-from .._errors import PeerError, StateError
+from .._errors import PeerError
 from .base import Joining, Link, flush_output
 from .foreign_exit import ExitGuard, deliver_output
 
@@ -26,7 +26,6 @@ class ForeignLink(Link, abc.ABC):
     def __init__(self, my_pe: int, n_pes: int) -> None:
         self.my_pe, self.n_pes = my_pe, n_pes
         self._unpublished: dict[str, str] = {}
-        self._in_barrier = False
         self._guard = ExitGuard(abort=self.end_job, finalize=self._sign_off)
         if isinstance(sys.stdout, io.TextIOWrapper):
             with contextlib.suppress(OSError, ValueError):  # closed
@@ -75,13 +74,9 @@ class ForeignLink(Link, abc.ABC):
         text = yield from _in_thread(functools.partial(self._fetch, pe, key))
         return json.loads(text)
 
-    def barrier(self) -> Joining[None]:
-        if self._in_barrier:
-            raise StateError("an earlier attempt to join was interrupted, so the job cannot start")
+    def _meet(self) -> Joining[None]:
         texts, self._unpublished = self._unpublished, {}
-        self._in_barrier = True
         yield from _in_thread(functools.partial(self._exchange, texts))
-        self._in_barrier = False
         self._guard.note_joining()
 
     def report_failure(self, error: BaseException) -> None:

@@ -14,9 +14,9 @@ from typing import Any, NoReturn
 
 from pgasrun import protocol
 
-from .._errors import PeerError, StateError
+from .._errors import PeerError
 from . import signals
-from .base import Joining, Link, block_on, causes, flush_output, summarize
+from .base import Joining, Link, block_on, causes, flush_output, summarize, uncaught_error
 
 
 class PgasrunLink(Link):
@@ -29,7 +29,6 @@ class PgasrunLink(Link):
         self._questions = itertools.count(1)
         self._answers: dict[int, dict[str, Any] | None] = {}  # to the questions that are open
         self._pid = os.getpid()
-        self._interrupted = False
         with contextlib.suppress(OSError):  # a wrapper has closed them
             signals.on_pipe(address.lifeline_fd, signal.SIGKILL)
             signals.on_pipe(address.exit_fd, signals.EXIT)
@@ -53,12 +52,8 @@ class PgasrunLink(Link):
     def get_now(self, pe: int, key: str) -> Any:
         return self._block_on(self.get(pe, key))
 
-    def barrier(self) -> Joining[None]:
-        if self._interrupted:
-            raise StateError("an earlier attempt to join was interrupted, so the job cannot start")
-        self._interrupted = True
+    def _meet(self) -> Joining[None]:
         yield from self._ask("barrier")
-        self._interrupted = False
 
     def report_leaving(self) -> None:
         self._report("left")
@@ -80,8 +75,7 @@ class PgasrunLink(Link):
     ) -> None:
         """Let the launcher print the traceback, so that many PEs' do not mix or repeat."""
         ours = os.getpid() == self._pid and sys.stderr is sys.__stderr__
-        # A console, or a program that calls the hook itself, carries on afterwards.
-        is_fatal = sys._getframe().f_back is None and not (sys.flags.inspect or hasattr(sys, "ps1"))
+        is_fatal = error is uncaught_error()  # a console carries on afterwards
         if not (ours and is_fatal) or not self._report("uncaught", error=_describe(error)):
             sys.__excepthook__(kind, error, trace)
 
