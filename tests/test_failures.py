@@ -71,6 +71,42 @@ def test_copies_of_an_error_before_init_are_folded(code, n_pes, last_line):
     assert job.stderr.count("pgasrun: ") <= 2
 
 
+def test_an_error_before_init_ends_the_job_though_a_thread_lives_on():
+    job = run_program(2, """
+        if os.environ["_PGAS_LINK"].startswith("1,"):
+            threading.Thread(target=time.sleep, args=[1000]).start()
+            raise KeyError
+        pgas.run(print)
+    """)  # fmt: skip
+    assert job.stderr.startswith(f"pgasrun: PE 1 on {HOST} failed with KeyError\nTraceback")
+
+
+def test_what_a_stopped_pe_had_logged_is_not_taken_for_its_death(tmp_path):
+    job = launch("-n", 2, "sh", "-c", """
+        case $_PGAS_LINK in
+        0,*) printf 'Traceback (most recent call last):\\nlogged\\n' >&2; : > said; sleep 999;;
+        *) until [ -e said ]; do sleep 0.01; done; exit 3;;
+        esac
+    """, cwd=tmp_path)  # fmt: skip
+    assert job.stderr.endswith(f"\nlogged\npgasrun: PE 1 on {HOST} exited with status 3\n")
+
+
+@pytest.mark.parametrize("handling", ["sys.exit(1)", "raise RuntimeError from error"])
+def test_a_peer_error_in_disguise_does_not_take_the_blame(handling):
+    job = run_program(3, f"""
+        async def main(world):
+            await world.barrier()
+            if world.my_pe == 2:
+                raise KeyError
+            try:
+                await world.barrier()
+            except pgas.PeerError as error:
+                {handling}
+    """)  # fmt: skip
+    assert job.stderr.startswith(f"pgasrun: PE 2 on {HOST} failed with KeyError")
+    assert job.stderr.endswith("pgasrun: PEs 0-1 then got PeerError\n")
+
+
 def test_many_different_tracebacks_are_cut_short():
     job = run_program(8, """
         with pgas.init() as world:
@@ -142,7 +178,7 @@ def test_the_same_traceback_is_shown_once():
 @pytest.mark.parametrize(
     ("ending", "message"),
     [
-        ("raise KeyError", f"PE 1 on {HOST} exited with status 1\nTraceback"),
+        ("raise KeyError", f"PE 1 on {HOST} failed with KeyError\nTraceback"),
         ("sys.exit()", "PE 1 has exited without"),
     ],
 )

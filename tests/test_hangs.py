@@ -86,7 +86,57 @@ def test_each_kind_of_wait_is_named():
         f"PE 3 on {HOST} is in leaving the job at <string>:{last_line}, waiting for PEs 1-2",
         f"PE 1 {late} wait_until at <string>:{line_of(code, 'flag')}",
         f"PE 2 {late} wait_until_any at <string>:{line_of(code, 'thread')}",
+        f"PE 2 {late.removesuffix('in')}awaiting at <string>:{line_of(code, 'thread')}",
     ])  # fmt: skip
+    assert lines == expected
+
+
+def test_a_deadlock_of_locks_shows_its_cycle():
+    code = program("""
+        async def main(world):
+            locks = [await world.lock() for _ in range(3)]
+            await locks[world.my_pe].acquire()
+            print(await world.reduce(1))
+            await locks[[1, 0, 2][world.my_pe]].acquire()  # second
+    """)
+    lines, expected = status_of(3, code, [
+        f"PE {pe} on {HOST} is in acquire at <string>:{line_of(code, 'second')}, waiting for {whom}"
+        for pe, whom in enumerate(["PE 1", "PE 0", "itself"])
+    ])  # fmt: skip
+    assert lines == expected
+
+
+def test_other_tasks_hide_neither_a_line_nor_the_straggler():
+    code = program("""
+        async def main(world):
+            print(await world.reduce(1))
+            async with asyncio.TaskGroup() as tasks:
+                if world.my_pe == 0:
+                    await asyncio.wait_for(world.barrier(), 999)  # meet
+                tasks.create_task(watch(world))
+                await asyncio.sleep(999)  # late
+        async def watch(world):
+            await (await (await world.node.split(0)).zeros((), int)).wait_until("==", 1)  # watch
+    """)
+    late = f"PE 1 on {HOST}, which has not arrived, is"
+    lines, expected = status_of("1+1", code, [
+        f"PE 0 on {HOST} is in barrier at <string>:{line_of(code, 'meet')}, waiting for PE 1",
+        f"{late} in wait_until at <string>:{line_of(code, 'watch')}",
+        f"{late} awaiting at <string>:{line_of(code, 'late')}",
+    ])  # fmt: skip
+    assert lines == expected
+
+
+def test_a_question_after_exec_does_not_interrupt_a_read_in_c():
+    code = program("""
+        import ctypes
+        if "AGAIN" not in os.environ:
+            os.execve(sys.executable, sys.orig_argv, os.environ | {"AGAIN": "1"})
+        print("ready")
+        ctypes.CDLL(None).read(os.pipe()[0], ctypes.create_string_buffer(1), 1)  # read
+    """)
+    expected = [f"PEs 0-1 are computing at <string>:{line_of(code, 'read')}"]
+    lines, expected = status_of(2, code, expected)
     assert lines == expected
 
 

@@ -2,7 +2,6 @@
 
 from pgasrun import __version__
 
-from . import _whereabouts
 from ._array import SymmetricArray
 from ._binding import Request
 from ._context import Context
@@ -51,5 +50,3 @@ for _name in __all__:
     if _name not in ("Request", "__version__"):
         globals()[_name].__module__ = __name__
 del _name
-
-_whereabouts.listen()

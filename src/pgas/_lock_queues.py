@@ -14,7 +14,6 @@ from ._condition import NOT_YET
 from ._errors import MismatchError, PgasError
 from ._network import Marks
 
-_NO_TICKET = -10
 _PATIENCE = 0.2  # seconds, for a lock's home to say who holds it
 
 
@@ -55,7 +54,10 @@ class Bakery(Queue):
         self._ahead = ffi.new("int64_t *", -1)
 
     def ahead(self) -> list[int]:
-        return [self._allocation.members.world_pes[self._ahead[0]]] if self._ahead[0] >= 0 else []
+        members = self._allocation.members
+        if self._ahead[0] >= 0:
+            return [members.world_pes[self._ahead[0]]]
+        return [members.placement.my_pe] if len(self._tickets) > 1 else []
 
     def join(self, patient: bool) -> int:
         ticket: int = lib.pgas_lock_draw(self._allocation.core)
@@ -97,6 +99,9 @@ class HomeQueue(Queue):
         self._home = allocation.members.world_pes[0]
         self._unused = ffi.new("int64_t *")
         self._numbers = itertools.count()
+        self._questions = itertools.count(lib.PGAS_TAG_DATA - 1, -1)  # tags that mean nothing else
+        self._holders: list[int] = []
+        self._heard_at = 0.0
         self._queued: set[int] = set()
 
     def join(self, patient: bool) -> int:
@@ -139,11 +144,16 @@ class HomeQueue(Queue):
             self.leave(ticket)
 
     def ahead(self) -> list[int]:
-        self._send(lib.PGAS_LOCK_ASK, _NO_TICKET)
-        deadline = time.monotonic() + _PATIENCE
-        while (holder := self._answer(_NO_TICKET, True)) is None and time.monotonic() < deadline:
-            time.sleep(0.001)
-        return [self._home] if holder is None else [holder] if holder >= 0 else []
+        """Each waiting task may ask, so an answer serves for a moment."""
+        if time.monotonic() > self._heard_at + _PATIENCE:
+            question = next(self._questions)
+            self._send(lib.PGAS_LOCK_ASK, question)
+            deadline = time.monotonic() + _PATIENCE
+            while (holder := self._answer(question, True)) is None and time.monotonic() < deadline:
+                time.sleep(0.001)
+            self._holders = [self._home] if holder is None else [holder] if holder >= 0 else []
+            self._heard_at = time.monotonic()
+        return self._holders
 
     def _answer(self, ticket: int, spin: bool) -> int | None:
         region = self._allocation.id

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from types import TracebackType
 from typing import TypeVar, TypeVarTuple
 
-from . import _errors, _link
+from . import _early, _errors, _link
 from ._arguments import show
 from ._driver import running_loop
 from ._errors import DTypeError, PeerError, StateError, label, operation
@@ -21,6 +21,7 @@ from ._joining import join
 from ._link import Joining, Link, block_on
 from ._node import FORKED
 from ._process import Process
+from ._progress import Progress
 from ._world import World
 
 T = TypeVar("T")
@@ -37,6 +38,9 @@ class _Membership:
         self._pid: int | None = None
         self._entered = threading.Lock()
 
+    def progress(self) -> Progress | None:
+        return self._process.progress if self._process else None
+
     def is_forked(self) -> bool:
         return self._pid not in (None, os.getpid())
 
@@ -49,6 +53,7 @@ class _Membership:
         if not self._entered.acquire(blocking=False):
             raise StateError("this process is already in the job; use pgas.current_world()")
         try:
+            _early.end()
             self._link = self._link or _link.connect()
             self._pid = os.getpid()
             _errors.speak_as(self._link.my_pe)
@@ -86,6 +91,7 @@ class _Membership:
 
 
 _membership = _Membership()
+_early.begin(_membership.progress)
 
 
 class _Entry:

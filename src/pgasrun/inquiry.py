@@ -75,10 +75,11 @@ def _as_activity(fields: dict[str, Any]) -> Activity:
 
 
 def _read_dump(text: str) -> list[Activity]:
-    """faulthandler lists the main thread last."""
-    stacks = [_FRAME_IN_A_DUMP.findall(thread) for thread in reversed(text.split("\n\n"))]
-    places = [_at(stack) for stack in stacks if any(_is_the_users(path) for path, _ in stack)]
-    return [Activity(f"computing{place}") for place in places or map(_at, filter(None, stacks))]
+    """Of the main thread. If that is only waiting, another thread must have the GIL."""
+    stack = _FRAME_IN_A_DUMP.findall(text)
+    if stack and stack[0][0].endswith(("/asyncio/runners.py", "/selectors.py", "/_progress.py")):
+        return [Activity("computing in C, in a thread other than the main one")]
+    return [Activity(f"computing{_at(stack)}")] if stack else []
 
 
 def _at(stack: Iterable[tuple[str, object]]) -> str:
@@ -99,24 +100,24 @@ def _is_the_users(path: str) -> bool:
 
 def report(activities: dict[int, list[Activity]], describe: Callable[[int], str]) -> str:
     """`describe` names one PE, with its host."""
-    groups: dict[str, set[int]] = {}
-    awaited: dict[str, set[int]] = {}
+    groups: dict[Activity, set[int]] = {}
+    awaited: dict[Activity, set[int]] = {}
     for pe in sorted(activities):
-        for doing in list(dict.fromkeys(a.doing for a in activities[pe]))[:_MOST_ACTIVITIES_SHOWN]:
-            groups.setdefault(doing, set()).add(pe)
-            awaited.setdefault(doing, set()).update(
-                *(a.awaited for a in activities[pe] if a.doing == doing)
-            )
-    # Members of a group wait for each other only because they pass on the news of the rest.
-    awaited = {doing: pes - groups[doing] for doing, pes in awaited.items()}
-    late = set().union(*(pes for doing, pes in awaited.items() if _is_collective(doing)))
+        for activity in list(dict.fromkeys(activities[pe]))[:_MOST_ACTIVITIES_SHOWN]:
+            key = Activity(activity.doing) if _is_collective(activity.doing) else activity
+            groups.setdefault(key, set()).add(pe)
+            awaited.setdefault(key, set()).update(activity.awaited)
+    late: set[int] = set()
+    for key in [key for key in groups if _is_collective(key.doing)]:
+        awaited[key] -= groups[key]  # those only pass on the news of the rest
+        late |= awaited[key]
     lines = []
-    for doing, pes in sorted(groups.items(), key=lambda group: not awaited[group[0]]):
+    for key, pes in sorted(groups.items(), key=lambda group: not awaited[group[0]]):
         who, verb = (describe(min(pes)), "is") if len(pes) == 1 else (name_pes(pes), "are")
-        if pes <= late and not awaited[doing]:
+        if pes <= late and not awaited[key]:
             who += f", which {'has' if len(pes) == 1 else 'have'} not arrived,"
-        whom = f", waiting for {name_pes(awaited[doing])}" if awaited[doing] else ""
-        lines.append(f"  {who} {verb} {doing}{whom}")
+        whom = "itself" if awaited[key] == pes and len(pes) == 1 else name_pes(awaited[key])
+        lines.append(f"  {who} {verb} {key.doing}{f', waiting for {whom}' * bool(awaited[key])}")
     return "".join(map(as_line, lines))
 
 

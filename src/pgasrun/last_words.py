@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 from .loop import Callback, Loop
 
-_CRASH = re.compile(rb"^Fatal Python error: ", re.MULTILINE)
-_CRASH_OR_ERROR = re.compile(rb'^(Fatal Python error: |Traceback \(most |  File ")', re.MULTILINE)
+_CRASH = re.compile(rb"Fatal Python error: ")
+_CRASH_OR_ERROR = re.compile(rb'Fatal Python error: |^(Traceback \(most |  File ")', re.MULTILINE)
 _LONGEST_HOLD = 2.0  # seconds
 _MOST_HELD = 1 << 20
 
@@ -52,5 +52,5 @@ class LastWords:
         if data := self.take(pe):
             self._pass_on(pe, data)
 
-    def take_all(self) -> dict[int, bytes]:
-        return {pe: self.take(pe) for pe in list(self._held)}
+    def speakers(self) -> list[int]:
+        return list(self._held)

@@ -61,8 +61,8 @@ class Supervisor(Listener):
                     self._loop.after(self._plan.timeout, self._time_out)
             while self._unfinished:
                 self._serve()
-            for pe, words in self._last_words.take_all().items():
-                self._verdict.note_traceback(pe, words.decode(errors="replace"))
+            for pe in self._last_words.speakers():
+                self._settle_last_words(pe, died_of_them=False)
             self._relay.finish()
             self._relay.say(self._ending.report())
         while self._relay.is_behind and self._ending.waits_for_reader:
@@ -115,6 +115,7 @@ class Supervisor(Listener):
         for number in _FORWARDED_SIGNALS:
             self._loop.on_signal(number, functools.partial(self._ending.send_signal, number))
         self._loop.on_signal(signal.SIGTSTP, self._suspend)
+        signal.signal(signal.SIGQUIT, signal.SIG_DFL)  # shells ignore it for background jobs
         self._loop.on_signal(signal.SIGQUIT, self._inquire)
 
     def _suspend(self) -> None:
@@ -167,9 +168,8 @@ class Supervisor(Listener):
             self._ending.fail(grace=0)
 
     def on_exit(self, pe: int, returncode: int, for_memory: bool) -> None:
-        if returncode == 0:
-            self._last_words.release(pe)
-        self._verdict.note_traceback(pe, self._last_words.take(pe).decode(errors="replace"))
+        was_stopped = self._ending.is_stopping and -returncode in (signal.SIGTERM, signal.SIGKILL)
+        self._settle_last_words(pe, died_of_them=returncode != 0 and not was_stopped)
         self._rendezvous.lose(pe)
         vanished = pe in self._in_job  # the others have not been told, and would wait for ever
         self._in_job.discard(pe)
@@ -179,6 +179,14 @@ class Supervisor(Listener):
         self._alive.discard(pe)
         if not self._alive:
             self._ending.finish()
+
+    def _settle_last_words(self, pe: int, died_of_them: bool) -> None:
+        words = self._last_words.take(pe)
+        text = words.decode(errors="replace")
+        if died_of_them or self._verdict.has_seen(pe, text):
+            self._verdict.note_traceback(pe, text)
+        elif words:
+            self._relay.feed(pe, 1, words)
 
     def on_finished(self, host: Host, loss: str | None = None) -> None:
         self._unfinished.discard(host)

@@ -50,6 +50,11 @@ class Verdict:
         if text:
             self._tracebacks[pe] = self._tracebacks.get(pe, "") + text
 
+    def has_seen(self, pe: int, text: str) -> bool:
+        """Whether another PE has died of this traceback, or of one that starts so."""
+        known = (_kind(other, theirs) for other, theirs in self._tracebacks.items())
+        return any(kind.startswith(_kind(pe, text)) for kind in known)
+
     def note_bad_exit(self, pe: int, returncode: int, for_memory: bool = False) -> None:
         if for_memory:
             self._killed_for_memory.add(pe)
@@ -76,6 +81,9 @@ class Verdict:
         if error.traceback:  # the culprit may have been stopped while it was still unwinding
             self._tracebacks.setdefault(pe, error.traceback)
         lines = as_line(f"{self._describe(pe)} {self._fate(pe, error)}") + self.tracebacks(pe)
+        killed = [p for p, code in self._returncodes.items() if code < 0 and p != pe]
+        if killed and self._returncodes.get(pe, 0) >= 0:
+            lines += as_line(f"{self._describe(killed[0])} {self._fate(killed[0], Error(''))}")
         if echoes := self._echoes.keys() - self._causes.keys() - {pe}:
             lines += as_line(f"{name_pes(echoes)} then got PeerError")
         return lines
@@ -84,7 +92,7 @@ class Verdict:
         """Each kind once."""
         kinds: dict[str, list[int]] = {}
         for pe in sorted(self._tracebacks, key=lambda pe: pe != culprit):
-            text = _ADDRESS.sub("", self._tracebacks[pe].replace(f" PE {pe}: ", " "))
+            text = _kind(pe, self._tracebacks[pe])
             # A PE may have been stopped in the middle of printing one.
             kinds.setdefault(next((k for k in kinds if k.startswith(text)), text), []).append(pe)
         groups, report = list(kinds.values()), ""
@@ -105,3 +113,7 @@ class Verdict:
         if error.summary:
             return f"failed with {error.summary}"
         return fate(returncode) if returncode else "exited without leaving the job"
+
+
+def _kind(pe: int, traceback: str) -> str:
+    return _ADDRESS.sub("", traceback.replace(f" PE {pe}: ", " "))

@@ -14,7 +14,7 @@ from .._errors import StateError
 from .base import Joining, Link, block_on, summarize, uncaught_error
 from .pgasrun_link import PgasrunLink
 
-__all__ = ["Joining", "Link", "block_on", "connect", "summarize"]
+__all__ = ["Joining", "Link", "block_on", "connect", "summarize", "uncaught_error"]
 
 _SERVE_PMI = "Have it serve PMIx or PMI-1, and any wrapper pass PMI_FD on (close_fds=False)"
 # What shows a launcher that cannot be joined: a variable, its value for a lone task, and advice.

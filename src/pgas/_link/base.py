@@ -88,7 +88,14 @@ def causes(error: BaseException) -> list[BaseException]:
     """What a task group has wrapped, less the errors that only echo another PE's."""
     if isinstance(error, BaseExceptionGroup):
         return [cause for member in error.exceptions for cause in causes(member)]
-    return [] if isinstance(error, PeerError) else [error]
+    seen: list[BaseException] = []
+    earlier: BaseException | None = error
+    while earlier is not None and earlier not in seen:  # a handler may have raised something else
+        if isinstance(earlier, PeerError):
+            return []
+        seen.append(earlier)
+        earlier = earlier.__cause__ or earlier.__context__
+    return [error]
 
 
 def summarize(error: BaseException) -> str:

@@ -32,6 +32,13 @@ class PgasrunLink(Link):
         with contextlib.suppress(OSError):  # a wrapper has closed them
             signals.on_pipe(address.lifeline_fd, signal.SIGKILL)
             signals.on_pipe(address.exit_fd, signals.EXIT)
+            for fd in (
+                address.lifeline_fd,
+                address.exit_fd,
+                address.question_fd,
+                address.whereabouts_fd,
+            ):
+                os.close(fd)
         if sys.excepthook is sys.__excepthook__:
             sys.excepthook = self._report_uncaught
         if threading.current_thread() is threading.main_thread():
