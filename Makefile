@@ -2,7 +2,8 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
-C_FILES := $(wildcard native/*.[ch] native/*/*.[ch])
+C_FILES := $(wildcard native/*.[ch] native/*/*.[ch] tests/fuzz/*.[ch])
+EXTENSION_FILES := $(filter-out native/tests/% tests/%,$(C_FILES))
 
 .PHONY: isx setup test test-nodes test-cluster test-packaging lint format bench clean
 
@@ -23,6 +24,9 @@ test-cluster: .venv/test-tools .venv/open-mpi-5
 
 test-packaging: .venv/test-tools
 	$(BIN)/pytest -m packaging
+
+# test-asan, test-core, test-tsan, test-aarch64 and fuzz
+include native/tests/proof.mk
 
 # Needs clang-format and clang-tidy, version 14.
 lint: .venv/lint-tools
@@ -49,7 +53,7 @@ clean:
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml setup.py native/build.py $(C_FILES) | $(BIN)/pip
+.venv/installed: pyproject.toml setup.py native/build.py $(EXTENSION_FILES) | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
@@ -60,6 +64,7 @@ $(BIN)/pip:
 
 .venv/test-tools: EXTRAS = test
 .venv/lint-tools: EXTRAS = test,lint
-.venv/test-tools .venv/lint-tools: pyproject.toml | setup
+.venv/fuzz-tools: EXTRAS = fuzz
+.venv/test-tools .venv/lint-tools .venv/fuzz-tools: pyproject.toml | setup
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]'
 	@touch $@

@@ -1,0 +1,147 @@
+/* Sets up a job as the Python runtime would. It lasts as long as its process. */
+#include <pthread.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+
+#include "../board.h"
+#include "test.h"
+
+enum { HEAP_NBYTES = 256 << 20 };
+
+typedef struct job {
+    void (*body)(pe_t *pe);
+    pthread_barrier_t meeting;
+    int32_t n_nodes;
+    int32_t leaders[MAX_PES + 1]; /* the first PE of each node, and then the number of PEs */
+    int32_t numbers[MAX_PES];     /* 0, 1, 2, ... */
+    int bell_fds[MAX_PES];
+    pe_t pes[MAX_PES];
+} job_t;
+
+void meet(pe_t *pe) { pthread_barrier_wait(&pe->job->meeting); }
+
+pgas_block_t *allocate(pe_t *pe, int64_t nbytes) {
+    CHECK(pe->n_blocks < MAX_BLOCKS);
+    pgas_block_t *block = &pe->blocks[pe->n_blocks++];
+    *block = (pgas_block_t){
+        .node = &pe->node,
+        .base = (char *)pe->node.board + pe->heap_used,
+        .stride = (nbytes + PGAS_CACHE_LINE - 1) / PGAS_CACHE_LINE * PGAS_CACHE_LINE,
+        .nbytes = nbytes,
+        .my_pe = pe->me,
+        .n_pes = pe->n_pes,
+        .n_parts = pe->node.n_pes,
+        .world_pes = pe->job->numbers,
+        .parts = pe->parts,
+        .node_pes = pe->job->numbers,
+        .spans_nodes = pe->node.net != NULL,
+        .id = (uint64_t)pe->n_blocks,
+        .topic = (uint64_t)PGAS_NET_TOPIC << pe->n_blocks,
+    };
+    pe->heap_used += block->n_parts * block->stride;
+    CHECK(pe->heap_used <= HEAP_NBYTES);
+    if (block->spans_nodes)
+        CHECK_EQUAL(pgas_net_expose(pe->node.net, block->id, block->topic, own_part(block), nbytes),
+                    PGAS_OK);
+    meet(pe);
+    return block;
+}
+
+static void add_hop(pe_t *pe, int32_t node, bool sends, pgas_place_t place) {
+    pe->hops[pe->round.n_hops++] = (pgas_hop_t){pe->job->leaders[node], sends, place};
+}
+
+/* Nodes 0 and 1 exchange what they know, and all others are guests of node 1. That is simpler than
+ * recursive doubling, and has every kind of hop. */
+static void plan_hops(pe_t *pe, int32_t node) {
+    int32_t n_nodes = pe->job->n_nodes;
+    if (node == 1) {
+        for (int32_t guest = 2; guest < n_nodes; guest++) add_hop(pe, guest, false, PGAS_AFTER);
+        add_hop(pe, 0, true, PGAS_BEFORE);
+        for (int32_t guest = 2; guest < n_nodes; guest++) add_hop(pe, guest, true, PGAS_NOWHERE);
+    } else {
+        add_hop(pe, 1, true, node == 0 ? PGAS_AFTER : PGAS_INSTEAD);
+    }
+}
+
+static void open_network(pe_t *pe, int32_t node) {
+    static const char key[PGAS_KEY_NBYTES] = "the job's key";
+    char error[PGAS_ERROR_CAPACITY];
+    pgas_transport_t *transport = mock_transport(pe->fabric, pe->me);
+    pgas_net_t *net = pgas_net_open(&pe->node, transport, key, pe->me, pe->n_pes, error);
+    CHECK(net);
+    for (int32_t other = 0; other < pe->n_pes; other++)
+        if (other != pe->me)
+            CHECK_EQUAL(pgas_net_introduce(net, other, (char *)&other, sizeof other), PGAS_OK);
+    for (int32_t other = 0; other < pe->job->n_nodes; other++)
+        if (other != node) pe->heralds[pe->n_heralds++] = pe->job->leaders[other];
+    pgas_net_set_heralds(net, pe->heralds, pe->n_heralds);
+    pgas_net_need_peers(net, true);
+    if (pe->node.my_pe == 0) plan_hops(pe, node);
+}
+
+static void *live(void *subject) {
+    pe_t *pe = subject;
+    pe->team.block = allocate(pe, pgas_team_part_nbytes());
+    pe->job->body(pe);
+    if (pe->node.net) pgas_net_need_peers(pe->node.net, false);
+    meet(pe);
+    if (pe->node.net) pgas_net_close(pe->node.net);
+    pgas_round_free(&pe->round);
+    return NULL;
+}
+
+/* One mapping serves all its PEs, since ThreadSanitizer knows memory by its address. */
+static pgas_node_t new_node(const int *bell_fds, int32_t n_pes) {
+    pgas_node_t node = {.bell_fds = bell_fds,
+                        .heap_fd = memfd_create("pgas-test", 0),
+                        .n_pes = n_pes,
+                        .generation = 1,
+                        .pes_per_core = n_pes > 2 ? 2 : 1};
+    CHECK_EQUAL(pgas_heap_extend(&node, HEAP_NBYTES), 0);
+    char *heap;
+    CHECK_EQUAL(pgas_heap_map(&node, 0, HEAP_NBYTES, &heap), 0);
+    node.board = (struct pgas_board *)heap;
+    return node;
+}
+
+static void add_node(job_t *job, int32_t number, mock_fabric_t *fabric) {
+    int32_t first = job->leaders[number], end = job->leaders[number + 1];
+    int32_t n_pes = job->leaders[job->n_nodes];
+    pgas_node_t node = new_node(&job->bell_fds[first], end - first);
+    for (int32_t me = first; me < end; me++, node.my_pe++) {
+        pe_t *pe = &job->pes[me];
+        *pe = (pe_t){me,
+                     n_pes,
+                     (me + n_pes - 1) % n_pes,
+                     (me + 1) % n_pes,
+                     node,
+                     fabric,
+                     .round = {&pe->team, pe->hops, .awaited = -1},
+                     .job = job,
+                     .heap_used = pgas_node_board_nbytes(node.n_pes)};
+        for (int32_t i = 0; i < n_pes; i++) pe->parts[i] = i >= first && i < end ? i - first : -1;
+        job->numbers[me] = me;
+        job->bell_fds[me] = eventfd(0, EFD_NONBLOCK);
+        if (job->n_nodes > 1) open_network(pe, number);
+    }
+}
+
+void job_run(const char *layout, void (*body)(pe_t *pe)) {
+    static job_t job;
+    job.body = body;
+    int32_t n_pes = 0;
+    char *rest = (char *)layout;
+    do job.leaders[++job.n_nodes] = n_pes += (int32_t)strtol(rest, &rest, 10);
+    while (*rest == '+');
+    CHECK(n_pes > 0 && n_pes <= MAX_PES);
+
+    mock_fabric_t *fabric = mock_fabric_new(n_pes, 1);
+    pthread_barrier_init(&job.meeting, NULL, (unsigned)n_pes);
+    for (int32_t node = 0; node < job.n_nodes; node++) add_node(&job, node, fabric);
+    pthread_t threads[MAX_PES];
+    for (int32_t i = 0; i < n_pes; i++)
+        CHECK_EQUAL(pthread_create(&threads[i], NULL, live, &job.pes[i]), 0);
+    for (int32_t i = 0; i < n_pes; i++) pthread_join(threads[i], NULL);
+    mock_fabric_free(fabric);
+}

@@ -1,0 +1,68 @@
+# Proof for the C. Everything is built under build/, and the installed package is left alone.
+
+.PHONY: test-asan test-core test-tsan test-aarch64 fuzz
+
+CORE_SOURCES := $(wildcard native/*.c native/net/*.c)
+CORE_HEADERS := $(filter native/%.h,$(C_FILES))
+CORE_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -pthread -Wall -Wextra -Werror
+ASAN_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+
+# ---- The core's own tests ----
+
+build/core-tests/native: COMPILER = $(CC)
+build/core-tests/tsan: COMPILER = clang -fsanitize=thread
+build/core-tests/aarch64: COMPILER = aarch64-linux-gnu-gcc -static
+build/core-tests/%: $(CORE_SOURCES) $(wildcard native/tests/*.c) $(CORE_HEADERS)
+	@mkdir -p $(@D)
+	@$(COMPILER) $(CORE_FLAGS) -o $@ $(filter %.c,$^)
+
+# ONLY=lock runs the tests with that in their names.
+test-core: build/core-tests/native
+	$< $(ONLY)
+
+test-tsan: build/core-tests/tsan
+	TSAN_OPTIONS=halt_on_error=1 $< $(ONLY)
+
+# A CPU that faults on every misaligned atomic.
+test-aarch64: build/core-tests/aarch64
+	qemu-aarch64 -cpu cortex-a72 $< $(ONLY)
+
+# ---- Real jobs under AddressSanitizer and UBSan ----
+
+test-asan: .venv/test-tools build/asan/built
+	$(BIN)/pytest -m asan tests/asan
+
+# From a copy of the sources, since setuptools would reuse the objects of any other build.
+build/asan/built: setup.py native/build.py $(EXTENSION_FILES) $(shell find src -name '*.py') \
+                  | .venv/test-tools
+	rm -rf $(@D) && mkdir -p $(@D)/sources
+	cp -r README.md pyproject.toml setup.py native src $(@D)/sources
+	PGAS_BUILD_CFLAGS='$(PGAS_BUILD_CFLAGS) $(ASAN_FLAGS) -O1 -g -fno-wrapv' $(BIN)/pip install \
+	    --quiet --disable-pip-version-check --no-deps --target $(@D)/packages $(@D)/sources
+	@touch $@
+
+# ---- Fuzzing. An input that fails is saved as build/fuzz/TARGET-crash-*. ----
+
+FUZZ_SECONDS ?= 8
+FUZZ_SEED ?= 1
+FUZZ = -seed=$(FUZZ_SEED) -max_total_time=$(FUZZ_SECONDS) -max_len=8192 -len_control=20 \
+       -timeout=10 -rss_limit_mb=1024 -verbosity=0 -print_funcs=0 -print_final_stats=1 \
+       -artifact_prefix=build/fuzz/$*- build/fuzz/$*
+EMPTY_CORPUS = rm -rf build/fuzz/$* && mkdir -p build/fuzz/$*
+PYTHON_FUZZERS := fuzz-startup fuzz-pmi1 fuzz-hosts
+
+.PHONY: fuzz-network $(PYTHON_FUZZERS)
+fuzz: fuzz-network $(PYTHON_FUZZERS)
+
+fuzz-network: fuzz-%: build/fuzz/network-fuzzer
+	@$(EMPTY_CORPUS)
+	$< $(FUZZ)
+
+$(PYTHON_FUZZERS): fuzz-%: .venv/fuzz-tools
+	@$(EMPTY_CORPUS)
+	$(BIN)/python tests/fuzz/$*.py $(FUZZ)
+
+build/fuzz/network-fuzzer: tests/fuzz/network.c native/tests/mock_transport.c \
+                           $(filter-out %/thread.c,$(CORE_SOURCES)) $(CORE_HEADERS)
+	@mkdir -p $(@D)
+	@clang $(CORE_FLAGS) -O1 $(ASAN_FLAGS) -fsanitize=fuzzer -o $@ $(filter %.c,$^)

@@ -1,0 +1,91 @@
+/* A test is a function that every PE of a job runs, each as a thread. A node's PEs share a memfd,
+ * and nodes reach each other through the mock transport. */
+#ifndef PGAS_TEST_H
+#define PGAS_TEST_H
+
+#include "../pgas.h"
+#include "check.h"
+#include "mock_transport.h"
+
+enum { MAX_PES = 64, MAX_BLOCKS = 8 };
+
+typedef struct {
+    int32_t me, n_pes, left, right;
+    pgas_node_t node;
+    mock_fabric_t *fabric;
+    pgas_round_t round; /* of the world */
+
+    /* The rest is job.c's. */
+    struct job *job;
+    pgas_team_t team;
+    pgas_hop_t hops[2 * MAX_PES];
+    int32_t n_heralds, heralds[MAX_PES], parts[MAX_PES];
+    pgas_block_t blocks[MAX_BLOCKS];
+    int32_t n_blocks;
+    int64_t heap_used;
+} pe_t;
+
+typedef struct test {
+    const char *name;
+    const char *layouts; /* as in "4 2+2": one node of four PEs, and then two of two */
+    void (*body)(pe_t *pe);
+    struct test *next;
+} test_t;
+
+void test_register(test_t *test);
+
+#define TEST(name, layouts)                                                                        \
+    static void name(pe_t *pe);                                                                    \
+    __attribute__((constructor)) static void register_##name(void) {                               \
+        static test_t test = {#name, layouts, name, NULL};                                         \
+        test_register(&test);                                                                      \
+    }                                                                                              \
+    static void name(pe_t *pe)
+
+/* ---- job.c ---- */
+
+/* The layout ends at a space. */
+void job_run(const char *layout, void (*body)(pe_t *pe));
+/* Collective. The block starts as zeros. */
+pgas_block_t *allocate(pe_t *pe, int64_t nbytes);
+/* A barrier that owes nothing to the core, and so works in a failed job too. */
+void meet(pe_t *pe);
+
+/* ---- calls.c: what Python does with the core ---- */
+
+static const pgas_type_t U64 = {'u', 8};
+
+enum { FOR_EVER = 3600 }; /* seconds; no timer makes up for a ring that is lost */
+
+/* Gives the first status of `poll` that is not PGAS_PENDING. `poll` may use `spin`. */
+#define AWAIT(pe, topic, poll)                                                                     \
+    ({                                                                                             \
+        pgas_status_t outcome;                                                                     \
+        uint32_t rings = 0;                                                                        \
+        for (bool spin = true; (outcome = (poll)) == PGAS_PENDING; spin = !spin) {                 \
+            if (spin)                                                                              \
+                rings = pgas_bell_arm_thread(&(pe)->node, topic);                                  \
+            else                                                                                   \
+                pgas_bell_sleep(&(pe)->node, rings, FOR_EVER);                                     \
+        }                                                                                          \
+        outcome;                                                                                   \
+    })
+
+void *own_part(const pgas_block_t *block);
+/* `count` elements in a row, in the block and in each buffer that is not NULL. */
+pgas_transfer_t row(pgas_op_t op, pgas_type_t type, int64_t offset, int64_t count, void *value,
+                    void *result);
+/* To any node. It has finished once the mark has. */
+pgas_status_t start(const pgas_block_t *block, int32_t target, pgas_transfer_t transfer,
+                    uint64_t *mark);
+pgas_status_t await_mark(pe_t *pe, int32_t target, uint64_t mark);
+pgas_status_t transfer(pe_t *pe, const pgas_block_t *block, int32_t target,
+                       pgas_transfer_t transfer);
+/* Gives the old value. */
+uint64_t atomic(pe_t *pe, const pgas_block_t *block, int32_t target, int64_t offset, pgas_op_t op,
+                uint64_t value);
+pgas_status_t await_word(pe_t *pe, const pgas_block_t *block, int64_t offset, uint64_t value);
+pgas_status_t await_round(pe_t *pe);
+void barrier(pe_t *pe);
+
+#endif
