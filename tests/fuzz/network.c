@@ -1,0 +1,366 @@
+/* Messages from other nodes. The input is a script: what two peers send to PE 0 through the mock
+ * transport, and what PE 0 does meanwhile.
+ *
+ * A refused message must change nothing. Each area that a message may write to is an allocation of
+ * its own, so AddressSanitizer sees an access outside it.
+ */
+#include "../../native/net/net.h"
+#include "../../native/tests/check.h"
+#include "../../native/tests/mock_transport.h"
+
+enum { N_PES = 3, AREA_NBYTES = 104, MAX_STEPS = 64, MAX_BODY = 4096, MAX_BULK = 1 << 17 };
+enum { NOTICE_NBYTES = sizeof(wire_notice_t) };
+/* The first three are exposed, with these ids. */
+enum { ARRAY, OTHER_ARRAY, TEAM, RESULTS, N_AREAS };
+
+static const char key[PGAS_KEY_NBYTES] = "the job's key";
+static char bulk[MAX_BULK];
+
+/* ---- In place of thread.c, so that an input always takes the same course ---- */
+
+int thread_start(pgas_net_t *net) { return (void)net, 0; }
+void thread_stop(pgas_net_t *net) { (void)net; }
+void thread_stand_by(pgas_net_t *net) { (void)net; }
+void pgas_net_hand_over(pgas_net_t *net) { (void)net; }
+bool pgas_net_attend(pgas_net_t *net) { return (void)net, false; }
+
+/* ---- The script ---- */
+
+static struct { const uint8_t *next, *end; } script;
+
+/* Zeros follow its end. */
+static uint8_t next_byte(void) { return script.next < script.end ? *script.next++ : 0; }
+
+static bool seldom(void) { return next_byte() >= 0xf0; }
+
+static void next_bytes(void *to, int64_t nbytes) {
+    for (int64_t i = 0; i < nbytes; i++) ((uint8_t *)to)[i] = next_byte();
+}
+
+/* Mostly below `usual`, where it has a chance to be accepted, but it can be anything. */
+static int64_t next_number(int64_t usual) {
+    uint8_t first = next_byte();
+    if (first < 0xf0) return first % usual;
+    if (first < 0xf4) return INT64_MAX - next_byte();
+    int64_t any = 0;
+    next_bytes(&any, sizeof any);
+    return first < 0xf8 ? (int16_t)any : any;
+}
+
+/* ---- The job ---- */
+
+typedef struct {
+    pgas_transport_t *transport;
+    pgas_connection_t *connection;
+    pgas_event_t broken, sent, landed;
+    pgas_events_t events;
+    void *offer; /* from PE 0 */
+    size_t offer_nbytes;
+} stranger_t;
+
+static struct {
+    mock_fabric_t *fabric;
+    pgas_node_t node;
+    pgas_net_t *net;
+    stranger_t strangers[N_PES]; /* but for the first */
+    char *areas[N_AREAS];
+    pgas_block_t block;
+    pgas_team_t team;
+    pgas_hop_t hops[2];
+    pgas_round_t round;
+} job;
+
+static bool on_arrival(void *context, const pgas_arrival_t *arrival) {
+    stranger_t *stranger = context;
+    if (arrival->offer == NULL || stranger->offer || arrival->offer_nbytes > MAX_BULK) return false;
+    stranger->offer = arrival->offer, stranger->offer_nbytes = arrival->offer_nbytes;
+    return true;
+}
+
+/* It takes the bulk data that it is offered, so PE 0's memory is really read. */
+static bool stranger_step(stranger_t *stranger) {
+    static char sink[MAX_BULK];
+    pgas_transport_t *transport = stranger->transport;
+    bool worked = transport->poll(transport);
+    if (stranger->offer)
+        transport->land(transport, stranger->offer, sink, stranger->offer_nbytes,
+                        &stranger->landed);
+    stranger->offer = NULL;
+    return worked;
+}
+
+static bool step(void) {
+    bool worked = net_step(job.net);
+    for (int32_t pe = 1; pe < N_PES; pe++) worked |= stranger_step(&job.strangers[pe]);
+    return worked;
+}
+
+static void settle(void) {
+    while (step()) {}
+}
+
+static void open_stranger(stranger_t *stranger, int32_t pe) {
+    pgas_transport_t *transport = stranger->transport = mock_transport(job.fabric, pe);
+    STAILQ_INIT(&stranger->events);
+    stranger->broken.queue = stranger->sent.queue = stranger->landed.queue = &stranger->events;
+    transport->open(transport, on_arrival, stranger, NULL);
+    stranger->connection = transport->connect(transport, &(int32_t){0}, &stranger->broken);
+}
+
+static void *zeros(int64_t nbytes) {
+    void *memory = NULL;
+    CHECK_EQUAL(posix_memalign(&memory, PGAS_CACHE_LINE, (size_t)nbytes), 0);
+    return memset(memory, 0, (size_t)nbytes);
+}
+
+static void open_team(void) {
+    static const int32_t world_pes[] = {0, 1, 2}, parts[] = {0, -1, -1};
+    job.block = (pgas_block_t){.node = &job.node,
+                               .base = zeros(pgas_team_part_nbytes()),
+                               .n_pes = N_PES,
+                               .n_parts = 1,
+                               .world_pes = world_pes,
+                               .parts = parts,
+                               .node_pes = world_pes,
+                               .spans_nodes = true,
+                               .id = TEAM};
+    job.team = (pgas_team_t){.block = &job.block};
+    for (int i = 0; i < 2; i++) job.hops[i] = (pgas_hop_t){1, i == 0, next_byte() % 4};
+    job.round = (pgas_round_t){&job.team, job.hops, .n_hops = 2};
+}
+
+/* PE 1 has been introduced. PE 2 must say hello. */
+static void open_job(void) {
+    static const int32_t heralds[] = {1};
+    memset(&job, 0, sizeof job);
+    job.fabric = mock_fabric_new(N_PES, next_byte());
+    job.node = (pgas_node_t){zeros(pgas_node_board_nbytes(1)), .n_pes = 1, .generation = 1};
+    job.net = pgas_net_open(&job.node, mock_transport(job.fabric, 0), key, 0, N_PES, NULL);
+    for (int32_t pe = 1; pe < N_PES; pe++) open_stranger(&job.strangers[pe], pe);
+    pgas_net_introduce(job.net, 1, (const char *)heralds, sizeof *heralds);
+    peer_connect(job.net->peers[1], true);
+    pgas_net_set_heralds(job.net, heralds, 1);
+    pgas_net_need_peers(job.net, true);
+    for (int id = 0; id < N_AREAS; id++) {
+        job.areas[id] = memset(zeros(AREA_NBYTES), 0x5a, AREA_NBYTES);
+        if (id != RESULTS) pgas_net_expose(job.net, id, 2, job.areas[id], AREA_NBYTES);
+    }
+    open_team();
+}
+
+static void free_other_array(void) {
+    if (!pgas_net_withdraw(job.net, OTHER_ARRAY)) return;
+    free(job.areas[OTHER_ARRAY]);
+    job.areas[OTHER_ARRAY] = NULL;
+}
+
+static void close_job(void) {
+    pgas_net_close(job.net);
+    CHECK_EQUAL(job.net->charge, 0);
+    for (int32_t pe = 0; pe < N_PES; pe++) { /* which the core keeps until the process ends */
+        if (job.net->peers[pe]) free(job.net->peers[pe]->address);
+        free(job.net->peers[pe]);
+    }
+    free(job.net->peers);
+    free(job.net);
+    mock_fabric_free(job.fabric);
+    pgas_round_free(&job.round);
+    for (int id = 0; id < N_AREAS; id++) free(job.areas[id]);
+    free(job.block.base);
+    free(job.node.board);
+}
+
+/* ---- What the peers send ---- */
+
+typedef struct {
+    wire_header_t header;
+    char body[MAX_BODY];
+    int64_t nbytes, bulk_nbytes; /* the latter is -1 for no offer */
+} message_t;
+
+static void append(message_t *message, const void *data, int64_t nbytes) {
+    if (nbytes < 0 || nbytes > MAX_BODY - message->nbytes) return;
+    if (data)
+        memcpy(message->body + message->nbytes, data, (size_t)nbytes);
+    else
+        next_bytes(message->body + message->nbytes, nbytes);
+    message->nbytes += nbytes;
+}
+
+/* Few random records would get past the first checks. */
+static void make_plausible(wire_record_t *record) {
+    if (!wire_is_transfer(record)) {
+        record->flags &= record->op == PGAS_LETTER ? WIRE_BULK : 0;
+        record->offset %= 4;
+    }
+    if (!wire_is_transfer(record) || record->flags & WIRE_BULK)
+        record->count = 1, record->flags |= WIRE_DENSE;
+    if (record->op == PGAS_GET) record->flags |= WIRE_FETCHES;
+    if (record->op == WIRE_NOTICE) record->size = NOTICE_NBYTES;
+}
+
+static void append_record(message_t *message) {
+    wire_record_t record = {.region = (uint64_t)next_number(N_AREAS)};
+    record.offset = next_number(AREA_NBYTES + 16);
+    record.size = next_number(17);
+    record.count = (uint32_t)next_number(20);
+    record.op = (uint8_t)next_number(WIRE_NOTICE + 2);
+    record.kind = "iufV"[next_byte() % 4];
+    record.flags = (uint16_t)next_number(8);
+    if (next_byte() % 4 < 3) make_plausible(&record);
+    append(message, &record, sizeof record);
+    if (record.size < 0 || record.size > MAX_BULK) return;
+    if (record.flags & WIRE_BULK && seldom() == (record.op == PGAS_GET))
+        message->bulk_nbytes = record.size;
+    for (uint32_t i = 0; i < record.count && i < MAX_BODY / 8; i++) {
+        if (!(record.flags & WIRE_DENSE)) append(message, &(int64_t){next_number(128)}, 8);
+        append(message, NULL, wire_n_operands(&record) * record.size);
+    }
+}
+
+/* A letter of the kind that round.c reads. */
+static void append_runs(message_t *message) {
+    wire_record_t record = {TEAM, PGAS_TAG_ROUND, .count = 1, PGAS_LETTER, .flags = WIRE_DENSE};
+    if (seldom()) record.offset = PGAS_TAG_GONE;
+    message->nbytes = sizeof record;
+    for (int n_runs = next_byte() % 4; n_runs > 0; n_runs--) {
+        int64_t count = next_number(4), nbytes = next_number(4);
+        append(message, (int64_t[]){count, nbytes}, 2 * sizeof(int64_t));
+        append(message, NULL, nbytes < PGAS_MESSAGE_CAPACITY ? nbytes : PGAS_MESSAGE_CAPACITY);
+    }
+    if (seldom()) append(message, NULL, next_byte());
+    record.size = message->nbytes - (int64_t)sizeof record;
+    memcpy(message->body, &record, sizeof record);
+}
+
+static void compose(message_t *message, int32_t pe) {
+    const peer_t *peer = job.net->peers[pe];
+    wire_header_t *header = &message->header;
+    *header = (wire_header_t){.source = seldom() ? (int32_t)next_number(N_PES + 1) : pe};
+    header->kind = (uint32_t)next_number(WIRE_REFUSAL + 2);
+    bool answers = header->kind >= WIRE_REPLY;
+    uint64_t latest = peer == NULL ? 0 : answers ? peer->n_finished : peer->n_served;
+    header->number = latest + 1 + (uint64_t)next_number(3);
+    header->n_served = (uint64_t)next_number(8);
+    message->nbytes = 0;
+    message->bulk_nbytes = seldom() ? next_byte() : -1;
+    switch (next_byte() % 4) {
+    case 0: append(message, NULL, seldom() ? NOTICE_NBYTES : next_byte()); break;
+    case 1: append_runs(message); break;
+    default:
+        for (int n_records = 1 + next_byte() % 3; n_records > 0; n_records--)
+            append_record(message);
+    }
+    /* A transport knows its addresses' length, and only a PE with the key can send one. */
+    if (header->kind == WIRE_HELLO && message->nbytes > 0) append(message, &(int32_t){0}, 4);
+}
+
+typedef struct {
+    char areas[N_AREAS][AREA_NBYTES];
+    int64_t n_letters, n_waiters;
+} state_t;
+
+static state_t state_now(void) {
+    state_t state = {0};
+    for (int id = 0; id < N_AREAS; id++) {
+        if (job.areas[id]) memcpy(state.areas[id], job.areas[id], AREA_NBYTES);
+        const region_t *region = region_find(job.net, id);
+        if (region == NULL) continue;
+        const letter_t *letter;
+        const waiter_t *waiter;
+        TAILQ_FOREACH (letter, &region->mailbox, in_mailbox) state.n_letters++;
+        TAILQ_FOREACH (waiter, &region->waiters, in_queue) state.n_waiters++;
+    }
+    return state;
+}
+
+static int64_t n_served(void) {
+    int64_t total = 0;
+    for (int32_t pe = 1; pe < N_PES; pe++)
+        if (job.net->peers[pe]) total += (int64_t)job.net->peers[pe]->n_served;
+    return total;
+}
+
+/* While a message is under way, the link goes, or the array. */
+static void interrupt(int32_t pe) {
+    for (int n_steps = next_byte() % 16; n_steps > 0; n_steps--) step();
+    if (next_byte() % 2)
+        mock_cut(job.fabric, 0, pe);
+    else
+        free_other_array();
+}
+
+static void send_message(int32_t pe) {
+    static message_t message;
+    stranger_t *stranger = &job.strangers[pe];
+    compose(&message, pe);
+    memcpy(message.header.key, key, sizeof key);
+    bool has_wrong_key = seldom(), offers = message.bulk_nbytes >= 0;
+    if (has_wrong_key) message.header.key[next_byte() % sizeof key] ^= 1 + next_byte() % 255;
+    size_t nbytes = sizeof message.header + (size_t)message.nbytes;
+    if (seldom()) nbytes = next_byte() % (nbytes + 1);
+
+    settle();
+    state_t before = state_now();
+    int64_t served = -n_served(), refused = -job.net->counts.messages_refused;
+    stranger->transport->send(stranger->transport, stranger->connection, &message, nbytes,
+                              offers ? bulk : NULL, offers ? (size_t)message.bulk_nbytes : 0,
+                              &stranger->sent);
+    bool is_interrupted = seldom();
+    if (is_interrupted) interrupt(pe);
+    settle();
+    if (is_interrupted) return;
+    served += n_served(), refused += job.net->counts.messages_refused;
+    if (has_wrong_key && !stranger->broken.raised) CHECK(refused == 1 && served == 0);
+    /* One message can release others that came early, and each has its own fate. */
+    state_t after = state_now();
+    if (refused > 0 && refused >= served) CHECK(memcmp(&before, &after, sizeof before) == 0);
+}
+
+/* ---- What PE 0 does ---- */
+
+static void ask(int32_t pe) {
+    bool is_bulk = next_byte() % 2, fetches = next_byte() % 4;
+    wire_record_t record = {.size = 1 + next_byte() % AREA_NBYTES,
+                            .op = fetches ? PGAS_GET : PGAS_PUT,
+                            .flags = WIRE_DENSE | (is_bulk ? WIRE_BULK : 0) |
+                                     (fetches ? WIRE_FETCHES : 0)};
+    char *last_bytes = job.areas[RESULTS] + AREA_NBYTES - record.size;
+    pgas_cursor_t at = {.value = fetches ? NULL : last_bytes,
+                        .result = fetches ? last_bytes : NULL};
+    requests_add(peer_get(job.net, pe), &record, at);
+    if (!seldom()) requests_flush(job.net);
+}
+
+static void go_on_with_round(void) {
+    pgas_round_post(&job.round, "\0", 1);
+    if (pgas_round_poll(&job.round, false) != PGAS_OK) return;
+    static char copy[PGAS_MESSAGE_CAPACITY];
+    int64_t n_members = 0;
+    for (pgas_run_t run = {0}; pgas_round_read(&job.round, &run); n_members += run.count) {
+        CHECK(run.nbytes >= 0 && run.count > 0);
+        memcpy(copy, run.message, run.nbytes < (int64_t)sizeof copy ? run.nbytes : sizeof copy);
+        __asm__ volatile("" : : "r"(copy) : "memory"); /* or the compiler drops the read */
+    }
+    CHECK_EQUAL(n_members, N_PES);
+    pgas_round_end(&job.round);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t nbytes) {
+    script.next = data, script.end = data + nbytes;
+    open_job();
+    for (int i = 0; i < MAX_STEPS && script.next < script.end; i++) {
+        uint8_t choice = next_byte();
+        int32_t pe = choice >> 4 == 0xf ? 2 : 1;
+        switch (choice % 16) {
+        case 0:
+        case 1: ask(pe); break;
+        case 2: go_on_with_round(); break;
+        case 3: interrupt(pe); break;
+        case 4: serve_pay_debts(job.net); break;
+        default: send_message(pe);
+        }
+    }
+    close_job();
+    return 0;
+}
