@@ -1,0 +1,132 @@
+"""A program that goes through all of the core, for the sanitizers to watch."""
+
+import asyncio
+import contextlib
+
+import numpy as np
+
+import pgas
+
+SIZES = (1, 13, 9000, 20_000, 700_000)  # words: from a part of one message to several of bulk data
+
+
+async def transfers(team):
+    me, right, left = team.my_pe, (team.my_pe + 1) % team.n_pes, (team.my_pe - 1) % team.n_pes
+    line, signal = await team.zeros(max(SIZES), "i8"), await team.zeros(1, "i8")
+    for turn, size in enumerate(SIZES, 1):
+        part, values = line[-size:], np.arange(size) + me
+        await part.put_signal(values, right, signal=signal)
+        await signal.wait_until("==", turn, index=0)
+        assert (part.local == np.arange(size) + left).all()
+        assert (await part.get(right) == values).all()
+        await team.barrier()
+    for i in range(300):
+        line.put(i, right, index=i)
+    await team.quiet()
+    assert await line.get(right, index=299) == 299
+
+    grid, values = await team.zeros((60, 70), "f4"), np.arange(30 * 24, dtype="f4").reshape(24, 30)
+    await grid.put(values.T, right, index=np.s_[::-2, ::3])
+    assert (await grid.T.get(right, index=np.s_[::3, ::-2]) == values).all()
+
+    bins, targets = await team.zeros(50, "i4"), np.arange(20_000) % team.n_pes
+    await bins.atomic_add(1, targets, index=np.arange(20_000) % 50)
+    await team.barrier()
+    assert await team.reduce(int(bins.local.sum())) == 20_000 * team.n_pes
+    assert (await bins.get(targets, index=targets)).shape == targets.shape
+    line.put(np.zeros(max(SIZES), "i8"), right)  # freed while this is under way
+    await line.free()
+
+
+async def atomics(team):
+    right = (team.my_pe + 1) % team.n_pes
+    for dtype in ("i1", "u2", "i4", "u8", "i8", "f4", "f8"):
+        is_real = dtype[0] == "f"
+        limits = np.finfo(dtype) if is_real else np.iinfo(dtype)
+        cells = await team.zeros(9, dtype)
+        misaligned = np.zeros(9 * cells.dtype.itemsize + 1, "u1")[1:].view(dtype)
+        for name in ("add", "min", "max", *(() if is_real else ("and", "or", "xor"))):
+            for value in (limits.max, limits.max, limits.min):
+                await getattr(cells, f"atomic_{name}")(value, right, index=0)
+                await getattr(cells, f"atomic_fetch_{name}")(misaligned, right)
+        await cells.atomic_swap(3, right, out=misaligned)
+        assert await cells.atomic_compare_swap(3, 4, right, index=8) == 3
+        assert (await cells.atomic_fetch(right)).tolist() == [3] * 8 + [4]
+    with contextlib.suppress(pgas.AlignmentError):
+        await cells.view("u1")[3:7].view("u4").atomic_swap(1, right)
+        raise AssertionError("a misaligned atomic went through")
+
+
+async def collectives(team):
+    me, n_pes = team.my_pe, team.n_pes
+    for _ in range(20):
+        await team.sync()
+        assert await team.reduce(me) == sum(range(n_pes))
+    await team.reduce(2**62, "prod")  # it wraps
+    for size in (3, 240, 300_000):
+        ones = np.ones(size * n_pes, "i4")
+        results = await asyncio.gather(
+            team.reduce(ones),
+            team.scan(ones),
+            team.broadcast(ones, root=n_pes - 1),
+            team.alltoall(ones),
+            team.collect(ones[: size + me]),
+        )
+        assert [result[-1] for result in results] == [n_pes, me + 1, 1, 1, 1]
+        await team.alltoallv(ones, [size] * n_pes)
+    assert len(await team.collect_objects("x" * 5000 * me)) == n_pes
+    with contextlib.suppress(pgas.MismatchError):
+        await (team.barrier() if me else team.reduce(1))
+
+
+async def locks(team):
+    lock, counter = await team.lock(), await team.zeros(1, "i8")
+
+    async def count():
+        async with lock:
+            counter.put(await counter.get(0, index=0) + 1, 0, index=0)
+
+    impatient = asyncio.create_task(lock.acquire())
+    async with asyncio.TaskGroup() as tasks:
+        impatient.cancel()
+        for _ in range(10):
+            tasks.create_task(count())
+    if await lock.try_acquire():
+        await lock.release()
+    await team.barrier()
+    assert await counter.get(0, index=0) == 10 * team.n_pes
+    await lock.free()
+
+
+async def everything(world):
+    for part in (transfers, atomics, collectives, locks):
+        await part(world)
+
+
+async def in_teams(world):
+    team = await world.split(world.my_pe % 2, key=-world.my_pe)
+    await collectives(team)
+    await locks(team)
+    await team.free()
+    await locks(world.node)
+
+
+async def failure(world):
+    """The last PE fails while it holds a lock, and while data moves to and from it."""
+    last = world.n_pes - 1
+    lock, line = await world.lock(), await world.zeros(max(SIZES))
+    if world.my_pe == last:
+        await lock.acquire()
+    await world.barrier()
+    line.get(0 if world.my_pe == last else last)
+    if world.my_pe == last:
+        raise ZeroDivisionError("on purpose")
+    await asyncio.gather(lock.acquire(), world.barrier(), return_exceptions=True)
+    await world.barrier()
+
+
+def main():
+    pgas.run(everything)
+    with contextlib.suppress(ZeroDivisionError, pgas.PeerError):
+        pgas.run(failure)
+    pgas.run(in_teams)
