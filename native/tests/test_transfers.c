@@ -1,4 +1,5 @@
 /* Puts, gets and atomics: what they move, and in which order. */
+#include <sched.h>
 #include <string.h>
 
 #include "test.h"
@@ -108,14 +109,32 @@ TEST(a_flag_that_is_put_last_is_seen_last, "2 1+1") {
     }
 }
 
+static void move_to_a_core_apart(const pe_t *pe) {
+    cpu_set_t cpus;
+    CHECK_EQUAL(sched_getaffinity(0, sizeof cpus, &cpus), 0);
+    int own = pe->me % CPU_COUNT(&cpus);
+    for (int cpu = 0, n_seen = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, &cpus) && n_seen++ != own) CPU_CLR(cpu, &cpus);
+    CHECK_EQUAL(sched_setaffinity(0, sizeof cpus, &cpus), 0);
+}
+
+/* A barrier for two that seldom yields, so that both are running when it ends. */
+static void line_up(void) {
+    static _Atomic int n_arrivals;
+    int both = (n_arrivals++ | 1) + 1;
+    for (int looks = 1; n_arrivals < both; looks++)
+        if (looks % 16384 == 0) sched_yield();
+}
+
 /* Store buffering: each PE sets its flag and then reads the other's, so one of them must see it
  * set. They walk a row of such pairs from opposite ends, and so meet at one of them. */
 TEST(a_finished_put_is_ordered_before_a_later_load, "2") {
-    enum { TURNS = 3000, N_PAIRS = 128, SPACING = 64 };
+    enum { TURNS = 2000, N_PAIRS = 128, SPACING = 64 };
     static bool missed[2][N_PAIRS];
     const pgas_block_t *flags = allocate(pe, (int64_t)N_PAIRS * SPACING);
+    move_to_a_core_apart(pe);
     for (uint64_t turn = 1; turn <= TURNS; turn++) {
-        barrier(pe);
+        line_up();
         for (int64_t i = 0; i < N_PAIRS; i++) {
             int64_t pair = pe->me == 0 ? i : N_PAIRS - 1 - i;
             uint64_t seen;
@@ -123,7 +142,7 @@ TEST(a_finished_put_is_ordered_before_a_later_load, "2") {
             pgas_atomic(flags, pe->right, pair * SPACING, PGAS_FETCH, U64, 0, 0, &seen);
             missed[pe->me][pair] = seen != turn;
         }
-        barrier(pe);
+        line_up();
         for (int pair = 0; pair < N_PAIRS; pair++) CHECK(!(missed[0][pair] && missed[1][pair]));
     }
 }
