@@ -57,6 +57,23 @@ async def atomics(team):
         raise AssertionError("a misaligned atomic went through")
 
 
+async def requests(world):
+    """Numbers are above those that the interpreter shares, or a lost reference would not show."""
+    cell, right = await world.full(1, 1000), (world.my_pe + 1) % world.n_pes
+    for _ in range(10):
+        assert await asyncio.create_task(cell.get(right, index=0)) == 1000
+        assert await world.reduce(1000, "max") == await cell.wait_until("==", 1000, index=0)
+        request = cell.atomic_fetch_add(0, right, index=0)
+        assert (request.wait(timeout=60), request.done()) == (1000, True)
+        with contextlib.suppress(StopIteration):
+            request.send(None)
+        cell.atomic_fetch(right, index=0)  # dropped
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(cell.wait_until("==", 0, index=0), 0.01)
+    async with world.context() as context:
+        cell.atomic_add(0, right, ctx=context)
+
+
 async def collectives(team):
     me, n_pes = team.my_pe, team.n_pes
     for _ in range(20):
@@ -99,7 +116,7 @@ async def locks(team):
 
 
 async def everything(world):
-    for part in (transfers, atomics, collectives, locks):
+    for part in (transfers, atomics, requests, collectives, locks):
         await part(world)
 
 
