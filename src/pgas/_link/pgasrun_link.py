@@ -1,7 +1,6 @@
 """The link to pgasrun, which speaks `pgasrun.protocol`."""
 
 import contextlib
-import fcntl
 import itertools
 import os
 import signal
@@ -15,10 +14,9 @@ from typing import Any, NoReturn
 
 from pgasrun import protocol
 
-from .._errors import PeerError, StateError
-from .base import Joining, Link, block_on, causes, flush_output, summarize
-
-_EXIT_SIGNAL = signal.SIGRTMAX - 3  # SIGTERM's handler is the program's own
+from .._errors import PeerError
+from . import signals
+from .base import Joining, Link, block_on, causes, flush_output, summarize, uncaught_error
 
 
 class PgasrunLink(Link):
@@ -31,13 +29,13 @@ class PgasrunLink(Link):
         self._questions = itertools.count(1)
         self._answers: dict[int, dict[str, Any] | None] = {}  # to the questions that are open
         self._pid = os.getpid()
-        self._interrupted = False
-        _signal_on_close(address.lifeline_fd, signal.SIGKILL)
-        _signal_on_close(address.exit_fd, _EXIT_SIGNAL)
+        with contextlib.suppress(OSError):  # a wrapper has closed them
+            signals.on_pipe(address.lifeline_fd, signal.SIGKILL)
+            signals.on_pipe(address.exit_fd, signals.EXIT)
         if sys.excepthook is sys.__excepthook__:
             sys.excepthook = self._report_uncaught
         if threading.current_thread() is threading.main_thread():
-            signal.signal(_EXIT_SIGNAL, self._on_exit_signal)
+            signal.signal(signals.EXIT, self._on_exit_signal)
 
     def __del__(self) -> None:
         self._socket.close()
@@ -54,12 +52,8 @@ class PgasrunLink(Link):
     def get_now(self, pe: int, key: str) -> Any:
         return self._block_on(self.get(pe, key))
 
-    def barrier(self) -> Joining[None]:
-        if self._interrupted:
-            raise StateError("an earlier attempt to join was interrupted, so the job cannot start")
-        self._interrupted = True
+    def _meet(self) -> Joining[None]:
         yield from self._ask("barrier")
-        self._interrupted = False
 
     def report_leaving(self) -> None:
         self._report("left")
@@ -81,8 +75,7 @@ class PgasrunLink(Link):
     ) -> None:
         """Let the launcher print the traceback, so that many PEs' do not mix or repeat."""
         ours = os.getpid() == self._pid and sys.stderr is sys.__stderr__
-        # A console, or a program that calls the hook itself, carries on afterwards.
-        is_fatal = sys._getframe().f_back is None and not (sys.flags.inspect or hasattr(sys, "ps1"))
+        is_fatal = error is uncaught_error()  # a console carries on afterwards
         if not (ours and is_fatal) or not self._report("uncaught", error=_describe(error)):
             sys.__excepthook__(kind, error, trace)
 
@@ -142,20 +135,6 @@ class PgasrunLink(Link):
             for answer in self._reader.feed(data):
                 if answer["question"] in self._answers:  # else a nudge, or one that was interrupted
                     self._answers[answer["question"]] = answer
-
-
-def _signal_on_close(pipe_fd: int, number: int) -> None:
-    """Have the kernel signal this process when the launcher closes the pipe, or dies.
-
-    That reaches a PE behind any wrapper, and spares the wrapper.
-    """
-    with contextlib.suppress(OSError):
-        # Opened anew, since the owner belongs to the open file, which all PEs share.
-        own = os.open(f"/proc/self/fd/{pipe_fd}", os.O_RDONLY | os.O_NONBLOCK)
-        os.close(pipe_fd)
-        fcntl.fcntl(own, fcntl.F_SETOWN, os.getpid())
-        fcntl.fcntl(own, fcntl.F_SETSIG, number)
-        fcntl.fcntl(own, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _describe(error: BaseException) -> dict[str, Any]:
