@@ -63,7 +63,7 @@ static void send_home(pe_t *pe, const pgas_block_t *lock, pgas_errand_t errand, 
     CHECK_EQUAL(await_mark(pe, HOME, mark), PGAS_OK);
 }
 
-static int32_t await_verdict(pe_t *pe, const pgas_block_t *lock, int64_t ticket) {
+static int32_t await_answer(pe_t *pe, const pgas_block_t *lock, int64_t ticket) {
     pgas_letter_t *letter;
     int64_t why_gone;
     pgas_status_t status =
@@ -74,6 +74,11 @@ static int32_t await_verdict(pe_t *pe, const pgas_block_t *lock, int64_t ticket)
     memcpy(&verdict, letter->data, sizeof verdict);
     pgas_letter_free(letter);
     return verdict;
+}
+
+static int32_t await_verdict(pe_t *pe, const pgas_block_t *lock, int64_t ticket) {
+    int32_t first = await_answer(pe, lock, ticket);
+    return first == PGAS_LOCK_QUEUED ? await_answer(pe, lock, ticket) : first;
 }
 
 TEST(the_queue_lock_admits_one_at_a_time, "1+1 2+2") {

@@ -88,7 +88,8 @@ class ScriptedHost(Host):
                 self._listener.on_message(pe, any_message(source))
             else:
                 alive.remove(pe)
-                self._listener.on_exit(pe, source.PickValueInList([0, 1, -signal.SIGKILL]))
+                returncode = source.PickValueInList([0, 1, -signal.SIGKILL])
+                self._listener.on_exit(pe, returncode, source.ConsumeBool())
 
     def tell(self, pe, message):
         protocol.encode(**message)
