@@ -5,7 +5,8 @@ import tracemalloc
 
 import pytest
 
-from pgasrun import allocation, channel
+from harness import launch
+from pgasrun import allocation, channel, protocol
 from pgasrun.errors import LaunchError
 
 
@@ -46,3 +47,33 @@ def test_a_long_node_list_takes_linear_time(slurm_hosts):
     with pytest.raises(LaunchError, match="not a host name"):
         slurm_hosts("," * 120_000)
     assert time.process_time() - started < 1
+
+
+def say_on_the_link(lines):
+    """The PE then waits for an answer."""
+    link = f"int(os.environ[{protocol.VARIABLE!r}].split(',')[2])"
+    return launch("-n", 1, "-c", f"import os; os.write({link}, {lines!r}); os.read({link}, 1)")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        b"[" * 20_000 + b"\n",
+        protocol.encode(verb="exit", question=1, status=float("inf")),
+        protocol.encode(verb="exit", question=1, status=256),
+        protocol.encode(verb="uncaught", question=1, error={"summary": "x", "traceback": 0.5}),
+        protocol.encode(verb="uncaught", question=1, error={"summary": "x", "status": [1]}),
+    ],
+    ids=range(5),
+)
+def test_a_senseless_message_is_blamed_on_its_pe(line):
+    job = say_on_the_link(line)
+    assert (job.returncode, "Traceback" in job.stderr) == (1, False)
+    assert "stray data" in job.stderr
+
+
+def test_a_barrier_with_no_question_gets_no_answer():
+    job = say_on_the_link(
+        protocol.encode(verb="barrier") + protocol.encode(verb="left", question=1)
+    )
+    assert (job.returncode, job.stderr) == (0, "")

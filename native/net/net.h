@@ -146,6 +146,7 @@ void requests_flush(pgas_net_t *net);
 void requests_on_answer(frame_t *answer);
 void requests_acknowledge(peer_t *peer, uint64_t n_served);
 void requests_abandon(peer_t *peer);
+void requests_charge(frame_t *frame, int64_t nbytes);
 bool requests_have_room(const pgas_net_t *net, const peer_t *peer);
 /* Adds one element. The record's count is ignored, and so is `at.target`. */
 pgas_status_t requests_add(peer_t *peer, const wire_record_t *record, pgas_cursor_t at);

@@ -83,7 +83,10 @@ class Reader:
     def feed(self, data: bytes) -> list[dict[str, Any]]:
         """The messages that this data completes. Raises ValueError if one is no JSON object."""
         *lines, self._partial = (self._partial + data).split(b"\n")
-        messages = [json.loads(line) for line in lines]
+        try:
+            messages = [json.loads(line) for line in lines]
+        except RecursionError:
+            raise ValueError("a message is nested too deeply") from None
         if not all(isinstance(message, dict) for message in messages):
             raise ValueError("a message is not an object")
         return messages

@@ -20,7 +20,7 @@ from .plan import Plan
 from .process import make_room_for
 from .relay import Relay
 from .rendezvous import Rendezvous
-from .verdict import Error, Verdict, status_of
+from .verdict import Error, Verdict, checked_status, status_of
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _TIMED_OUT = 124  # as for timeout(1)
@@ -197,8 +197,9 @@ class Supervisor(Listener):
 
     def _on_message(self, pe: int, message: dict[str, Any]) -> None:
         def answer(**outcome: Any) -> None:
-            host = self._hosts[self._layout.host_number_of(pe)]
-            host.tell(pe, {"question": message["question"], **outcome})
+            if "question" in message:
+                host = self._hosts[self._layout.host_number_of(pe)]
+                host.tell(pe, {"question": message["question"], **outcome})
 
         if message["verb"] == "whereabouts":
             if self._inquiry is not None:
@@ -228,9 +229,9 @@ class Supervisor(Listener):
         if verb == "left":
             self._in_job.discard(pe)
         elif verb == "exit":
-            self._ending.exit(int(message["status"]))
+            self._ending.exit(checked_status(message["status"]))
         else:
-            self._on_error(pe, Error(**message["error"]), is_fatal=verb == "uncaught")
+            self._on_error(pe, Error.from_json(message["error"]), is_fatal=verb == "uncaught")
 
     def _on_error(self, pe: int, error: Error, is_fatal: bool) -> None:
         if is_fatal and not error.follow_on:

@@ -3,7 +3,7 @@
 import re
 import signal
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from .errors import FAILURE, as_line, name_pes
 
@@ -13,6 +13,12 @@ _ADDRESS = re.compile(r"0x[0-9a-f]+")
 
 def status_of(returncode: int) -> int:
     return returncode if returncode >= 0 else 128 - returncode
+
+
+def checked_status(status: object) -> int:
+    if not isinstance(status, int) or not 0 <= status <= 255:
+        raise ValueError(f"{status!r} is no exit status")
+    return status
 
 
 def fate(returncode: int) -> str:
@@ -27,6 +33,14 @@ class Error(NamedTuple):
     traceback: str = ""
     follow_on: bool = False  # it only echoes another PE's
     status: int | None = None  # of a SystemExit
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        error = cls(**fields)
+        if not isinstance(error.summary, str) or not isinstance(error.traceback, str):
+            raise ValueError("an error is not text")
+        checked_status(0 if error.status is None else error.status)
+        return error
 
 
 class Verdict:
