@@ -109,7 +109,8 @@ async def test_float_sums_have_the_same_bits_everywhere(world):
     for size in (None, 7, LARGE):
         values = [np.random.default_rng(pe).normal(size=size) * 10.0**pe for pe in range(5)]
         totals = [await world.reduce(values[world.my_pe]) for _ in range(2)]
-        assert len(np.unique(await world.collect(np.reshape(totals, (2, -1))), axis=0)) == 1
+        everybodys = await world.collect(np.reshape(totals, (2, -1)))
+        assert (everybodys == everybodys[0]).all()
         in_order = sum(values[1:], values[0])
         exact = world.node.n_pes == 5  # nodes add up their own first
         np.testing.assert_allclose(totals[0], in_order, rtol=0, atol=0 if exact else 1e-10)

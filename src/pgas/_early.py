@@ -2,10 +2,8 @@
 
 import contextlib
 import os
-import sys
 import threading
 from collections.abc import Callable
-from types import TracebackType
 
 from pgasrun import protocol
 
@@ -28,24 +26,4 @@ def begin(progress: Callable[[], Progress | None]) -> None:
     os.environ[_FIRST_TO_IMPORT] = mark
     with contextlib.suppress(OSError):  # a wrapper has closed some descriptors
         _whereabouts.listen(address, progress)
-    if sys.excepthook is sys.__excepthook__:
-        sys.excepthook = _report_uncaught
-
-
-def end() -> None:
-    """The link takes over."""
-    if sys.excepthook is _report_uncaught:
-        sys.excepthook = sys.__excepthook__
-
-
-def _report_uncaught(
-    kind: type[BaseException], error: BaseException, trace: TracebackType | None
-) -> None:
-    """The process may never exit, if it has a thread to wait for."""
-    is_ours = os.environ.get(_FIRST_TO_IMPORT, "").endswith(f":{os.getpid()}")
-    if is_ours and sys.excepthook is _report_uncaught and error is _link.uncaught_error():
-        end()
-        _link.connect()
-        sys.excepthook(kind, error, trace)
-    else:
-        sys.__excepthook__(kind, error, trace)
+    _link.report_errors_before_joining()

@@ -53,7 +53,6 @@ class _Membership:
         if not self._entered.acquire(blocking=False):
             raise StateError("this process is already in the job; use pgas.current_world()")
         try:
-            _early.end()
             self._link = self._link or _link.connect()
             self._pid = os.getpid()
             _errors.speak_as(self._link.my_pe)

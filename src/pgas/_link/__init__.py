@@ -7,6 +7,8 @@ import atexit
 import contextlib
 import os
 import stat
+import sys
+from types import TracebackType
 
 from pgasrun import protocol
 
@@ -14,7 +16,7 @@ from .._errors import StateError
 from .base import Joining, Link, block_on, summarize, uncaught_error
 from .pgasrun_link import PgasrunLink
 
-__all__ = ["Joining", "Link", "block_on", "connect", "summarize", "uncaught_error"]
+__all__ = ["Joining", "Link", "block_on", "connect", "report_errors_before_joining", "summarize"]
 
 _SERVE_PMI = "Have it serve PMIx or PMI-1, and any wrapper pass PMI_FD on (close_fds=False)"
 # What shows a launcher that cannot be joined: a variable, its value for a lone task, and advice.
@@ -36,6 +38,8 @@ _SEAT += [variable for variable, _, _ in _SIGNS_OF_OTHER_TASKS]
 def connect() -> Link:
     """Find the launcher, and hide it from this PE's subprocesses, which are no PEs."""
     atexit.unregister(_end_job_if_failed_early)
+    if isinstance(sys.excepthook, _EarlyHook):
+        sys.excepthook = sys.__excepthook__
     link = _join_pgasrun() or _join_other_launcher() or Link()
     if any(variable in os.environ for variable in _SEAT):
         os.environ[_TAKEN_SEAT] = _seat()
@@ -96,6 +100,27 @@ def _refuse_to_run_apart() -> None:
                 f"pgas cannot join the launcher of this process ({variable}={value}), and each "
                 f"task would run as a job of its own. {advice}, or start the program with pgasrun"
             )
+
+
+def report_errors_before_joining() -> None:
+    """To pgasrun. The process may never exit, if it has a thread to wait for."""
+    if sys.excepthook is sys.__excepthook__:
+        sys.excepthook = _EarlyHook()
+
+
+class _EarlyHook:
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+
+    def __call__(
+        self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        show = sys.__excepthook__
+        if os.getpid() == self._pid and sys.excepthook is self and error is uncaught_error():
+            with contextlib.suppress(StateError):
+                connect()
+                show = sys.excepthook
+        show(kind, error, trace)
 
 
 def _end_job_if_failed_early(pid: int) -> None:
