@@ -24,6 +24,8 @@ _UCX_DEFAULTS = {
     "UCX_HANDLE_ERRORS": "none",
     "UCX_ERROR_SIGNALS": "",
     "UCX_MEM_EVENTS": "no",
+    # When a PE dies, UCX would blame the network on every other, ahead of the true cause.
+    "UCX_LOG_LEVEL": "fatal",
     "UCX_LOG_FILE": "stderr",
     "UCX_TLS": "^sm",  # pgas has its own shared memory, and UCX's would only cost some
     # One of our messages then is one of TCP's, and bulk data moves four times as fast.

@@ -73,7 +73,7 @@ class Network:
             on = f" on {interface!r}" if interface else ""
             raise StateError(
                 f"cannot open {library.name}{on}: {libraries.text_of(error)}. "
-                "--interface chooses the network device"
+                "--interface chooses the network device, and UCX_LOG_LEVEL=warn has UCX explain"
             )
         lib.pgas_net_set_timeout(core, timeout)
         nbytes = ffi.new("int64_t *")
