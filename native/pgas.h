@@ -307,6 +307,8 @@ pgas_transport_t *pgas_ucx_load(const char *path, char *error);
 pgas_net_t *pgas_net_open(pgas_node_t *node, pgas_transport_t *transport, const char *key,
                           int32_t my_pe, int32_t n_pes, char *error);
 void pgas_net_close(pgas_net_t *net);
+/* Instead of closing, just before the process exits: the library is never called again. */
+void pgas_net_abandon(pgas_net_t *net);
 const char *pgas_transport_version(const pgas_transport_t *transport);
 
 const char *pgas_net_address(pgas_net_t *net, int64_t *nbytes);

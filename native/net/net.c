@@ -91,6 +91,14 @@ pgas_net_counts_t pgas_net_counts(pgas_net_t *net) {
     return counts;
 }
 
+void pgas_net_abandon(pgas_net_t *net) {
+    if (net->node->forked || net->stopping) return;
+    thread_stop(net);
+    pthread_mutex_lock(&net->lock);
+    net->transport = NULL;
+    pthread_mutex_unlock(&net->lock);
+}
+
 /* The struct itself stays, since another thread may be about to ask for its lock. So do the peers,
  * whose marks are read without it. */
 void pgas_net_close(pgas_net_t *net) {

@@ -158,7 +158,9 @@ class Network:
             and time.monotonic() < deadline
         ):
             time.sleep(0.001)
-        lib.pgas_net_close(self.core)
+        # News of a failure leaves connections half made, and UCX 1.13 aborts if it is closed then.
+        has_failed = lib.pgas_node_has_failed(self.node.core)
+        (lib.pgas_net_abandon if has_failed else lib.pgas_net_close)(self.core)
 
 
 def _interface_for(placement: Placement) -> str | None:
