@@ -91,7 +91,9 @@ def test_a_job_runs_clean(sanitized, layout, ucx, options):
 @pytest.mark.parametrize(("layout", "ucx"), [(2, ""), ("1+1", "system"), ("1+1", "wheel")])
 def test_a_job_that_fails_reports_only_its_own_error(sanitized, layout, ucx):
     findings = sanitized(layout, "import tour; pgas.run(tour.failure)", ucx)
-    assert_no_faults(findings)
+    # After a failure UCX is left open on purpose, so what it has allocated stays.
+    leaks = [leak for leak in findings.leaks if not re.search(r"^#1 \S*/libuc", leak, re.M)]
+    assert_no_faults(findings._replace(leaks=leaks))
     assert findings.job.returncode == 1
     assert "ZeroDivisionError: on purpose" in findings.job.stderr
 
