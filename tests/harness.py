@@ -30,6 +30,9 @@ NODES_FOR = {2: "1+1", 3: "2+1", 4: "2+2", 5: "2+1+2", 6: "3+3", 8: "3+2+2+1"}
 between_nodes = False
 MIXED_LAYOUTS = ("2+2", "1+1+1+1", "3+3", "3+1")
 
+# For a PE that is to be interrupted. CPython sleeps through a signal that comes just before a sleep.
+DOZE = "while True: time.sleep(0.01)"
+
 PRELUDE = """\
 import asyncio, os, signal, sys, threading, time
 import numpy as np
@@ -198,7 +201,7 @@ class Terminal:
 
     def expect(self, text):
         self.screen = read_until(self._fd, text.encode(), self.screen)
-        assert text.encode() in self.screen
+        assert text.encode() in self.screen, self.screen
 
     def type(self, text):
         os.write(self._fd, text.encode())

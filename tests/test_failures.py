@@ -10,7 +10,17 @@ import time
 
 import pytest
 
-from harness import DEADLINE, HOST, PGASRUN, Terminal, launch, options_for, program, run_program
+from harness import (
+    DEADLINE,
+    DOZE,
+    HOST,
+    PGASRUN,
+    Terminal,
+    launch,
+    options_for,
+    program,
+    run_program,
+)
 
 SLOW_EXIT = "import atexit; atexit.register(time.sleep, 1000)"
 
@@ -126,11 +136,11 @@ def test_a_traceback_that_the_program_prints_itself_is_ordinary_output(afterward
 
 
 def test_a_second_interrupt_kills():
-    code = program("""
+    code = program(f"""
         async def main(world):
             try:
                 print("ready", await world.reduce(1, root=0))
-                time.sleep(1000)
+                {DOZE}
             finally:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
                 print("tidying", world.my_pe)

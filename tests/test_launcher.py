@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import pgas
-from harness import DEADLINE, PGASRUN, Terminal, launch, program, read_until, run_program
+from harness import DEADLINE, DOZE, PGASRUN, Terminal, launch, program, read_until, run_program
 
 ECHO = "import sys; print(ascii(sys.argv[1:]))"
 AWKWARD = ["-n", "5", "--help", "a b", "", "$HOME", "'\"", "--", "é\n"]
@@ -216,13 +216,14 @@ def test_output_that_cannot_be_written_fails_the_job():
 
 
 def test_a_prompt_shows_on_a_terminal_and_ctrl_c_reaches_every_pe_once():
-    code = program("""
+    code = program(f"""
         async def main(world):
             if world.my_pe == 0:
                 print("hello", input("name? "), sys.stdout.isatty())
             try:
                 print("ready", await world.reduce(1, root=0))
-                await asyncio.sleep(1000) if world.my_pe else time.sleep(1000)
+                await asyncio.sleep(1000 * world.my_pe)
+                {DOZE}
             finally:
                 time.sleep(0.2)  # long enough for a second interrupt to cut it short
                 print("tidied", world.my_pe)

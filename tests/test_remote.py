@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import pgasrun
-from harness import DEADLINE, PGASRUN, Terminal, launch, program, read_until
+from harness import DEADLINE, DOZE, PGASRUN, Terminal, launch, program, read_until
 from pgasrun import channel
 
 # Like sshd, it starts afresh in a home directory, and hands the words to a shell. The agent is a
@@ -376,10 +376,10 @@ def test_suspending_the_launcher_suspends_remote_pes(cluster):
 
 
 def test_a_remote_pe_prompts_on_the_terminal_and_gets_ctrl_c(cluster):
-    code = program("""
+    code = program(f"""
         try:
             print("hello", input("name? "), os.get_terminal_size().columns)
-            time.sleep(1000)
+            {DOZE}
         except KeyboardInterrupt:
             print("tidied")
     """)
