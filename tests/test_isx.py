@@ -1,3 +1,4 @@
+import functools
 import json
 import re
 import subprocess
@@ -26,6 +27,12 @@ def isx(n_pes, *arguments, **options):
     return launch(*options_for(n_pes), "-m", "pgas.bench.isx", *arguments, **options)
 
 
+def keys_of(kernels, n_keys, pe, max_key):
+    keys = np.empty(n_keys, np.int32)
+    KERNELS[kernels].generate(keys, pe, max_key)
+    return keys
+
+
 @pytest.fixture(scope="module")
 def oracle(tmp_path_factory):
     binary = tmp_path_factory.mktemp("oracle") / "isx_plain"
@@ -36,7 +43,7 @@ def oracle(tmp_path_factory):
 
 @both_kernels
 def test_the_keys_are_the_references(kernels):
-    generate = KERNELS[kernels].generate
+    generate = functools.partial(keys_of, kernels)
     assert generate(3, 0, 2**28).tolist() == [79775624, 127690006, 206222267]
     assert generate(3, 1, 2**28).tolist() == [159551377, 93512308, 2500183]
     assert generate(12, 1, 32).tolist() == [17, 20, 23, 19, 22, 25, 6, 19, 2, 11, 25, 11]
@@ -45,19 +52,31 @@ def test_the_keys_are_the_references(kernels):
 
 
 @pytest.mark.parametrize("max_key", [7, 1000, 2**28, 3 * 2**29 + 1, 2**31 - 1, 2**31])
-@pytest.mark.parametrize("n_buckets", [1, 3, 300])
+@pytest.mark.parametrize("n_buckets", [1, 2, 4, 5, 300])
 def test_both_kernels_group_keys_stably(max_key, n_buckets):
     width = -(-max_key // n_buckets)
-    drawn = KERNELS["native"].generate(70_001, 5, max_key)
-    assert np.array_equal(drawn, KERNELS["numpy"].generate(70_001, 5, max_key))
+    drawn = keys_of("native", 70_001, 5, max_key)
+    assert np.array_equal(drawn, keys_of("numpy", 70_001, 5, max_key))
     edges = np.arange(0, max_key, width)
     keys = np.concatenate([drawn, edges, edges[1:] - 1, [max_key - 1]]).astype(np.int32)
     buckets = keys.astype(np.int64) // width
     for kernels in KERNELS.values():
         sizes = kernels.count(keys, width, n_buckets)
         assert np.array_equal(sizes, np.bincount(buckets, minlength=n_buckets))
-        grouped = kernels.bucketize(keys, width, sizes.cumsum() - sizes)
+        grouped, places = np.empty_like(keys), sizes.cumsum() - sizes
+        for some in np.split(keys, [12_345]):
+            kernels.bucketize(some, width, places, grouped)
         assert np.array_equal(grouped, keys[buckets.argsort(kind="stable")])
+
+
+@both_kernels
+@pytest.mark.parametrize("n_keys", [1000, 100_000, 3_000_000])
+@pytest.mark.parametrize("spread", [5, 2**20 + 77])
+def test_a_wide_histogram_is_exact(kernels, n_keys, spread):
+    lowest, counts = 2**30, np.zeros(2**20 + 77, np.uint32)
+    slots = len(counts) - 1 - keys_of(kernels, n_keys, 0, spread)
+    KERNELS[kernels].tally(slots + lowest, lowest, counts)
+    assert np.array_equal(counts, np.bincount(slots, minlength=len(counts)))
 
 
 @on_pes(2)
@@ -156,9 +175,7 @@ def test_the_log_is_appended_to(tmp_path, scaling, mode, keys_per_pe):
         "TOTAL (sec)\tATA_KEYS (sec)\tATA_KEYS_COUNTS\tMAKE_INPUT (sec)\tCOUNT_BUCKET_SIZES (sec)\t"
         "BUCKETIZE (sec)\tCOMPUTE_OFFSETS (sec)\tLOCAL_SORT (sec)\t"
     )
-    sent = [
-        (KERNELS["numpy"].generate(keys_per_pe, pe, 16384) // 8192 != pe).sum() for pe in (0, 1)
-    ]
+    sent = [(keys_of("numpy", keys_per_pe, pe, 16384) // 8192 != pe).sum() for pe in (0, 1)]
     assert rows == [f"T\tT\t{sent[pe]}\tT\tT\tT\tT\tT\t" for pe in (0, 0, 1, 1)] * 2
 
 

@@ -15,9 +15,11 @@ bool isx_count(const uint32_t *keys, int64_t n_keys, uint32_t width, int64_t *si
                uint32_t n_buckets);
 /* Copies the keys of bucket b, in order, to `grouped` from `next[b]` on, and advances that. */
 bool isx_bucketize(const uint32_t *keys, int64_t n_keys, uint32_t width, int64_t *next,
-                   uint32_t n_buckets, uint32_t *grouped);
+                   uint32_t n_buckets, uint32_t *grouped, int64_t capacity);
+/* The scratch memory that isx_tally needs, in elements: at most 2 bytes for each key. */
+int64_t isx_tally_scratch(int64_t n_keys, uint32_t width);
 /* Adds 1 to `counts[key - lowest]` for each key. */
 bool isx_tally(const uint32_t *keys, int64_t n_keys, uint32_t lowest, uint32_t *counts,
-               uint32_t width);
+               uint32_t width, uint16_t *scratch);
 
 #endif

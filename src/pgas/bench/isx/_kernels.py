@@ -1,5 +1,6 @@
 """The local phases of the sort, in C and in plain NumPy."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -14,28 +15,28 @@ Counts = NDArray[np.uint32]
 
 
 class Kernels(Protocol):
-    def generate(self, n_keys: int, pe: int, max_key: int) -> Keys:
-        """The first keys of that PE's stream."""
+    def generate(self, keys: Keys, pe: int, max_key: int) -> None:
+        """Fill the array with the first keys of that PE's stream."""
 
     def count(self, keys: Keys, width: int, n_buckets: int) -> Sizes:
         """The number of keys in each bucket."""
 
-    def bucketize(self, keys: Keys, width: int, starts: Sizes) -> Keys:
-        """The keys grouped by bucket, and in their old order within each."""
+    def bucketize(self, keys: Keys, width: int, places: Sizes, grouped: Keys) -> None:
+        """Copy the keys of bucket b, in order, to `grouped[places[b]:]`, and advance that place."""
 
     def tally(self, keys: Keys, lowest: int, counts: Counts) -> None:
         """Add 1 to `counts[key - lowest]` for each key. Verification finds keys out of range."""
 
 
 def _words(array: NDArray[Any]) -> Any:
-    return ffi.from_buffer("uint32_t[]" if array.itemsize == 4 else "int64_t[]", array)
+    return ffi.from_buffer(
+        {2: "uint16_t[]", 4: "uint32_t[]", 8: "int64_t[]"}[array.itemsize], array
+    )
 
 
 class NativeKernels:
-    def generate(self, n_keys: int, pe: int, max_key: int) -> Keys:
-        keys = np.empty(n_keys, np.int32)
-        lib.isx_generate(_words(keys), n_keys, pe, max_key)
-        return keys
+    def generate(self, keys: Keys, pe: int, max_key: int) -> None:
+        lib.isx_generate(_words(keys), len(keys), pe, max_key)
 
     def count(self, keys: Keys, width: int, n_buckets: int) -> Sizes:
         sizes = np.zeros(n_buckets, np.int64)
@@ -43,18 +44,18 @@ class NativeKernels:
             raise ValueError("a key belongs to no bucket")
         return sizes
 
-    def bucketize(self, keys: Keys, width: int, starts: Sizes) -> Keys:
-        grouped, places = np.empty_like(keys), starts.copy()
-        arguments = (len(keys), width, _words(places), len(places), _words(grouped))
+    def bucketize(self, keys: Keys, width: int, places: Sizes, grouped: Keys) -> None:
+        arguments = (len(keys), width, _words(places), len(places), _words(grouped), len(grouped))
         if not lib.isx_bucketize(_words(keys), *arguments):
             raise ValueError("the keys do not fit their buckets")
-        return grouped
 
     def tally(self, keys: Keys, lowest: int, counts: Counts) -> None:
-        lib.isx_tally(_words(keys), len(keys), lowest, _words(counts), len(counts))
+        scratch = np.empty(lib.isx_tally_scratch(len(keys), len(counts)), np.uint16)
+        lib.isx_tally(_words(keys), len(keys), lowest, _words(counts), len(counts), _words(scratch))
 
 
 _CHUNK = 1 << 15  # keys; the temporaries of this many stay in cache
+_FEW_BUCKETS = 4  # a pass for each is then faster than one pass that sorts
 _MULTIPLIER = 6364136223846793005
 
 
@@ -79,8 +80,8 @@ def _draws(pe: int) -> Iterator[NDArray[np.uint32]]:
 
 
 class NumpyKernels:
-    def generate(self, n_keys: int, pe: int, max_key: int) -> Keys:
-        keys, made, draws = np.empty(n_keys, np.int32), 0, _draws(pe)
+    def generate(self, keys: Keys, pe: int, max_key: int) -> None:
+        n_keys, made, draws = len(keys), 0, _draws(pe)
         threshold, bound = 2**32 % max_key, np.uint32(max_key)
         while made < n_keys:
             chunk = next(draws)
@@ -88,24 +89,24 @@ class NumpyKernels:
             # NumPy has a fast path for dividing by a scalar, and none for the remainder.
             keys[made : made + len(chunk)] = chunk - chunk // bound * bound
             made += len(chunk)
-        return keys
 
     def count(self, keys: Keys, width: int, n_buckets: int) -> Sizes:
         sizes = np.zeros(n_buckets, np.int64)
         for chunk in _chunks(keys):
-            sizes += np.bincount(_buckets(chunk, width), minlength=n_buckets)
+            buckets = _buckets(chunk, width)
+            if n_buckets <= _FEW_BUCKETS:
+                sizes += [np.count_nonzero(buckets == bucket) for bucket in range(n_buckets)]
+            else:
+                sizes += np.bincount(buckets, minlength=n_buckets)
         return sizes
 
-    def bucketize(self, keys: Keys, width: int, starts: Sizes) -> Keys:
-        grouped, places = np.empty_like(keys), starts.tolist()
+    def bucketize(self, keys: Keys, width: int, places: Sizes, grouped: Keys) -> None:
+        ends = places.tolist()
         for chunk in _chunks(keys):
-            buckets = _buckets(chunk, width).astype(np.min_scalar_type(len(starts)))
-            ordered, used = chunk.take(buckets.argsort(kind="stable")), 0
-            for bucket, size in enumerate(np.bincount(buckets).tolist()):
-                grouped[places[bucket] : places[bucket] + size] = ordered[used : used + size]
-                places[bucket] += size
-                used += size
-        return grouped
+            for bucket, group in enumerate(_groups(chunk, width, len(ends))):
+                grouped[ends[bucket] : ends[bucket] + len(group)] = group
+                ends[bucket] += len(group)
+        places[:] = ends
 
     def tally(self, keys: Keys, lowest: int, counts: Counts) -> None:
         for chunk in _chunks(keys):
@@ -117,6 +118,15 @@ class NumpyKernels:
 
 def _buckets(keys: Keys, width: int) -> Keys:
     return (keys.view(np.uint32) // np.uint32(width)).view(np.int32)
+
+
+def _groups(keys: Keys, width: int, n_buckets: int) -> list[Keys]:
+    buckets = _buckets(keys, width)
+    if n_buckets <= _FEW_BUCKETS:
+        return [keys.compress(buckets == bucket) for bucket in range(n_buckets)]
+    buckets = buckets.astype(np.min_scalar_type(n_buckets))
+    ordered, edges = keys.take(buckets.argsort(kind="stable")), np.bincount(buckets).cumsum()
+    return [ordered[start:stop] for start, stop in itertools.pairwise([0, *edges.tolist()])]
 
 
 KERNELS: dict[str, Kernels] = {"native": NativeKernels(), "numpy": NumpyKernels()}

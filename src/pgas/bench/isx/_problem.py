@@ -24,5 +24,5 @@ class Problem(NamedTuple):
 
     @property
     def peak_nbytes(self) -> int:
-        """On all PEs together: three copies of the keys, and the histograms."""
-        return 4 * (3 * self.total_keys + self.n_pes * self.bucket_width)
+        """On all PEs together: two copies of the keys, and the histograms."""
+        return 4 * (2 * self.total_keys + self.n_pes * self.bucket_width)

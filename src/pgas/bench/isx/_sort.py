@@ -9,6 +9,7 @@ import numpy as np
 
 import pgas
 
+from ._input import Input
 from ._kernels import Counts, Kernels, Keys, Sizes
 from ._problem import Problem
 
@@ -48,7 +49,8 @@ class Sorter:
     @classmethod
     async def create(cls, team: pgas.Team, problem: Problem, kernels: Kernels) -> Self:
         """Every iteration sorts the same keys, so counting them once sizes the inbox exactly."""
-        keys = kernels.generate(problem.keys_per_pe, team.my_pe, problem.max_key)
+        keys = Input(problem.keys_per_pe).keys
+        kernels.generate(keys, team.my_pe, problem.max_key)
         arriving = await team.reduce(kernels.count(keys, problem.bucket_width, team.n_pes))
         inbox = await team.empty(arriving.max(), np.int32)
         return cls(problem, kernels, inbox, await team.zeros((), np.int64))
@@ -70,22 +72,27 @@ class Sorter:
         await team.barrier()
         with timing("total"):
             with timing("make_input"):
-                keys = kernels.generate(problem.keys_per_pe, team.my_pe, problem.max_key)
+                drawn = Input(problem.keys_per_pe)
+                kernels.generate(drawn.keys, team.my_pe, problem.max_key)
             with timing("count_bucket_sizes"):
-                sizes = kernels.count(keys, width, team.n_pes)
+                sizes = kernels.count(drawn.keys, width, team.n_pes)
             with timing("compute_offsets"):
                 starts = sizes.cumsum() - sizes
             with timing("bucketize"):
-                grouped = kernels.bucketize(keys, width, starts)
+                grouped, places = np.empty_like(drawn.keys), starts.copy()
+                for keys in drawn.consume():
+                    kernels.bucketize(keys, width, places, grouped)
             with timing("ata_keys"):
                 await self._exchange(grouped, starts, sizes)
+            del grouped
             arrived = self._arrived()
             counts = np.empty(width, np.uint32)
             counts.fill(0)  # np.zeros would put the page faults off until the next phase
             with timing("local_sort"):
                 kernels.tally(arrived, self._lowest_key, counts)
             await team.barrier()
-        return Iteration(seconds, len(keys) - int(sizes[team.my_pe]), len(arrived), counts)
+        sent = problem.keys_per_pe - int(sizes[team.my_pe])
+        return Iteration(seconds, sent, len(arrived), counts)
 
     async def _exchange(self, grouped: Keys, starts: Sizes, sizes: Sizes) -> None:
         team = self._team
