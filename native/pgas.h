@@ -200,6 +200,10 @@ pgas_status_t pgas_transfer_many_check(const pgas_block_t *block, pgas_targets_t
                                        const pgas_transfer_t *transfer);
 pgas_status_t pgas_transfer_many(const pgas_block_t *block, pgas_targets_t *targets,
                                  const pgas_transfer_t *transfer);
+/* Checks integer additions to single elements, and makes them in private memory instead. `sums` has
+ * a row for each member, with a number for each whole element that a part can hold. */
+pgas_status_t pgas_add_up(const pgas_block_t *block, pgas_targets_t *targets,
+                          const pgas_transfer_t *transfer, uint64_t *sums);
 
 /* ---- Waits. With `spin`, a poll keeps looking for a fraction of a millisecond. ---- */
 

@@ -41,3 +41,20 @@ pgas_status_t pgas_transfer_many_check(const pgas_block_t *block, pgas_targets_t
         status = pgas_locate(block, targets, transfer->offset, span, i, &pe, &offset);
     return status;
 }
+
+pgas_status_t pgas_add_up(const pgas_block_t *block, pgas_targets_t *targets,
+                          const pgas_transfer_t *transfer, uint64_t *restrict sums) {
+    pgas_span_t span;
+    pgas_status_t status = pgas_check_usable(block);
+    if (status == PGAS_OK) status = pgas_measure(transfer, 1, &span);
+    if (status != PGAS_OK) return status;
+    int64_t size = transfer->type.size, row_length = block->nbytes / size;
+    int size_bits = __builtin_ctzll((uint64_t)size);
+    for (int64_t i = 0, pe, offset; i < transfer->shape[0]; i++) {
+        status = pgas_locate(block, targets, transfer->offset, span, i, &pe, &offset);
+        if (status != PGAS_OK) return status;
+        sums[pe * row_length + (offset >> size_bits)] +=
+            pgas_bits_load(transfer->value.data + i * transfer->value.strides[0], size);
+    }
+    return PGAS_OK;
+}

@@ -264,3 +264,26 @@ def test_indices_that_the_transfer_overwrites_are_read_first(world):
     a = world.array(np.arange(1, 1001) % 1000).wait()
     a.put(10**6, 0, index=a).wait()
     assert (a.local == 10**6).all()
+
+
+@on_pes(1, 2, 3)
+def test_a_crowded_histogram_equals_its_updates_one_by_one(world):
+    n, pes = 6000, world.n_pes
+    chance = np.random.default_rng(0)  # every PE makes the same updates
+    owner, row, column = chance.integers([[0], [-3], [0]], [[pes], [3], [4]], size=(3, n))
+    for dtype in (np.int8, np.uint16, np.int32, np.int64, np.uint64):
+        limits = np.iinfo(dtype)
+        values = chance.integers(limits.min, limits.max, n, dtype, endpoint=True)
+        whole, model = world.zeros((4, 9), dtype).wait(), np.zeros((pes, 4, 9), dtype)
+        view = whole[1:, ::-2]
+        with pytest.raises(pgas.BoundsError, match=f"at target {n} of {n + 1}"):
+            view.atomic_add(1, np.append(owner, pes), index=(0, 0))
+        for value in (values, 1):
+            view.atomic_add(value, owner, index=(row, column))
+            for _ in range(pes):
+                np.add.at(model[:, 1:, ::-2], (owner, row, column), np.array(value, dtype))
+        view.atomic_add(0, owner, index=(row, column))
+        world.barrier().wait()
+        assert np.array_equal(whole.local, model[world.my_pe])
+    with pytest.raises(pgas.AlignmentError):
+        whole.view(np.uint8)[0, 1:9].view(np.int16).atomic_add(1, owner, index=column)

@@ -15,6 +15,8 @@ from ._errors import AlignmentError, BoundsError, IndexKindError, PgasError, Sha
 from ._network import Marks
 from ._values import Array, Shape, unwrap
 
+_FEWEST_TO_ADD_UP = 4096  # targets; fewer do not repay a second trip through Python
+
 
 class Targets(abc.ABC):
     """The core sees `core_shape` and `core_strides`; users see `shape`."""
@@ -151,6 +153,25 @@ class ManyTargets(Targets):
         self._are_done(self._send(lib.pgas_net_transfer_many, targets, transfer, sending), targets)
         pes = np.flatnonzero(by_member).tolist()
         return {members.world_pes[pe]: int(by_member[pe]) for pe in pes}
+
+    def are_crowded(self) -> bool:
+        """Whether they are single elements, and far more than all parts together hold."""
+        n_targets, *row = self.core_shape
+        return not row and n_targets >= max(_FEWEST_TO_ADD_UP, 2 * math.prod(self._all_elements()))
+
+    def add_up(self, addition: CData) -> tuple["ManyTargets", Array]:
+        """The distinct targets of an integer addition, and the total for each."""
+        allocation, targets = self.allocation, self._describe()
+        sums = np.zeros(self._all_elements(), np.uint64)
+        where = ffi.from_buffer("uint64_t[]", sums)
+        self._are_done(lib.pgas_add_up(allocation.core, targets, addition, where), targets)
+        pes, places = sums.nonzero()
+        part = np.ndarray(sums.shape[1], self.dtype, allocation.pin(), allocation.own_start)
+        distinct = ManyTargets(allocation, _indexing.Rows(part, [places], [0], 0), pes)
+        return distinct, sums[pes, places].astype(self.dtype)
+
+    def _all_elements(self) -> Shape:
+        return self.allocation.members.n_pes, self.allocation.core.nbytes // self.dtype.itemsize
 
     def _describe(self) -> CData:
         whole = self._pinned

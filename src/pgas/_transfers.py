@@ -12,7 +12,7 @@ from ._context import Context
 from ._errors import DTypeError
 from ._network import Flight
 from ._records import field_runs, has_gaps
-from ._targets import Targets
+from ._targets import ManyTargets, Targets
 from ._values import Array, DType
 
 
@@ -53,7 +53,21 @@ class Transfer:
         self._targets.submit(self._core, only_check=True)
 
     def write(self, name: str, signal: "Transfer | None" = None) -> Request[None]:
-        return self._start(name, [self] if signal is None else [self, signal], lambda: None)
+        transfers = [self._condensed()] if signal is None else [self, signal]
+        return transfers[0]._start(name, transfers, lambda: None)
+
+    def _condensed(self) -> "Transfer":
+        """A histogram needs one atomic for each bin, and not one for each update.
+
+        That is the order in which a target's updates come back to back. Floats would round
+        differently from every order.
+        """
+        targets = self._targets
+        is_integer_sum = self._core.op == lib.PGAS_ADD and targets.dtype.kind in "iu"
+        if not (is_integer_sum and isinstance(targets, ManyTargets) and targets.are_crowded()):
+            return self
+        distinct, sums = targets.add_up(self._core)
+        return Transfer(distinct, lib.PGAS_ADD, (sums,), self._ctx)
 
     def fetch(self, name: str, out: Any) -> Request[Any]:
         targets = self._targets
