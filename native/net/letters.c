@@ -34,7 +34,7 @@ void letter_deliver(pgas_net_t *net, uint64_t id, letter_t *letter) {
     if (letter == NULL) {
         net->starved = true;
     } else if (region == NULL) {
-        free(letter);
+        letter_free(letter);
     } else {
         TAILQ_INSERT_TAIL(&region->mailbox, letter, in_mailbox);
         pgas_bell_ring_own(net->node, region->topic);
@@ -91,19 +91,19 @@ pgas_status_t pgas_net_take_letter(pgas_net_t *net, uint64_t id, int32_t source,
     return pgas_poll(net->node, look_in_mailbox, &wanted, spin);
 }
 
-static void discard(region_t *region, int64_t below_tag) {
+void letters_discard(region_t *region, int64_t last_tag) {
     for (letter_t *letter = TAILQ_FIRST(&region->mailbox), *next; letter; letter = next) {
         next = TAILQ_NEXT(letter, in_mailbox);
-        if (letter->envelope.tag >= below_tag) continue;
+        if (letter->envelope.tag > last_tag) continue;
         TAILQ_REMOVE(&region->mailbox, letter, in_mailbox);
-        free(letter);
+        letter_free(letter);
     }
 }
 
 void pgas_net_discard_letters(pgas_net_t *net, uint64_t id, int64_t below_tag) {
     if (net_enter(net) != PGAS_OK) return;
     region_t *region = region_find(net, id);
-    if (region) discard(region, below_tag);
+    if (region) letters_discard(region, below_tag - 1);
     net_leave(net);
 }
 

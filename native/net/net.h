@@ -41,6 +41,7 @@ region_t *region_find(pgas_net_t *net, uint64_t id);
 void region_free(void *region);
 letter_t *letter_new(int32_t source, int64_t tag, const void *data, int64_t nbytes);
 void letter_free(letter_t *letter);
+void letters_discard(region_t *region, int64_t last_tag);
 /* Takes the letter. One for a region that is gone is dropped. */
 void letter_deliver(pgas_net_t *net, uint64_t region, letter_t *letter);
 

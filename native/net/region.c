@@ -22,10 +22,7 @@ region_t *region_find(pgas_net_t *net, uint64_t id) {
 
 void region_free(void *subject) {
     region_t *region = subject;
-    for (letter_t *letter = TAILQ_FIRST(&region->mailbox), *next; letter; letter = next) {
-        next = TAILQ_NEXT(letter, in_mailbox);
-        free(letter);
-    }
+    letters_discard(region, INT64_MAX);
     for (waiter_t *waiter = TAILQ_FIRST(&region->waiters), *next; waiter; waiter = next) {
         next = TAILQ_NEXT(waiter, in_queue);
         free(waiter);
