@@ -17,6 +17,9 @@ def pytest_configure(config):
     # Inside an allocation, pgasrun would spread the tests' jobs over its hosts.
     for name in [name for name in os.environ if name.startswith(("SLURM_", "PBS_"))]:
         del os.environ[name]
+    # Without bytecode, compiling would be most of the time of every job.
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+        os.environ["PYTHONPYCACHEPREFIX"] = str(harness.ROOT / "build/bytecode")
     harness.between_nodes = config.getoption("between_nodes")
 
 
