@@ -2,14 +2,14 @@
 
 from typing import NoReturn
 
+from pgasrun.errors import HIGHEST_STATUS
+
 from ._allocation import Allocation
 from ._arguments import as_integer, show
 from ._context import Context
 from ._errors import ArgumentError, operation
 from ._process import Process
 from ._team import Team
-
-_HIGHEST_STATUS = 255
 
 
 class World(Team):
@@ -36,6 +36,6 @@ class World(Team):
         """End every PE, with output flushed. The launcher exits with `status`. Not collective."""
         self._channel.block.pin()
         status = as_integer(status, "status")
-        if not 0 <= status <= _HIGHEST_STATUS:
-            raise ArgumentError(f"status must be 0 to {_HIGHEST_STATUS}, not {show(status)}")
+        if not 0 <= status <= HIGHEST_STATUS:
+            raise ArgumentError(f"status must be 0 to {HIGHEST_STATUS}, not {show(status)}")
         self._process.link.end_job(status)

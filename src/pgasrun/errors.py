@@ -7,6 +7,7 @@ FAILURE = 1
 USAGE = 2
 CANNOT_RUN = 126
 NOT_FOUND = 127
+HIGHEST_STATUS = 255
 
 
 class LaunchError(Exception):

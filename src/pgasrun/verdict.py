@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-from .errors import FAILURE, as_line, name_pes
+from .errors import FAILURE, HIGHEST_STATUS, as_line, name_pes
 
 _MOST_TRACEBACKS = 4
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
@@ -16,7 +16,7 @@ def status_of(returncode: int) -> int:
 
 
 def checked_status(status: object) -> int:
-    if not isinstance(status, int) or not 0 <= status <= 255:
+    if not isinstance(status, int) or not 0 <= status <= HIGHEST_STATUS:
         raise ValueError(f"{status!r} is no exit status")
     return status
 
