@@ -23,6 +23,8 @@ class Options(NamedTuple):
     interface: str | None
     virtual_nodes: str | None
     heap_size: str | None
+    chaos: str | None
+    trace: str | None
     timeout: float | None
     tag_output: bool
     info: bool
@@ -35,6 +37,8 @@ class Options(NamedTuple):
             settings.TRANSPORT: self.transport,
             settings.INTERFACE: self.interface,
             settings.HEAP_SIZE: self.heap_size,
+            settings.CHAOS: self.chaos,
+            settings.TRACE: self.trace,
         }
         return {name: value for name, value in given.items() if value is not None}
 
@@ -179,6 +183,18 @@ def _make_parser() -> tuple[_Parser, dict[str, argparse.Action]]:
         "a cap on each PE's symmetric arrays, such as 2G (default: none)",
         metavar="SIZE",
         type=_setting(lambda text: str(settings.parse_size(text))),
+    )
+    add(
+        "--chaos",
+        "deliver transfers late and out of order, to expose a missing quiet or fence",
+        metavar="SEED",
+        type=_setting(lambda text: str(settings.parse_seed(text))),
+    )
+    add(
+        "--trace",
+        "write a timeline of the job, for Perfetto or `python -m pgas.trace`",
+        metavar="FILE",
+        type=_matching(".+", "a file"),
     )
     add(
         "--timeout",

@@ -10,6 +10,8 @@ TRANSPORT = "PGAS_TRANSPORT"
 INTERFACE = "PGAS_INTERFACE"
 VIRTUAL_NODES = "PGAS_VIRTUAL_NODES"
 HEAP_SIZE = "PGAS_HEAP_SIZE"
+CHAOS = "PGAS_CHAOS"
+TRACE = "PGAS_TRACE"
 PEER_TIMEOUT = "PGAS_PEER_TIMEOUT"
 LAUNCH_TIMEOUT = "PGAS_LAUNCH_TIMEOUT"
 # Set only for a PE that is bound to a core: all that it could have used, as in "0,1,2,3".
@@ -37,6 +39,12 @@ def parse_seconds(text: str, *, or_zero: bool = False) -> float:
             return float(text)
     least = "from 0" if or_zero else "over 0, and up"
     raise ValueError(f"must be a number of seconds {least} to {LONGEST_TIME:,}, not {text!r}")
+
+
+def parse_seed(text: str) -> int:
+    if not re.fullmatch(r"\s*[0-9]{1,20}\s*", text):
+        raise ValueError(f"must be a whole number of up to 20 digits, not {text!r}")
+    return int(text)
 
 
 def parse_virtual_nodes(text: str) -> list[int]:
