@@ -5,7 +5,7 @@ BIN := .venv/bin
 C_FILES := $(wildcard native/*.[ch] native/*/*.[ch] tests/fuzz/*.[ch])
 EXTENSION_FILES := $(filter-out native/tests/% tests/%,$(C_FILES))
 
-.PHONY: isx setup test test-nodes test-cluster test-packaging lint format soak bench clean
+.PHONY: isx setup test test-nodes test-cluster test-heavy test-packaging lint format soak bench clean
 
 isx: setup
 	$(BIN)/pgasrun -n 2 -m pgas.bench.isx
@@ -21,6 +21,10 @@ test-nodes: .venv/test-tools
 # Needs root, and the launchers and daemons that .ci/run installs.
 test-cluster: .venv/test-tools .venv/open-mpi-5
 	$(BIN)/pytest -m cluster
+
+test-heavy: .venv/test-tools
+	$(BIN)/pytest -m heavy
+	$(BIN)/pytest -m heavy --between-nodes
 
 test-packaging: .venv/test-tools
 	$(BIN)/pytest -m packaging

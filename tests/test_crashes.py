@@ -84,6 +84,7 @@ def test_first_contact_is_accumulates_and_a_lock(layout):
     assert (job.returncode, job.stderr) == (0, "")
 
 
+@pytest.mark.heavy
 @on_pes(64)
 async def test_all_three_on_a_crowded_node(world):
     await first_traffic_is_accumulates_and_a_lock(world)

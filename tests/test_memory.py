@@ -131,6 +131,7 @@ async def test_large_arrays_are_neither_backed_nor_returned_within_the_call(worl
     assert threads[0] is not threading.current_thread()
 
 
+@pytest.mark.heavy
 @on_pes(2)
 def test_allocating_and_freeing_leaks_nothing(world):
     def churn(rounds):
@@ -179,6 +180,7 @@ async def test_freeing_under_a_busy_thread_is_safe(world):
 FAR = 4 * GIB + 4096
 
 
+@pytest.mark.heavy
 @on_pes(1)
 async def test_transfers_beyond_32_bits(world):
     a = await world.zeros(FAR + 64, np.uint8)
@@ -203,6 +205,7 @@ async def test_transfers_beyond_32_bits(world):
     assert (a.local[FAR - 4096], a.local[FAR]) == (1, 7)
 
 
+@pytest.mark.heavy
 @on_pes(2)
 async def test_collectives_beyond_32_bits_use_little_scratch_memory(world):
     me, half = world.my_pe, FAR // 2

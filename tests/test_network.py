@@ -111,9 +111,15 @@ def test_a_signal_interrupts_a_call_that_waits_for_room(world):
     a, pids = world.zeros(100 * MIB, np.uint8).wait(), world.collect(os.getpid()).wait()
     world.barrier().wait()
     if world.my_pe == 0:
-        old = signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+        def interrupt_once_it_is_sending(*_):
+            if counts(world).unfinished_nbytes > MIB:
+                raise KeyboardInterrupt
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+
+        old = signal.signal(signal.SIGALRM, interrupt_once_it_is_sending)
         with stopped(pids[1]), pytest.raises(KeyboardInterrupt):  # noqa: PT012
-            signal.setitimer(signal.ITIMER_REAL, 0.3)
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
             a.put(np.ones(100 * MIB, np.uint8), 1)
         signal.signal(signal.SIGALRM, old)
     world.barrier().wait()

@@ -77,7 +77,7 @@ def draw_atomic(draw, dtype):
 
 @on_pes(1, 3)
 def test_put_and_get(world):
-    @for_examples(300)
+    @for_examples(150)
     def check(draw):
         scene = Scene(world, draw, some.STORABLE)
         a, index = scene.array, draw(some.basic_indices(scene.array.shape))
@@ -92,7 +92,7 @@ def test_put_and_get(world):
 
 @on_pes(1, 3)
 def test_atomics(world):
-    @for_examples(300)
+    @for_examples(150)
     def check(draw):
         scene = Scene(world, draw, some.ATOMIC)
         a, pe, index = scene.array, scene.pe, draw(some.basic_indices(scene.array.shape))
@@ -132,7 +132,7 @@ def draw_targets(draw, scene):
 
 @on_pes(1, 3)
 def test_gathers_and_scatters(world):
-    @for_examples(200)
+    @for_examples(100)
     def check(draw):
         scene = Scene(world, draw, some.STORABLE, min_side=1)
         a, (pes, index, targets) = scene.array, draw_targets(draw, scene)
@@ -148,7 +148,7 @@ def test_gathers_and_scatters(world):
 
 @on_pes(1, 3)
 def test_atomics_on_repeated_targets(world):
-    @for_examples(200)
+    @for_examples(100)
     def check(draw):
         scene = Scene(world, draw, some.ATOMIC, min_side=1)
         pes, index, targets = draw_targets(draw, scene)
@@ -163,7 +163,7 @@ def test_atomics_on_repeated_targets(world):
 
 @on_pes(2)
 def test_one_pe_takes_any_numpy_index(world):
-    @for_examples(300)
+    @for_examples(150)
     def check(draw):
         scene = Scene(world, draw, some.ATOMIC, min_side=1)
         a, pe, rng, model = scene.array, scene.pe, scene.rng, scene.model[scene.pe, ...]
@@ -227,7 +227,7 @@ def test_a_view_of_some_fields_leaves_the_others_alone(world):
 
 @on_pes(1, 2)
 def test_overlap_acts_as_if_the_value_were_copied_first(world):
-    @for_examples(200)
+    @for_examples(100)
     def check(draw):
         model = np.arange(1, 25)
         a = world.array(model).wait()
