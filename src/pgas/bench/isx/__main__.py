@@ -1,52 +1,37 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
-from typing import NoReturn
 
 import pgas
-from pgasrun.errors import printable
 
+from .. import _command
 from . import _options, _report
 from ._kernels import KERNELS
-from ._options import Options, UsageError
+from ._options import Options
 from ._report import Outcome
 from ._sort import PHASES, Sorter
 
-_WRONG_USAGE = 2
+_NAME = "isx"
 
 
 async def main(world: pgas.World) -> None:
-    leads = world.my_pe == 0
-    options: Options = await world.broadcast_object(_read_options(world) if leads else None)
-    if leads and not options.json:
+    options = await _command.read_options(
+        world, _NAME, lambda arguments: _options.parse(arguments, world.n_pes)
+    )
+    if world.my_pe == 0 and not options.json:
         print(_report.heading(options), flush=True)
     outcomes = await world.collect_objects(await _benchmark(world, options), root=0)
     if outcomes is None:
         return
 
     print(_report.as_json(options, outcomes) if options.json else _report.summary(outcomes))
-    faults = [f"PE {pe} {fault}" for pe, outcome in enumerate(outcomes) for fault in outcome.faults]
-    if faults:
-        _give_up(world, f"verification failed: {'; '.join(faults)}")
+    _command.give_up_on_faults(world, _NAME, [outcome.faults for outcome in outcomes])
     if options.log is not None:
         try:
             _report.append_to_log(options.log, options, outcomes)
         except OSError as error:
-            _give_up(world, f"cannot write the log {str(options.log)!r}: {error.strerror}")
-
-
-def _read_options(world: pgas.World) -> Options:
-    try:
-        return _options.parse(sys.argv[1:], world.n_pes)
-    except UsageError as error:
-        _give_up(world, str(error), _WRONG_USAGE)
-    except SystemExit:  # after --help
-        world.exit(0)
-
-
-def _give_up(world: pgas.World, reason: str, status: int = 1) -> NoReturn:
-    print(f"isx: {printable(reason)}", file=sys.stderr)
-    world.exit(status)
+            reason = f"cannot write the log {str(options.log)!r}: {error.strerror}"
+            _command.give_up(world, _NAME, reason)
 
 
 async def _benchmark(world: pgas.World, options: Options) -> Outcome:

@@ -1,25 +1,15 @@
 """ISx's command line."""
 
-import argparse
-import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
-from pgasrun.options import count_up_to
-
-from ..._arguments import show_size
-from ..._memory import available_memory
+from .._command import Parser, UsageError, check_room, count
 from ._problem import DEFAULT_MAX_KEY, ISO_BUCKET_WIDTH, LARGEST_MAX_KEY, Problem
 
 _DEFAULT_KEYS = 2**23
 _MOST_KEYS = 2**48
-_MOST_ITERATIONS = 10**6
-
-
-class UsageError(Exception):
-    pass
 
 
 class Options(NamedTuple):
@@ -30,20 +20,8 @@ class Options(NamedTuple):
     json: bool
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(message)
-
-
-_count = functools.partial(count_up_to, subject="must be a whole number")
-
-
-def _make_parser() -> _Parser:
-    parser = _Parser(
-        prog="pgasrun -m pgas.bench.isx",
-        description="The ISx benchmark: a distributed bucket sort of random keys.",
-        allow_abbrev=False,
-    )
+def _make_parser() -> Parser:
+    parser = Parser("isx", "The ISx benchmark: a distributed bucket sort of random keys.")
     add = parser.add_argument
     add(
         "--scaling",
@@ -55,23 +33,17 @@ def _make_parser() -> _Parser:
     add(
         "--keys",
         metavar="N",
-        type=_count(_MOST_KEYS),
+        type=count(_MOST_KEYS),
         default=_DEFAULT_KEYS,
         help="in all for strong scaling, else per PE (default: %(default)s)",
     )
     add(
         "--max-key",
         metavar="M",
-        type=_count(LARGEST_MAX_KEY),
+        type=count(LARGEST_MAX_KEY),
         help=f"keys lie below it (default: {DEFAULT_MAX_KEY}; weak_iso: {ISO_BUCKET_WIDTH} per PE)",
     )
-    add(
-        "--iterations",
-        metavar="I",
-        type=_count(_MOST_ITERATIONS),
-        default=1,
-        help="timed sorts, after one that warms up (default: %(default)s)",
-    )
+    parser.add_iterations(default=1)
     add(
         "--kernels",
         choices=["native", "numpy"],
@@ -79,7 +51,6 @@ def _make_parser() -> _Parser:
         help="what runs the local phases (default: %(default)s)",
     )
     add("--log", metavar="FILE", type=Path, help="append every PE's times to this file")
-    add("--json", action="store_true", help="print one JSON object instead of the report")
     return parser
 
 
@@ -96,12 +67,7 @@ def parse(arguments: Sequence[str], n_pes: int) -> Options:
     keys_per_pe = -(-parsed.keys // n_pes) if parsed.scaling == "strong" else parsed.keys
     problem = Problem(parsed.scaling, n_pes, keys_per_pe, max_key)
 
-    room = available_memory()
-    if problem.peak_nbytes > room.nbytes:
-        raise UsageError(
-            f"this sort needs {show_size(problem.peak_nbytes)}, and {show_size(room.nbytes)} is "
-            f"available {room.limited_by}; lower --keys or --max-key"
-        )
+    check_room(problem.peak_nbytes, "this sort", "--keys or --max-key")
     if parsed.log is not None:
         _check_writable(parsed.log)
     return Options(problem, parsed.iterations, parsed.kernels, parsed.log, parsed.json)

@@ -1,0 +1,48 @@
+"""The command line of the micro-benchmarks."""
+
+import argparse
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pgasrun.settings import parse_size
+
+from .._command import Parser, check_room
+from ._cases import CASES, N_BUFFERS, WORD
+
+
+class Options(NamedTuple):
+    cases: list[str]
+    max_size: int
+    json: bool
+
+
+def _size(text: str) -> int:
+    try:
+        size = parse_size(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if size < WORD:
+        raise argparse.ArgumentTypeError(f"must be at least {WORD} bytes, not {text!r}")
+    return size
+
+
+def parse(arguments: Sequence[str], n_pes_on_node: int) -> Options:
+    parser = Parser("micro", "Latency and bandwidth by size, as in the OSU benchmarks.")
+    parser.add_argument(
+        "--cases",
+        metavar="NAME",
+        nargs="+",
+        choices=CASES,
+        default=CASES,
+        help="of %(choices)s (default: all)",
+    )
+    parser.add_argument(
+        "--max-size",
+        metavar="SIZE",
+        type=_size,
+        default="4M",
+        help=f"sizes double from {WORD} bytes up to this (default: %(default)s)",
+    )
+    parsed = parser.parse_args(arguments)
+    check_room(N_BUFFERS * parsed.max_size * n_pes_on_node, "this run", "--max-size")
+    return Options(list(dict.fromkeys(parsed.cases)), parsed.max_size, parsed.json)

@@ -1,0 +1,137 @@
+"""The benchmarks that come with pgas, ISx aside."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+from harness import launch, on_pes, options_for
+from pgas.bench import histogram, index_gather
+from pgas.bench._bale import Accesses, Options, own_indices
+from pgas.bench.micro._cases import CASES, WINDOW, Operations
+
+SMALL = Options(n_accesses=500, table_size=7, seed=1, iterations=2, json=False)
+
+
+def bench(layout, arguments):
+    name, *options = arguments.split()
+    return launch(*options_for(layout), "-m", f"pgas.bench.{name}", *options)
+
+
+def output_of(layout, arguments):
+    job = bench(layout, arguments)
+    assert (job.returncode, job.stderr) == (0, "")
+    return job.stdout
+
+
+def test_micro_measures_across_nodes():
+    result = json.loads(output_of("2+1", "micro --max-size 20 --json"))
+    assert (result["n_pes"], result["n_nodes"], result["pair"]) == (3, 2, [0, 2])
+    assert list(result["cases"]) == list(CASES)
+    assert [row["bytes"] for row in result["cases"]["reduce"]] == [8, 16]
+    assert all(row["seconds"] > 0 for rows in result["cases"].values() for row in rows)
+    assert all(row["bytes_per_second"] > 0 for row in result["cases"]["get"])
+
+
+def test_the_report_of_micro_on_one_pe():
+    report = output_of(1, "micro --max-size 8 --cases put pingpong")
+    assert re.sub(r" +\d+\.\d+", " T", report).splitlines() == [
+        "micro",
+        "  PEs: 1",
+        "  Nodes: 1",
+        "  Pair: PE 0 and itself",
+        "",
+        "put: complete at the target",
+        "       bytes   latency, us   bandwidth, MB/s",
+        "           8 T T",
+        "",
+        "pingpong: a put with a signal, there and back",
+        "       bytes   latency, us",
+        "           8 T",
+    ]
+
+
+@on_pes(2)
+async def test_the_loops_of_micro_do_their_work(world):
+    data, words = await world.zeros(4), await world.zeros(3, np.int64)
+    operations = Operations(data, words, partner=1)
+    if world.my_pe == 0:
+        await operations.put_stream(WINDOW + 1)
+        await operations.add(3)
+        await operations.fetch_add(4)
+    await world.barrier()
+    assert data.local.tolist() == [world.my_pe] * 4
+    await world.barrier()
+    for n_rallies in (2, 3):
+        await operations.pingpong(n_rallies)
+    assert words.local.tolist() == [[0, 0, 5], [7, 5, 0]][world.my_pe]
+
+
+@on_pes()
+async def test_both_kernels_verify(world):
+    for kernel in (histogram, index_gather):
+        seconds, faults = await kernel._measure(world, SMALL)
+        assert (len(seconds), faults) == (SMALL.iterations, [])
+
+
+@on_pes(2)
+async def test_the_table_is_dealt_cyclically(world):
+    table, accesses = await world.zeros(SMALL.table_size), Accesses.draw(world, SMALL)
+    assert own_indices(table).tolist() == list(range(world.my_pe, 14, 2))
+    assert np.array_equal(accesses.slots * 2 + accesses.pes, accesses.indices)
+    assert set(accesses.indices) == set(range(14))
+
+
+@pytest.mark.parametrize(
+    ("damage", "complaint"), [([-1, 0], "off by -1"), ([-1, 1], "in the wrong entries")]
+)
+@on_pes(2)
+async def test_the_histogram_notices_a_wrong_table(world, damage, complaint):
+    table, updates = await world.zeros(SMALL.table_size, np.int64), Accesses.draw(world, SMALL)
+    table.atomic_add(1, pe=updates.pes, index=updates.slots)
+    if world.my_pe == 0:
+        table.atomic_add(damage, 1, index=slice(2))
+    await world.barrier()
+    [fault] = await histogram._verify(table, updates, n_times=1)
+    assert [complaint, "left above or below zero"][world.my_pe] in fault
+
+
+def test_the_gather_notices_values_out_of_order():
+    requests = Accesses(np.array([0, 5, 2]), None, None)
+    assert index_gather._verify(np.array([-1, -6, -3]), requests) == []
+    assert "2 of its requests" in index_gather._verify(np.array([-6, -1, -3]), requests)[0]
+
+
+def test_the_histogram_as_json():
+    result = json.loads(output_of("2+1", "histogram --updates 1000 --json"))
+    assert result.pop("updates_per_second") == pytest.approx(3000 / result.pop("seconds"))
+    assert result == {
+        "n_pes": 3,
+        "updates_per_pe": 1000,
+        "table_size": 10_000,
+        "seed": 122222,
+        "iterations": 3,
+        "verified": True,
+    }
+
+
+def test_the_report_of_the_gather():
+    report = output_of("1+1", "index_gather --requests 1000 --table-size 3")
+    assert "Requests per PE: 1000\n  Table entries per PE: 3\n" in report
+    assert "seconds, verified\n" in report
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("micro --max-size 4", "micro: argument --max-size: must be at least 8 bytes"),
+        ("micro --max-size 900T", "lower --max-size"),
+        ("histogram --updates 1000000000000", "lower --updates or --table-size"),
+        ("index_gather --updates 5", "index_gather: unrecognized"),
+    ],
+)
+def test_bad_options_get_one_line(arguments, message):
+    job = bench(2, arguments)
+    [line] = job.stderr.splitlines()
+    assert (job.returncode, job.stdout, message in line) == (2, "", True)
