@@ -1,12 +1,13 @@
 """The cases of peers/mpi4py_micro.py in pgas, timed in the same way.
 
 Prints one JSON object of median nanoseconds per completed operation, Python loop included.
-An argument K runs K times fewer repeats.
+`--divide K` runs K times fewer repeats. Name cases to run only those; put8_stream, which the peers
+lack, runs only when named.
 """
 
+import argparse
 import json
 import statistics
-import sys
 import time
 
 import numpy as np
@@ -16,9 +17,18 @@ import pgas
 MIB = 1 << 20
 TABLE, UPDATES = 10_000, 1_000_000
 SAMPLES = 7
+ONE_SIDED = {"put8": 50_000, "get8": 50_000, "fetch_add": 50_000, "put1m": 1000}
+TOGETHER = {
+    "barrier": 50_000,
+    "pingpong": 20_000,
+    "reduce8": 20_000,
+    "reduce1m": 200,
+    "histogram1m": 3,
+}
+REPEATS = ONE_SIDED | TOGETHER | {"put8_stream": 400_000}
 
 
-async def main(world: pgas.World, divisor: int) -> None:
+async def main(world: pgas.World, divisor: int, names: list[str]) -> None:
     me = world.my_pe
     words, window = await world.zeros(MIB // 8, np.int64), await world.zeros(MIB // 8)
     flag, table = await world.zeros((), np.int64), await world.zeros(TABLE, np.int64)
@@ -67,21 +77,33 @@ async def main(world: pgas.World, divisor: int) -> None:
             table.atomic_add(1, pe=owner, index=slot)
             await world.barrier()
 
-    one_sided = {put8: 50_000, get8: 50_000, fetch_add: 50_000, put1m: 1000}
-    together = {barrier: 50_000, pingpong: 20_000, reduce8: 20_000, reduce1m: 200, histogram1m: 3}
+    async def put8_stream(n: int) -> None:
+        for i in range(n):
+            words.put(1, 1, index=i & 0xFFFF)
+        await world.quiet()
+
+    one_sided = [put8, get8, fetch_add, put1m, put8_stream]
+    together = [barrier, pingpong, reduce8, reduce1m, histogram1m]
+    cases = {case.__name__: case for case in one_sided + together}
     nanoseconds = {}
-    for case, most in (one_sided | together).items():
-        repeats, samples = max(1, most // divisor), []
+    for name in names:
+        case, repeats, samples = cases[name], max(1, REPEATS[name] // divisor), []
         for _ in range(SAMPLES):
             await world.barrier()
             began = time.perf_counter_ns()
-            if me == 0 or case in together:
+            if me == 0 or name in TOGETHER:
                 await case(repeats)
             samples.append((time.perf_counter_ns() - began) / repeats)
-        nanoseconds[case.__name__] = round(statistics.median(samples))
+        nanoseconds[name] = round(statistics.median(samples))
     if me == 0:
         print(json.dumps(nanoseconds))
 
 
 if __name__ == "__main__":
-    pgas.run(main, int(sys.argv[1]) if sys.argv[1:] else 1)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--divide", metavar="K", type=int, default=1)
+    parser.add_argument("cases", nargs="*", default=[*ONE_SIDED, *TOGETHER])
+    options = parser.parse_args()
+    if not set(options.cases) <= set(REPEATS):
+        parser.error(f"the cases are {', '.join(REPEATS)}")
+    pgas.run(main, options.divide, options.cases)

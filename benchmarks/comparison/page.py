@@ -1,0 +1,70 @@
+"""Rewrites the parts of the performance page that lie between marker comments."""
+
+import re
+import textwrap
+from pathlib import Path
+
+from .figures import Runs, Score, show_number, table
+from .running import ROOT
+from .section import Result, Section
+from .sizes import SIZES
+
+PAGE = ROOT / "docs/performance.md"
+SUMMARY = "summary"
+
+
+def replace_part(page: str, name: str, text: str) -> str:
+    begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
+    pattern = f"{re.escape(begin)}.*?{re.escape(end)}"
+    page, n_found = re.subn(pattern, lambda _: f"{begin}\n\n{text}\n\n{end}", page, flags=re.S)
+    if n_found != 1:
+        raise ValueError(f"{PAGE.name} needs one {begin} and one {end}")
+    return page
+
+
+def section_text(section: Section, result: Result) -> str:
+    tables = section.report(Runs(result["runs"])).tables
+    return "\n\n".join([*tables, textwrap.fill(result["conditions"], 100)])
+
+
+def shortfalls(scores: list[Score]) -> str:
+    """The targets that were missed or not measured, and the races that pgas lost."""
+    judged = [score for score in scores if score.target is not None]
+    n_met = sum(bool(score.values) and not score.is_missed for score in judged)
+    rows = []
+    for score in scores:
+        notes = ["misses its target"] * score.is_missed
+        if score.is_race and score.values and (speed := score.as_speed().median) < 1:
+            notes.append(f"takes {show_number(1 / speed)} times as long as its peer")
+        if notes or (score.target is not None and not score.values):
+            rows.append([score.label, score.show(), score.show_target(), "; ".join(notes)])
+    tally = f"Targets met: {n_met} of {len(judged)}."
+    return f"{tally}\n\n{table(['case', 'result', 'target', 'pgas'], rows)}" if rows else tally
+
+
+def scores_of(sections: list[Section], results: dict[str, Result]) -> list[Score]:
+    reports = (section.report(Runs(results[section.name]["runs"])) for section in sections)
+    return [score for report in reports for score in report.scores]
+
+
+def write(
+    sections: list[Section], results: dict[str, Result], folder: Path, previews: Path
+) -> None:
+    """A part with no results stays as it is, and so does the summary unless all have some."""
+    from . import plots  # noqa: PLC0415 - NumPy's threads must not run beside a measurement
+
+    known = [section for section in sections if section.name in results]
+    parts = {section.name: section_text(section, results[section.name]) for section in known}
+    if SIZES in known and (runs := results[SIZES.name]["runs"]):
+        plots.save(plots.by_size(Runs(runs)), folder / "sizes.svg", previews / "sizes.png")
+        parts[SIZES.name] = f"![Latency and bandwidth by size](sizes.svg)\n\n{parts[SIZES.name]}"
+    if known == sections:
+        scores = scores_of(sections, results)
+        races = [score for score in scores if score.is_race and score.values]
+        plots.save(plots.speeds(races), folder / "speeds.svg", previews / "speeds.png")
+        parts[SUMMARY] = f"![Times as fast as the peers](speeds.svg)\n\n{shortfalls(scores)}"
+
+    page = PAGE.read_text()
+    for name, text in parts.items():
+        page = replace_part(page, name, text)
+    (folder / PAGE.name).write_text(page)

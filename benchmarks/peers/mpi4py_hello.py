@@ -1,0 +1,3 @@
+from mpi4py import MPI
+
+print("hello from", MPI.COMM_WORLD.rank)

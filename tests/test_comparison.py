@@ -1,0 +1,64 @@
+"""How benchmarks/compare.py judges and writes its figures. Nothing here is timed."""
+
+import sys
+
+from harness import ROOT
+
+sys.path.insert(0, str(ROOT / "benchmarks"))
+
+from compare import SECTIONS
+from comparison import page
+from comparison.figures import Runs, Score
+from comparison.running import NotInstalledError
+from comparison.section import Program, Section, Settings
+
+
+def test_the_page_has_a_place_for_every_section_even_if_nothing_ran():
+    text = page.PAGE.read_text()
+    for section in SECTIONS:
+        part = page.section_text(section, {"conditions": "On a toaster.", "runs": {}, "failed": []})
+        text = page.replace_part(text, section.name, part)
+    text = page.replace_part(text, page.SUMMARY, "In short.")
+    assert text.count("On a toaster.") == len(SECTIONS)
+    assert text.partition("## Method")[2] == page.PAGE.read_text().partition("## Method")[2]
+
+
+def test_a_ratio_is_the_median_of_the_rounds_ratios():
+    times = {"pgas": [100, 400, 200], "mpi4py": [90, 380, 800]}
+    runs = Runs({name: [{"barrier": time} for time in each] for name, each in times.items()})
+    [crowded] = (section for section in SECTIONS if section.name == "crowded")
+    [table], _ = crowded.report(runs)
+    assert "| barrier | 200 ns | 380 ns | 0.950 (0.900 to 4.00) | 1, **missed** |" in table
+
+
+def test_the_summary_has_the_misses_the_losses_and_what_did_not_run():
+    summary = page.shortfalls(
+        [
+            Score("won", [3], 2, is_race=True),
+            Score("missed", [0.5], 0.4, less_is_better=True, is_race=True),
+            Score("lost", [1.25], 1.5, less_is_better=True, is_race=True),
+            Score("absent", [], 1),
+        ]
+    ).splitlines()
+    assert summary[0] == "Targets met: 2 of 4."
+    assert summary[4:] == [
+        "| missed | 0.500 | 0.4 or less | misses its target |",
+        "| lost | 1.25 | 1.5 or less | takes 1.25 times as long as its peer |",
+        "| absent | not run | 1 |  |",
+    ]
+
+
+def test_the_others_go_on_when_a_program_fails_or_is_missing(capsys):
+    def missing():
+        raise NotInstalledError("get it there")
+
+    makers = {
+        "broken": lambda: Program(["sh", "-c", "echo the cause >&2; exit 3"]),
+        "missing": missing,
+        "sound": lambda: Program(["echo", '{"x": 1}']),
+    }
+    result = Section("trial", lambda _: makers, None).measure(Settings(True, ""), rounds=2)
+    assert (result["runs"], result["failed"]) == ({"sound": [{"x": 1}] * 2}, ["broken"])
+    errors = capsys.readouterr().err
+    assert "missing is left out: get it there" in errors
+    assert "exited with 3\n    the cause" in errors
