@@ -80,18 +80,20 @@ def main() -> int:
     folder.mkdir(parents=True, exist_ok=True)
     kept = folder / "results.json"
     results: dict[str, Result] = json.loads(kept.read_text()) if kept.exists() else {}
-    measured = [] if options.redraw else chosen
-    for section in measured:
+    measured, failed = [], []
+    for section in [] if options.redraw else chosen:
         rounds = options.rounds or (1 if options.quick else section.rounds)
-        results[section.name] = section.measure(settings, rounds)
-        keep(results, kept)
-        text = page.section_text(section, results[section.name])
-        print(f"\n## {section.name}\n\n{text}\n", flush=True)
+        result = section.measure(settings, rounds)
+        failed += [f"{section.name}: {name}" for name in result["failed"]]
+        if result["runs"] or section.name not in results:  # else its earlier figures stay
+            results[section.name] = result
+            keep(results, kept)
+            measured.append(section)
+            print(f"\n## {section.name}\n\n{page.section_text(section, result)}\n", flush=True)
 
     page.write(SECTIONS, results, folder if options.quick else page.PAGE.parent, previews=folder)
     if lacking := [section.name for section in SECTIONS if section.name not in results]:
         print(f"The page's summary is not redrawn, for want of: {', '.join(lacking)}.")
-    failed = [f"{s.name}: {name}" for s in measured for name in results[s.name]["failed"]]
     if failed:
         print(f"Failed: {'; '.join(failed)}.")
     if options.quick or not measured:

@@ -56,7 +56,7 @@ class Section(NamedTuple):
         """A program that fails loses all its figures, and the others go on."""
         programs, failed = self.build(settings)
         runs: dict[str, list[Figures]] = {name: [] for name in programs}
-        for done in range(rounds):
+        for done in range(rounds if programs else 0):
             self._say(f"round {done + 1} of {rounds}")
             for name, program in programs.items():
                 if name in failed or (program.runs_once and done):
