@@ -38,7 +38,7 @@ def count(layout):
 
 
 @pytest.mark.parametrize(
-    "n_nodes", [2, 3, *(pytest.param(n, marks=pytest.mark.between_nodes) for n in (8, 21, 64))]
+    "n_nodes", [2, 3, 8, *(pytest.param(n, marks=pytest.mark.heavy) for n in (21, 64))]
 )
 def test_what_a_pe_needs_grows_with_the_logarithm_of_the_nodes(n_nodes):
     pes = count("+".join(["3", *["1"] * (n_nodes - 1)]))
