@@ -1,0 +1,111 @@
+"""The user's pytest: it has marked tests run by crews of PEs, and reports on them as its own."""
+
+import contextlib
+import functools
+import os
+import sys
+import warnings
+from collections.abc import Generator
+
+import pytest
+
+from . import _marker, _outcome
+from ._crew import Crew, Invocation, Run
+from ._marker import MarkerError, Shape
+from ._messages import Order, Warned, name_of
+
+_MOST_CREWS = 4
+
+
+class Conductor:
+    def __init__(self, session: pytest.Session) -> None:
+        self._config = session.config
+        started = session.config.invocation_params
+        named_plugins = [f"-p{name}" for name in started.plugins or () if isinstance(name, str)]
+        # Now, before any fixture has changed them
+        self._invocation = Invocation(
+            [*named_plugins, *map(str, started.args)], started.dir, dict(os.environ), list(sys.path)
+        )
+        self._tests: dict[Shape, list[pytest.Item]] = {}
+        for item in session.items:
+            if item.get_closest_marker("pgas"):
+                with contextlib.suppress(MarkerError):  # it is reported in its turn
+                    self._tests.setdefault(_marker.read(item).shape, []).append(item)
+        self._crews: dict[Shape, Crew] = {}  # the least recently used first
+        self._runs: dict[pytest.Item, Run] = {}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """The PEs go through all phases during this one's setup, which sets up no fixture."""
+        if item.get_closest_marker("pgas"):
+            vars(item).update(
+                setup=functools.partial(self._run, item),
+                runtest=functools.partial(self._raise_trouble, item),
+            )
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if item in self._runs:
+            _outcome.fill_in(report, self._runs[item])
+            if report.when == "teardown":
+                del self._runs[item]
+        return report
+
+    def pytest_sessionfinish(self) -> None:
+        with contextlib.ExitStack() as every_one:
+            while self._crews:
+                every_one.callback(self._crews.popitem()[1].dismiss)
+
+    def _run(self, item: pytest.Item) -> None:
+        try:
+            shape, timeout = _marker.read(item)
+        except MarkerError as error:
+            raise pytest.fail.Exception(f"@pytest.mark.pgas: {error}", pytrace=False) from None
+        tests = self._tests.get(shape, [])
+        later = tests[tests.index(item) + 1 :] if item in tests else []
+        crew = self._crew_for(shape, [item, *later])
+        run = crew.run(Order(name_of(item), name_of(later[0]) if later else None), timeout)
+        self._runs[item] = run
+        # What a failure has left behind in the PEs must not reach the next test.
+        if run.trouble or not later or any(phase.has_raised for _, phase in run.phases):
+            self._crews.pop(shape).dismiss()
+        for warned in dict.fromkeys(run.warnings):
+            self._record(warned, item)
+
+    def _raise_trouble(self, item: pytest.Item) -> None:
+        if trouble := _outcome.trouble_of(self._runs[item]):
+            pytest.fail(trouble, pytrace=False)
+
+    def _crew_for(self, shape: Shape, tests: list[pytest.Item]) -> Crew:
+        """One that can run the first of the tests."""
+        crew = self._crews.pop(shape, None)
+        if crew is not None and not (crew.is_running and str(tests[0].path) in crew.files):
+            crew.dismiss()
+            crew = None
+        if crew is None:
+            if len(self._crews) == _MOST_CREWS:
+                self._crews.pop(next(iter(self._crews))).dismiss()
+            folder = self._config._tmp_path_factory.mktemp("pgas")  # type: ignore[attr-defined]
+            files = list(dict.fromkeys(str(test.path) for test in tests))
+            is_live = self._config.getoption("capture", "no") in ("no", "tee-sys")
+            crew = Crew(shape, self._invocation, folder, files, is_live)
+        self._crews[shape] = crew
+        return crew
+
+    def _record(self, warned: Warned, item: pytest.Item) -> None:
+        """It has been through the filters on the PE."""
+        text, category = warned.text, getattr(sys.modules.get(warned.module), warned.category, None)
+        if category is None:
+            text, category = f"{warned.category}: {text}", Warning
+        message = warnings.WarningMessage(text, category, warned.filename, warned.lineno)
+        self._config.hook.pytest_warning_recorded.call_historic(
+            kwargs={
+                "warning_message": message,
+                "when": "runtest",
+                "nodeid": item.nodeid,
+                "location": None,
+            }
+        )

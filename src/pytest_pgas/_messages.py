@@ -1,0 +1,74 @@
+"""What the user's pytest and the PEs say to each other, through a socket in a private folder.
+
+A PE sends its number and gets a Briefing, and sends Done once it has collected. Then it answers
+each Order with Phases and Warneds, and Done. It ends when the socket is closed.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import pytest
+
+FOLDER_VARIABLE = "_PGAS_PYTEST_FOLDER"
+STREAMS = ("stdout", "stderr")
+
+Name: TypeAlias = tuple[str, ...]
+
+
+def name_of(item: pytest.Item) -> Name:
+    """Unlike a node id, it does not depend on which paths were collected."""
+    inside = [node.name for node in item.listchain() if node.path == item.path][1:]
+    return (str(item.path), *inside)
+
+
+def output_file(folder: Path, pe: int, stream: str) -> Path:
+    """A file, so that nothing is lost if the PE crashes or is killed."""
+    return folder / f"pe{pe}.{stream}"
+
+
+@contextlib.contextmanager
+def socket_address(folder: Path) -> Iterator[str]:
+    """The folder's own path may be too long for one."""
+    fd = os.open(folder, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{fd}/socket"
+    finally:
+        os.close(fd)
+
+
+class Briefing(NamedTuple):
+    files: list[str]
+
+
+class Order(NamedTuple):
+    test: Name
+    next_test: Name | None  # fixtures that it shares are kept
+
+
+class Phase(NamedTuple):
+    """One PE's report on a test's setup, call or teardown."""
+
+    when: str
+    outcome: Any
+    longrepr: Any = None
+    has_raised: bool = False
+    is_echo: bool = False  # what it raised only follows from an earlier failure
+    wasxfail: str | None = None
+    duration: float = 0.0
+    sections: tuple[tuple[str, str], ...] = ()
+    properties: tuple[tuple[str, object], ...] = ()
+
+
+class Warned(NamedTuple):
+    text: str
+    module: str
+    category: str
+    filename: str
+    lineno: int
+
+
+class Done(NamedTuple):
+    pass

@@ -1,0 +1,193 @@
+"""One PE: it runs the tests that it is told to, and reports on each phase."""
+
+import contextlib
+import signal
+import warnings
+from collections.abc import Generator, Iterator
+from multiprocessing.connection import Client
+from pathlib import Path
+from typing import Any
+
+import pytest
+from _pytest.runner import runtestprotocol
+
+import pgas
+from pgas._link.base import causes
+
+from ._loop import Loop
+from ._messages import Done, Name, Order, Phase, Warned, name_of, socket_address
+
+
+class Pe:
+    def __init__(self, number: int, folder: Path) -> None:
+        with socket_address(folder) as address:
+            self._line = Client(address, "AF_UNIX")
+        self._line.send(number)
+        self._files: list[str] = self._line.recv().files
+        self._basetemp = folder / f"pe{number}"
+        self._items: dict[Name, pytest.Item] = {}
+        self._collection_errors = ""
+        self._loop = Loop()
+        self._stay = contextlib.ExitStack()  # in the job
+        self._has_dropped_out = False
+        self._has_failed_to_leave = False
+        self._is_interruptible = False
+
+    # The `world` fixture
+
+    def join(self) -> pgas.World:
+        return self._stay.enter_context(pgas.init())
+
+    def leave(self) -> None:
+        self._loop.cancel_strays()
+        try:
+            self._stay.close()
+        except pgas.PgasError:
+            self._has_failed_to_leave = True
+            raise
+
+    def _drop_out(self, error: BaseException) -> None:
+        """Now, and not after other fixtures' teardown, which the other PEs may never reach."""
+        self._has_dropped_out = True
+        if isinstance(error, SystemExit):  # which may pass for an orderly end
+            error = RuntimeError(f"the test raised {error!r}")
+        self._stay.__exit__(type(error), error, error.__traceback__)
+
+    # The session
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> None:
+        config.args = self._files
+        config.option.basetemp = self._basetemp
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._items[name_of(item)] = item
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._collection_errors += f"\n{report.longreprtext}"
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        with pgas.init():  # the first is slow, and must not count against a test's timeout
+            pass
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._interrupt)
+        while order := self._next_order():
+            if item := self._items.get(order.test):
+                nextitem = self._items.get(order.next_test or ())
+                session.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
+            else:
+                why = self._collection_errors or " Its id must be the same in every process."
+                text = f"{order.test[-1]} was not collected on this PE.{why}"
+                self._tell(Phase("setup", "failed", text, has_raised=True))
+        return True
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._drop_out(excinfo.value)
+
+    def pytest_unconfigure(self) -> None:
+        self._loop.close()
+        self._line.close()
+
+    def _next_order(self) -> Order | None:
+        self._tell(Done())
+        try:
+            order: Order = self._line.recv()
+        except (EOFError, ConnectionError):
+            return None
+        return order
+
+    def _tell(self, message: object) -> None:
+        with contextlib.suppress(ConnectionError):  # dismissed; fixtures are still to be torn down
+            self._line.send(message)
+
+    def _interrupt(self, *_: object) -> None:
+        """The job is being ended. What time is left goes to reports and to teardown."""
+        if self._is_interruptible:
+            raise KeyboardInterrupt
+
+    @contextlib.contextmanager
+    def _interruptible(self) -> Iterator[None]:
+        self._is_interruptible = True
+        try:
+            yield
+        finally:
+            self._is_interruptible = False
+
+    # One test
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+        self._has_dropped_out = self._has_failed_to_leave = False
+        runtestprotocol(item, log=False, nextitem=nextitem)
+        return True
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        with self._interruptible():
+            # The test that was announced as the next may have been skipped, or run elsewhere.
+            item.session._setupstate.teardown_exact(item)
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: object) -> Generator[None, object, object]:
+        with self._loop.made_plain(fixturedef, "func"):
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self) -> Generator[None]:
+        with self._interruptible():
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
+        with self._loop.running_test(pyfuncitem):
+            return (yield)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_teardown(self) -> None:
+        self._loop.cancel_strays()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Once a PE has dropped out, pgasrun gives all half a second to follow, and a report may
+        take longer to make. So the first to fail reports first, and the others drop out first.
+        """
+        error = call.excinfo.value if call.excinfo else None
+        is_echo = error is not None and self._is_echo(error)
+        if error is not None and is_echo:
+            self._drop_out(error)
+        report = yield
+        phase = Phase(
+            # Leaving completes the test's transfers, so what it raises is the test's failure.
+            when="call" if self._has_failed_to_leave else call.when,
+            outcome=report.outcome,
+            longrepr=report.longrepr,
+            has_raised=error is not None,
+            is_echo=is_echo,
+            wasxfail=getattr(report, "wasxfail", None),
+            duration=report.duration,
+            sections=tuple(report.sections),
+            properties=tuple((name, _portable(value)) for name, value in report.user_properties),
+        )
+        self._tell(phase)
+        if error is not None:
+            self._drop_out(error)
+        return report
+
+    def _is_echo(self, error: BaseException) -> bool:
+        of_dropping_out = (pgas.StateError, pgas.FreedError) if self._has_dropped_out else ()
+        return all(isinstance(cause, of_dropping_out) for cause in causes(error))
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
+        if when == "runtest":  # the user's pytest has had the others itself
+            said, kind = warning_message, warning_message.category
+            where = (said.filename, said.lineno)
+            self._tell(Warned(str(said.message), kind.__module__, kind.__name__, *where))
+
+
+def _portable(value: Any) -> object:
+    return value if type(value) in (bool, int, float, str, type(None)) else str(value)
