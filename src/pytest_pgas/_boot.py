@@ -12,4 +12,4 @@ if __name__ == "__main__":
 
     import pytest
 
-    sys.exit(pytest.main(["-p", "pytest_pgas._pe_session", *sys.argv[1:]]))
+    sys.exit(pytest.main(["-p", "pytest_pgas", "-p", "pytest_pgas._pe_session", *sys.argv[1:]]))

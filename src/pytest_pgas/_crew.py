@@ -16,7 +16,7 @@ from pgasrun.errors import as_line
 from pgasrun.process import child_setup
 
 from ._marker import Shape
-from ._messages import FOLDER_VARIABLE, Briefing, Done, Order, Phase, Warned, socket_address
+from ._messages import FOLDER_VARIABLE, Done, Order, Phase, Warned, socket_address
 from ._output import Output
 
 # Seconds
@@ -109,7 +109,8 @@ class Crew:
 
     def dismiss(self, by_signal: int | None = None) -> None:
         """The PEs tear their fixtures down, and end. None is left when this returns."""
-        for line in (self._listener, *self._lines):
+        self._listener.close()
+        for line in self._lines:
             line.close()
         try:
             if by_signal is not None:
@@ -131,7 +132,7 @@ class Crew:
                 line = Connection(self._listener.accept()[0].detach())
                 try:
                     self._lines[line] = line.recv()
-                    line.send(Briefing(self.files))
+                    line.send(self.files)
                 except (EOFError, ConnectionError):
                     raise _LostError from None
         self._listen(deadline)

@@ -1,7 +1,7 @@
 """What the user's pytest and the PEs say to each other, through a socket in a private folder.
 
-A PE sends its number and gets a Briefing, and sends Done once it has collected. Then it answers
-each Order with Phases and Warneds, and Done. It ends when the socket is closed.
+A PE sends its number and gets a list of files, and sends Done once it has collected those. Then it
+answers each Order with Phases and Warneds, and Done. It ends when the socket is closed.
 """
 
 import contextlib
@@ -37,10 +37,6 @@ def socket_address(folder: Path) -> Iterator[str]:
         yield f"/proc/self/fd/{fd}/socket"
     finally:
         os.close(fd)
-
-
-class Briefing(NamedTuple):
-    files: list[str]
 
 
 class Order(NamedTuple):

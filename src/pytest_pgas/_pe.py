@@ -19,12 +19,11 @@ from ._messages import Done, Name, Order, Phase, Warned, name_of, socket_address
 
 
 class Pe:
-    def __init__(self, number: int, folder: Path) -> None:
+    def __init__(self, folder: Path, number: int) -> None:
         with socket_address(folder) as address:
             self._line = Client(address, "AF_UNIX")
         self._line.send(number)
-        self._files: list[str] = self._line.recv().files
-        self._basetemp = folder / f"pe{number}"
+        self.files: list[str] = self._line.recv()
         self._items: dict[Name, pytest.Item] = {}
         self._collection_errors = ""
         self._loop = Loop()
@@ -54,11 +53,6 @@ class Pe:
         self._stay.__exit__(type(error), error, error.__traceback__)
 
     # The session
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_cmdline_main(self, config: pytest.Config) -> None:
-        config.args = self._files
-        config.option.basetemp = self._basetemp
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._items[name_of(item)] = item

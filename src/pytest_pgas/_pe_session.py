@@ -12,7 +12,6 @@ from pgasrun import protocol
 
 from . import _PE_PLUGIN
 from ._messages import FOLDER_VARIABLE, STREAMS, output_file
-from ._pe import Pe
 
 # Capturing, debugging, distributing and writing reports are left to the user's pytest.
 _OPTIONS = {
@@ -35,22 +34,32 @@ _OPTIONS = {
 _PLUGINS_THAT_WRITE_THE_CACHE = ("lfplugin", "nfplugin", "stepwiseplugin")
 
 
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
+def _seat() -> tuple[Path, int]:
+    """The crew's folder, and this PE's number."""
     address = protocol.Address.parse(os.environ[protocol.VARIABLE])
     assert address is not None
-    folder = Path(os.environ.pop(FOLDER_VARIABLE))
+    return Path(os.environ[FOLDER_VARIABLE]), address.pe
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
     for fd, stream in enumerate(STREAMS, 1):
-        with output_file(folder, address.pe, stream).open("ab") as file:
+        with output_file(*_seat(), stream).open("ab") as file:
             os.dup2(file.fileno(), fd)
     vars(early_config.known_args_namespace).update(_OPTIONS)
-    early_config.pluginmanager.register(Pe(address.pe, folder), _PE_PLUGIN)
     return (yield)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
-    vars(config.option).update(_OPTIONS)
+    # Only now, since plugins and conftest.py expect to be the first to import NumPy or asyncio.
+    from ._pe import Pe  # noqa: PLC0415
+
+    folder, number = _seat()
+    pe = Pe(folder, number)
+    config.pluginmanager.register(pe, _PE_PLUGIN)
+    config.args = pe.files
+    vars(config.option).update(_OPTIONS, basetemp=folder / f"pe{number}")
     for name in _PLUGINS_THAT_WRITE_THE_CACHE:
         config.pluginmanager.set_blocked(name)
     return (yield)

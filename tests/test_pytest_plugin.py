@@ -1,0 +1,353 @@
+"""The pytest plugin, as a project meets it. Starting PEs is the cost, so each run shows a lot."""
+
+import os
+import re
+import select
+import signal
+import subprocess
+import sys
+import textwrap
+from xml.etree import ElementTree
+
+import pytest
+
+from harness import DEADLINE, DOZE, PRELUDE, ROOT, read_until
+
+pytest_plugins = ["pytester"]
+
+ALONE = ("-p", "pytest_pgas")
+WITH_ASYNCIO = (*ALONE, "-p", "asyncio", "-o", "asyncio_default_fixture_loop_scope=function")
+
+
+@pytest.fixture
+def project(pytester, monkeypatch):
+    """It loads only the plugins that are named, since every PE would import the others."""
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    pytester.makeini("[pytest]\naddopts = --strict-markers --strict-config -W error")
+    return pytester
+
+
+def write(project, source, name="test_it"):
+    project.makepyfile(**{name: f"{PRELUDE}import pytest, warnings\n{textwrap.dedent(source)}"})
+
+
+def run(project, *arguments):
+    return project.runpytest_subprocess(*arguments, timeout=DEADLINE)
+
+
+def at(project, comment):
+    lines = (project.path / "test_it.py").read_text().splitlines()
+    [number] = [n for n, line in enumerate(lines, 1) if line.endswith(f"# {comment}")]
+    return f"at test_it.py:{number}"
+
+
+def test_the_manuals_example_passes_under_plain_pytest(pytester):
+    [example] = re.findall(
+        r"^```py\n(.*?)^```", (ROOT / "docs/testing.md").read_text(), re.M | re.S
+    )
+    pytester.makepyfile(example)
+    run(pytester).assert_outcomes(passed=2)
+
+
+def test_with_no_marked_test_it_imports_nothing_and_leaves_a_projects_world_alone(project):
+    project.makepyfile("""
+        import sys, pytest
+
+        def test_imports():
+            packages = ("numpy", "pgas", "pgasrun", "pytest_pgas")
+            assert [name for name in sys.modules if name.startswith(packages)] == ["pytest_pgas"]
+
+        class TestOwn:
+            @pytest.fixture
+            def world(self):
+                return "flat"
+
+            def test_own(self, world):
+                assert world == "flat"
+
+        def test_unmarked(world): ...
+    """)
+    result = run(project, *ALONE)
+    result.assert_outcomes(passed=2, errors=1)
+    result.stdout.fnmatch_lines(["the `world` fixture needs PEs: mark the test with *"])
+
+
+def test_bad_arguments_are_named(project):
+    complaints = {
+        "3": "takes only keywords, as in n_pes=3, not 3",
+        "pes=3": "has no argument 'pes'; it takes n_pes, nodes, chaos, timeout",
+        "n_pes=0": "n_pes must be from 1 to 1024, not 0",
+        "n_pes='3'": "n_pes must be a whole number, not '3'",
+        "n_pes=2, nodes=3": "nodes asks for 3 nodes, and the job has only 2 PEs",
+        "n_pes=2, nodes='2+1'": "nodes has 3 PEs in 2+1, and the job has 2",
+        "nodes='a,b'": "nodes must be a number of nodes, or their sizes as in 3+1, not 'a,b'",
+        "chaos=True": "chaos must be a whole number, the seed, not True",
+        "chaos=-1": "chaos must be a whole number of up to 20 digits, not '-1'",
+        "timeout=0": "timeout must be a number of seconds over 0, *",
+    }
+    tests = [f"@pytest.mark.pgas({a})\ndef test_{i}(world): ..." for i, a in enumerate(complaints)]
+    project.makepyfile("\n".join(["import pytest", *tests]))
+    result = run(project, *ALONE)
+    result.assert_outcomes(errors=len(complaints))
+    result.stdout.fnmatch_lines([f"@pytest.mark.pgas: {text}" for text in complaints.values()])
+
+
+def test_fixtures_and_parameters_are_made_on_each_pe(project):
+    project.makeconftest("""
+        import pytest
+
+        @pytest.fixture(scope="session")
+        def diary(request):
+            entries = []
+            yield entries
+            with open(request.config.rootpath / "diaries", "a") as file:
+                print(*entries, file=file)
+
+        @pytest.fixture
+        async def counter(world, diary):
+            array = await world.zeros((), int)
+            yield array
+            await array.free()
+            diary.append("freed")
+    """)
+    write(
+        project,
+        """
+        pytestmark = pytest.mark.pgas(n_pes=2)
+
+        @pytest.mark.parametrize("make", [lambda: 1, lambda: 2])
+        async def test_unpicklable(world, counter, make):
+            counter.atomic_add(make(), 0)
+            await world.barrier()
+            assert await counter.get(0) == 2 * make()
+
+        @pytest.mark.skip
+        def test_skipped(): ...
+
+        async def test_built_in_fixtures(world, tmp_path, monkeypatch, capsys):
+            assert len(set(await world.collect_objects(tmp_path))) == 2
+            monkeypatch.setenv("FLAVOUR", "mint")
+            print(os.environ["FLAVOUR"])
+            assert capsys.readouterr().out == "mint\\n"
+            asyncio.create_task(asyncio.sleep(1000))
+
+        async def test_nothing_is_left_over(world):
+            assert "FLAVOUR" not in os.environ
+            assert len(asyncio.all_tasks()) == 1
+            with pytest.raises(pgas.BoundsError):
+                await world.broadcast(0, root=2)
+
+        class TestClass:
+            @pytest.fixture
+            async def remembered(self):
+                self.loop = asyncio.get_running_loop()
+
+            async def test_method(self, remembered):
+                assert self.loop is asyncio.get_running_loop()
+
+        @pytest.mark.filterwarnings("default")
+        def test_plain(world):
+            pytest.raises(RuntimeError, asyncio.get_running_loop)
+            print("sum", world.reduce(world.my_pe + 1).wait())
+            warnings.warn("mind the gap")
+
+        def test_joining_by_itself():
+            assert pgas.run(lambda world: world.n_pes) == 2
+
+        def test_unwanted(): assert False
+        """,
+    )
+    result = run(project, *ALONE, "-s", "-k", "not unwanted")
+    result.assert_outcomes(passed=7, skipped=1, deselected=1, warnings=1)
+    for line in ("[0] sum 3", "[1] sum 3", "UserWarning: mind the gap"):
+        assert line in result.stdout.str()
+    assert (project.path / "diaries").read_text() == "freed freed\n" * 2
+
+
+@pytest.mark.parametrize("mode", ["strict", "auto"])
+def test_beside_pytest_asyncio(project, mode):
+    write(
+        project,
+        f"""
+        import pytest_asyncio
+
+        @pytest_asyncio.fixture
+        async def loop():
+            return asyncio.get_running_loop()
+
+        @pytest.mark.pgas(n_pes=1)
+        async def test_ours(world, loop):
+            assert loop is asyncio.get_running_loop() and "uvloop" in repr(loop)
+
+        {"@pytest.mark.asyncio" * (mode == "strict")}
+        async def test_theirs(loop):
+            assert loop is asyncio.get_running_loop() and "uvloop" not in repr(loop)
+        """,
+    )
+    run(project, *WITH_ASYNCIO, f"--asyncio-mode={mode}").assert_outcomes(passed=2)
+
+
+def test_each_argument_comes_from_the_closest_marker(project):
+    write(
+        project,
+        """
+        pytestmark = pytest.mark.pgas(n_pes=9, chaos=0)
+
+        @pytest.mark.pgas(n_pes=3)
+        class TestClass:
+            @pytest.mark.pgas(nodes=3)
+            @pytest.mark.parametrize("_", [pytest.param(0, marks=pytest.mark.pgas(nodes="2+1"))])
+            async def test_layout(self, world, _):
+                assert await world.collect_objects(world.node.n_pes) == [2, 2, 1]
+                assert os.environ["PGAS_CHAOS"] == "0"
+        """,
+    )
+    run(project, *ALONE).assert_outcomes(passed=1)
+
+
+def test_a_failure_on_one_pe(project):
+    write(
+        project,
+        """
+        pytestmark = pytest.mark.pgas(n_pes=2)
+        is_spoilt = False
+
+        @pytest.fixture
+        async def array(world):
+            array = await world.zeros(1)
+            yield array
+            await array.free()
+
+        async def test_fails(world, array):
+            global is_spoilt
+            is_spoilt = True
+            print("greetings from", world.my_pe)
+            await world.barrier()
+            assert [world.my_pe, 5] == [0, 5]
+            await array.wait_until("==", 1)
+
+        async def test_next(world):
+            assert await world.reduce(is_spoilt) == 0
+
+        async def test_warns(world):
+            if world.my_pe == 0:
+                warnings.warn("mind the gap")
+
+        def test_not_reached(): ...
+        """,
+    )
+    result = run(project, *ALONE, "--maxfail=2", "--junitxml=results.xml")
+    result.assert_outcomes(passed=1, failed=2)
+    result.stdout.fnmatch_lines(
+        [
+            "PE 1 failed:",
+            ">*assert [[]world.my_pe, 5] == [[]0, 5]",
+            "E*At index 0 diff: 1 != 0",
+            "*Captured stdout on PE 1*",
+            "greetings from 1",
+            "PE 0 failed:",
+            "E*UserWarning: mind the gap",
+            "FAILED test_it.py::test_fails - PE 1: assert *",
+        ]
+    )
+    result.stdout.no_fnmatch_line("E*PeerError*")
+    failure = ElementTree.parse(project.path / "results.xml").find(".//failure")
+    assert failure.get("message").startswith("PE 1: assert [1, 5] == [0, 5]")
+
+
+def test_skips_expected_failures_and_errors_on_one_pe(project):
+    write(
+        project,
+        """
+        pytestmark = pytest.mark.pgas(n_pes=2)
+
+        async def test_skips(world):
+            if world.my_pe == 1:
+                pytest.skip("not today")
+            await world.barrier()
+
+        @pytest.mark.xfail(strict=True)
+        def test_passes_unexpectedly(): ...
+
+        @pytest.mark.xfail(strict=True, raises=ZeroDivisionError)
+        def test_fails_as_expected(world):
+            1 / world.my_pe
+
+        @pytest.fixture
+        def broken(world):
+            assert world.my_pe == 0
+
+        async def test_errs(world, broken):
+            await world.barrier()
+        """,
+    )
+    result = run(project, *ALONE, "-rs")
+    result.assert_outcomes(skipped=1, xfailed=1, failed=1, errors=1)
+    result.stdout.fnmatch_lines(
+        ["*ERROR at setup of test_errs*", "PE 1 failed:", "*XPASS(strict)*", "SKIPPED*not today"]
+    )
+
+
+def test_a_crash_and_a_timeout(project):
+    write(
+        project,
+        """
+        @pytest.mark.pgas
+        async def test_crash(world):
+            if world.my_pe == 1:
+                print("last words")
+                os.kill(os.getpid(), signal.SIGKILL)
+            await world.barrier()
+
+        @pytest.mark.pgas(timeout=3)
+        async def test_hang(world):
+            if world.my_pe == 1:
+                await asyncio.sleep(1000)  # late
+            await world.barrier()  # waits
+        """,
+    )
+    result = run(project, *ALONE)
+    result.assert_outcomes(failed=2)
+    result.stdout.fnmatch_lines(
+        [
+            "*PE 1 on * was killed by SIGKILL",
+            "last words",
+            "timed out after 3 s:",
+            f"  PE 0 on * is in barrier {at(project, 'waits')}, waiting for PE 1",
+            f"  PE 1 on *, which has not arrived, is awaiting {at(project, 'late')}",
+        ]
+    )
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
+def test_no_pe_outlives_pytest(project, number):
+    write(
+        project,
+        f"""
+        @pytest.fixture
+        def tidy():
+            yield
+            open("tidied", "w").close()
+
+        @pytest.mark.pgas(n_pes=1)
+        def test_dozes(world, tidy):
+            print(f"<{{os.getpid()}}>!")
+            {DOZE}
+        """,
+    )
+    with subprocess.Popen(
+        [sys.executable, "-m", "pytest", *ALONE, "-s", f"--basetemp={project.path / 'temp'}"],
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as session:
+        try:
+            output = read_until(session.stdout.fileno(), b">!")
+            pe = os.pidfd_open(int(re.search(rb"<(\d+)>!", output)[1]))
+        finally:
+            session.send_signal(number)
+        session.communicate(timeout=DEADLINE)
+    with os.fdopen(pe):
+        assert select.select([pe], [], [], DEADLINE)[0]
+    if number == signal.SIGINT:
+        assert session.returncode == pytest.ExitCode.INTERRUPTED
+        assert (project.path / "tidied").exists()
