@@ -1,0 +1,109 @@
+"""What users type is kept for good, so public_interface.txt pins it.
+
+After a change that is meant, `python tests/test_public_interface.py` writes the listing anew.
+"""
+
+import importlib
+import inspect
+import pkgutil
+import re
+
+import pgas
+from harness import ROOT, TESTS
+from pgas.bench.isx import _options as isx_options
+from pgasrun import options
+from pytest_pgas import _marker
+
+LISTING = TESTS / "public_interface.txt"
+
+# The modules whose `__all__` is pinned, and those that are only run with -m
+MODULES = ["pgas"]
+PROGRAMS = ["pgas.bench"]
+
+PROTOCOLS = {"__aenter__", "__await__", "__enter__", "__getitem__", "__len__"}
+
+
+class Spelled(str):
+    __repr__ = str.__str__
+
+
+def spelled(default):
+    if default is inspect.Parameter.empty:
+        return default
+    if default is ...:
+        return Spelled("...")
+    text = default.__name__ if inspect.isclass(default) else repr(default)
+    return Spelled(re.sub(" at 0x[0-9a-f]+", "", text))
+
+
+def describe_function(name, function, is_method=False):
+    if name in PROTOCOLS:
+        return name
+    try:
+        parameters = list(inspect.signature(function).parameters.values())[is_method:]
+    except ValueError:  # the coroutine protocol, in C
+        return f"{name}(...)"
+    bare = [p.replace(annotation=p.empty, default=spelled(p.default)) for p in parameters]
+    return f"{'async ' * inspect.iscoroutinefunction(function)}{name}{inspect.Signature(bare)}"
+
+
+def describe_class(name, cls, exported):
+    """With the members of its private bases, but not those of its public ones."""
+    bases = [b for b in cls.__bases__ if b in exported or b.__module__ == "builtins"]
+    names = ", ".join(base.__name__ for base in bases if base is not object)
+    yield f"class {name}({names})" if names else f"class {name}"
+    own = set(dir(cls)).difference(*map(dir, bases))
+    for member in sorted(member for member in own if member[0] != "_" or member in PROTOCOLS):
+        value = inspect.getattr_static(cls, member)
+        if callable(value):
+            yield "    " + describe_function(member, getattr(cls, member), is_method=True)
+        else:
+            yield f"    {member}" + " (settable)" * bool(getattr(value, "fset", None))
+
+
+def describe_module(name):
+    module = importlib.import_module(name)
+    exported = {name: getattr(module, name) for name in sorted(module.__all__)}
+    classes = [value for value in exported.values() if inspect.isclass(value)]
+    for member, value in exported.items():
+        if inspect.isclass(value):
+            yield from describe_class(member, value, classes)
+        else:
+            yield describe_function(member, value) if inspect.isroutine(value) else member
+
+
+def describe_options(parser):
+    for action in parser._actions:
+        value = "|".join(action.choices or ()) or action.metavar or action.dest.upper()
+        yield ", ".join(action.option_strings) + f" {value}" * (action.nargs != 0)
+
+
+def variables():
+    """Wherever they are read. Private ones start with an underscore."""
+    python = [path.read_text() for path in ROOT.glob("src/**/*.py")]
+    native = [path.read_text() for path in ROOT.glob("native/**/*.c")]
+    found = re.findall(r'"(PGAS_[A-Z0-9_]+)"', "".join(python))
+    return sorted({*found, *re.findall(r'getenv\("(PGAS_\w+)"', "".join(native))})
+
+
+def listing():
+    sections = {f"module {name}": describe_module(name) for name in MODULES} | {
+        "options of pgasrun": describe_options(options._make_parser()[0]),
+        "options of pgas.bench.isx": describe_options(isx_options._make_parser()),
+        "variables": variables(),
+        "arguments of pytest.mark.pgas": _marker._KINDS,
+    }
+    return "\n".join("\n".join([f"# {title}", *lines, ""]) for title, lines in sections.items())
+
+
+def test_the_interface_is_as_listed():
+    assert listing().splitlines() == LISTING.read_text().splitlines()
+
+
+def test_no_public_module_is_left_out():
+    found = {module.name for module in pkgutil.iter_modules(pgas.__path__, "pgas.")}
+    assert {name for name in found if "._" not in name} == {*MODULES, *PROGRAMS} - {"pgas"}
+
+
+if __name__ == "__main__":
+    LISTING.write_text(listing())
