@@ -92,6 +92,22 @@ def test_bad_arguments_are_named(project):
     result.stdout.fnmatch_lines([f"@pytest.mark.pgas: {text}" for text in complaints.values()])
 
 
+def test_a_test_whose_id_differs_between_processes_is_named(project):
+    write(
+        project,
+        """
+        @pytest.mark.pgas(n_pes=1)
+        @pytest.mark.parametrize("pid", [os.getpid()])
+        def test_pid(pid): ...
+        """,
+    )
+    result = run(project, *ALONE)
+    result.assert_outcomes(errors=1)
+    result.stdout.fnmatch_lines(
+        ["test_pid* was not collected on this PE. Its id must be the same*"]
+    )
+
+
 def test_fixtures_and_parameters_are_made_on_each_pe(project):
     project.makeconftest("""
         import pytest

@@ -17,6 +17,8 @@ from pgas._link.base import causes
 from ._loop import Loop
 from ._messages import Done, Name, Order, Phase, Warned, name_of, socket_address
 
+_TIME_TO_EXIT = 5  # seconds; a thread that a test has left running must not hold up the next
+
 
 class Pe:
     def __init__(self, folder: Path, number: int) -> None:
@@ -68,21 +70,30 @@ class Pe:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._interrupt)
         while order := self._next_order():
-            if item := self._items.get(order.test):
-                nextitem = self._items.get(order.next_test or ())
-                session.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
-            else:
-                why = self._collection_errors or " Its id must be the same in every process."
-                text = f"{order.test[-1]} was not collected on this PE.{why}"
-                self._tell(Phase("setup", "failed", text, has_raised=True))
+            try:
+                self._obey(order)
+            except BaseException as error:
+                # pytest would first make a report, and there is no time for both.
+                self._drop_out(error)
+                session._setupstate.teardown_exact(None)
+                raise
         return True
 
-    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self._drop_out(excinfo.value)
-
+    @pytest.hookimpl(trylast=True)
     def pytest_unconfigure(self) -> None:
-        self._loop.close()
         self._line.close()
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_TIME_TO_EXIT)
+        self._loop.close()
+
+    def _obey(self, order: Order) -> None:
+        if item := self._items.get(order.test):
+            nextitem = self._items.get(order.next_test or ())
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
+        else:
+            why = self._collection_errors or " Its id must be the same in every process."
+            text = f"{order.test[-1]} was not collected on this PE.{why}"
+            self._tell(Phase("setup", "failed", text, has_raised=True))
 
     def _next_order(self) -> Order | None:
         self._tell(Done())
