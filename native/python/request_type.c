@@ -22,6 +22,46 @@ static PyObject *ask_source(request_t *pending, const char *method, PyObject *ar
     return answer;
 }
 
+/* ---- Tracing ---- */
+
+static PyObject *request_wait_hook; /* Recorder.begin_wait; NULL unless the job is traced */
+
+static PyObject *request_set_wait_hook(PyObject *Py_UNUSED(none), PyObject *hook) {
+    Py_XSETREF(request_wait_hook, Py_NewRef(hook));
+    Py_RETURN_NONE;
+}
+
+static const char *state_name(const request_t *request) {
+    if (request->state == REQUEST_FORWARDED) request = (request_t *)request->subject;
+    return request->state == REQUEST_FINISHED ? "finished"
+           : request->state == REQUEST_FAILED ? "failed"
+                                              : "pending";
+}
+
+/* Unlike `done`, it advances nothing. */
+static PyObject *request_state(PyObject *self, PyObject *Py_UNUSED(args)) {
+    return PyUnicode_FromString(state_name((request_t *)self));
+}
+
+/* Steals `end`, which the wait hook gave as the wait began, and calls it with the future on which
+ * the wait goes on, or None. The wait's own result or error stands, unless a signal handler raises.
+ */
+static void end_traced_wait(PyObject *end, PyObject *future, PyObject **result) {
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyObject *none = PyObject_CallOneArg(end, future);
+    Py_DECREF(end);
+    if (none != NULL) {
+        Py_DECREF(none);
+        PyErr_Restore(type, error, traceback);
+        return;
+    }
+    Py_XDECREF(type);
+    Py_XDECREF(error);
+    Py_XDECREF(traceback);
+    Py_CLEAR(*result);
+}
+
 /* ---- Awaiting ---- */
 
 /* The coarse clock costs a few nanoseconds to read, and ticks every few milliseconds. */
@@ -43,6 +83,31 @@ static PyObject *request_await(PyObject *self) {
     return Py_NewRef(self);
 }
 
+static PySendResult send_unfinished(request_t *request, PyObject **result) {
+    /* A request that is handed over just now has had its spin. */
+    PyObject *spin = request->state == REQUEST_EARLY ? Py_False : Py_True;
+    *result = NULL;
+    request = request_resolve(request, true);
+    if (request == NULL) return PYGEN_ERROR;
+    if (request->state == REQUEST_PENDING) {
+        *result = ask_source(request, "suspend", spin);
+        if (*result != Py_None) return *result != NULL ? PYGEN_NEXT : PYGEN_ERROR;
+        if (request->state == REQUEST_PENDING) return PYGEN_NEXT;
+        Py_DECREF(Py_None);
+    }
+    *result = outcome_of(request);
+    return *result != NULL ? PYGEN_RETURN : PYGEN_ERROR;
+}
+
+static PySendResult send_traced(request_t *request, PyObject **result) {
+    *result = NULL;
+    PyObject *end = PyObject_CallOneArg(request_wait_hook, (PyObject *)request);
+    if (end == NULL) return PYGEN_ERROR;
+    PySendResult sent = send_unfinished(request, result);
+    end_traced_wait(end, sent == PYGEN_NEXT ? *result : Py_None, result);
+    return *result != NULL ? sent : PYGEN_ERROR;
+}
+
 static PySendResult request_am_send(PyObject *self, PyObject *Py_UNUSED(value), PyObject **result) {
     request_t *request = (request_t *)self;
     if (request->owes_turn) {
@@ -50,21 +115,11 @@ static PySendResult request_am_send(PyObject *self, PyObject *Py_UNUSED(value), 
         *result = Py_NewRef(Py_None);
         return PYGEN_NEXT;
     }
-    *result = NULL;
-    if (request->state != REQUEST_FINISHED) {
-        /* A request that is handed over just now has had its spin. */
-        PyObject *spin = request->state == REQUEST_EARLY ? Py_False : Py_True;
-        request = request_resolve(request, true);
-        if (request == NULL) return PYGEN_ERROR;
-        if (request->state == REQUEST_PENDING) {
-            *result = ask_source(request, "suspend", spin);
-            if (*result != Py_None) return *result != NULL ? PYGEN_NEXT : PYGEN_ERROR;
-            if (request->state == REQUEST_PENDING) return PYGEN_NEXT;
-            Py_DECREF(Py_None);
-        }
+    if (request->state == REQUEST_FINISHED) {
+        *result = Py_NewRef(request->subject);
+        return PYGEN_RETURN;
     }
-    *result = outcome_of(request);
-    return *result != NULL ? PYGEN_RETURN : PYGEN_ERROR;
+    return request_wait_hook ? send_traced(request, result) : send_unfinished(request, result);
 }
 
 /* Steals the result. */
@@ -149,16 +204,8 @@ static PyObject *request_done(PyObject *self, PyObject *Py_UNUSED(args)) {
     return PyBool_FromLong(request->state != REQUEST_PENDING);
 }
 
-static PyObject *request_wait(PyObject *self, PyObject *args, PyObject *kwargs) {
-    static char *names[] = {"timeout", NULL};
-    PyObject *timeout = Py_None;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|O:wait", names, &timeout)) return NULL;
-    double seconds = timeout == Py_None ? INFINITY : PyFloat_AsDouble(timeout);
-    if (isnan(seconds) || (seconds == -1 && PyErr_Occurred())) {
-        PyErr_Clear();
-        return PyErr_Format(PyExc_TypeError, "wait: timeout must be a number of seconds, or None");
-    }
-    request_t *request = request_resolve((request_t *)self, seconds > 0);
+static inline PyObject *block_on(request_t *request, double seconds) {
+    request = request_resolve(request, seconds > 0);
     if (request == NULL || !advance_the_others()) return NULL;
     while (request->state == REQUEST_PENDING) {
         PyObject *limit = PyFloat_FromDouble(seconds);
@@ -168,6 +215,25 @@ static PyObject *request_wait(PyObject *self, PyObject *args, PyObject *kwargs) 
         Py_DECREF(none);
     }
     return outcome_of(request);
+}
+
+static PyObject *request_wait(PyObject *self, PyObject *args, PyObject *kwargs) {
+    static char *names[] = {"timeout", NULL};
+    PyObject *timeout = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|O:wait", names, &timeout)) return NULL;
+    double seconds = timeout == Py_None ? INFINITY : PyFloat_AsDouble(timeout);
+    if (isnan(seconds) || (seconds == -1 && PyErr_Occurred())) {
+        PyErr_Clear();
+        return PyErr_Format(PyExc_TypeError, "wait: timeout must be a number of seconds, or None");
+    }
+    request_t *request = (request_t *)self;
+    if (request->state == REQUEST_FINISHED || request_wait_hook == NULL)
+        return block_on(request, seconds);
+    PyObject *end = PyObject_CallOneArg(request_wait_hook, self);
+    if (end == NULL) return NULL;
+    PyObject *result = block_on(request, seconds);
+    end_traced_wait(end, Py_None, &result);
+    return result;
 }
 
 /* ---- Catching a forgotten await ---- */
@@ -211,12 +277,7 @@ static PyObject *request_array(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(ar
 static Py_hash_t request_hash(PyObject *self) { return PyBaseObject_Type.tp_hash(self); }
 
 static PyObject *request_repr(PyObject *self) {
-    const request_t *request = (request_t *)self;
-    if (request->state == REQUEST_FORWARDED) request = (request_t *)request->subject;
-    const char *state = request->state == REQUEST_FINISHED ? "finished"
-                        : request->state == REQUEST_FAILED ? "failed"
-                                                           : "pending";
-    return PyUnicode_FromFormat("<pgas.Request, %s>", state);
+    return PyUnicode_FromFormat("<pgas.Request, %s>", state_name((request_t *)self));
 }
 
 static int request_traverse(PyObject *self, visitproc visit, void *arg) {
@@ -241,6 +302,8 @@ static PyMethodDef request_methods[] = {
     {"send", request_send, METH_O, NULL},
     {"throw", request_throw, METH_VARARGS, NULL},
     {"close", request_close, METH_NOARGS, NULL},
+    {"_state", request_state, METH_NOARGS, NULL},
+    {"_set_wait_hook", request_set_wait_hook, METH_O | METH_STATIC, NULL},
     {"__array__", WITH_KEYWORDS(request_array), NULL},
     {"__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL},
     {0},

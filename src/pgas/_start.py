@@ -12,6 +12,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from types import TracebackType
 from typing import TypeVar, TypeVarTuple
 
+from pgasrun import settings
+
 from . import _early, _errors, _link
 from ._arguments import show
 from ._driver import running_loop
@@ -56,8 +58,12 @@ class _Membership:
             self._link = self._link or _link.connect()
             self._pid = os.getpid()
             _errors.speak_as(self._link.my_pe)
-            self._process = self._process or (yield from Process.set_up(self._link))
-            self.job = yield from join(self._process)
+            steps = self._join(self._link)
+            if os.environ.get(settings.TRACE):
+                from . import _recording  # noqa: PLC0415 - a job that is not traced does without
+
+                steps = _recording.record_from(steps, self._link)
+            self.job = yield from steps
         except BaseException as error:
             self._entered.release()
             if self._link is not None:
@@ -65,6 +71,10 @@ class _Membership:
                 self._link.report_leaving()
             raise
         return self.job
+
+    def _join(self, link: Link) -> Joining[Job]:
+        self._process = self._process or (yield from Process.set_up(link))
+        return (yield from join(self._process))
 
     @contextlib.contextmanager
     def exiting(self, error: BaseException | None) -> Iterator[Job | None]:

@@ -4,10 +4,12 @@ import functools
 import os
 import signal
 import sys
+import time
 from typing import Any
 
 from . import __version__
 from .channel import OUTPUT_WINDOW, Channel, Outbox
+from .clocks import Clock
 from .errors import LaunchError
 from .host import Host, Listener, Order
 from .local import LocalHost
@@ -68,6 +70,8 @@ class Agent(Listener):
                 self._host.insist_on_whereabouts(message["pes"])
             case "finish":
                 self._host.finish(message["kill"])
+            case "what_time":
+                self._channel.send("time", asked=message["asked"], told=time.monotonic_ns())
             case "written":
                 self._count_output(-message["nbytes"])
             case "input" if data:
@@ -98,6 +102,9 @@ class Agent(Listener):
 
     def on_exit(self, pe: int, returncode: int, for_memory: bool) -> None:
         self._channel.send("on_exit", pe=pe, returncode=returncode, for_memory=for_memory)
+
+    def on_journal(self, pe: int, snapshot: bytes, clock: Clock | None = None) -> None:
+        self._channel.send("on_journal", snapshot, pe=pe)
 
     def on_finished(self, host: Host, loss: str | None = None) -> None:
         self._channel.send("on_finished")

@@ -9,6 +9,8 @@ and `Listener`, and these:
     input    (bytes)          for PE 0; none for the end of input
     wanted                    PE 0's pipe has taken that input
     written  nbytes           this much output has left pgasrun, and more may come
+    what_time  asked          in a traced job, before and after it; with pgasrun's time
+    time     asked, told      the answer, with the agent's
 
 Login scripts write to the same stream, and what they start may do so at any time. So a message
 travels in marked packets, each small enough that a pipe keeps it in one piece, and whatever lies

@@ -4,6 +4,9 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
+from . import settings
+from .clocks import Clock
+
 TerminalSize: TypeAlias = tuple[int, int]
 
 
@@ -17,6 +20,11 @@ class Order(NamedTuple):
     exports: dict[str, str]
     bind_to_cores: bool
     terminals: Sequence[TerminalSize | None]  # for standard output and error
+
+    @property
+    def trace(self) -> str:
+        """The file for the job's timeline, or "" if it is not traced."""
+        return self.exports.get(settings.TRACE, "")
 
     def to_json(self) -> dict[str, Any]:
         """Text travels as its bytes, since the hosts' locales may differ."""
@@ -80,6 +88,9 @@ class Listener(Protocol):
 
     def on_exit(self, pe: int, returncode: int, for_memory: bool) -> None:
         """It comes after the PE's output. With `for_memory`, it seems that memory ran out."""
+
+    def on_journal(self, pe: int, snapshot: bytes, clock: Clock | None = None) -> None:
+        """In a traced job, as the host finishes. With no `clock`, the times are this host's."""
 
     def on_finished(self, host: Host, loss: str | None = None) -> None:
         """The last word. If the host was lost, `loss` says so in a line for the user."""

@@ -9,7 +9,7 @@ import re
 import signal
 import socket
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import cores, environment, program, protocol
 from .errors import CANNOT_RUN, NOT_FOUND, LaunchError
@@ -17,6 +17,9 @@ from .host import Host, Listener, Order
 from .loop import Loop
 from .process import Process
 from .taps import Taps
+
+if TYPE_CHECKING:
+    from .journal import Shelf
 
 
 class LocalHost(Host):
@@ -27,6 +30,7 @@ class LocalHost(Host):
         self._command: Sequence[str] = ()
         self._processes: dict[int, Process] = {}
         self._alive: set[int] = set()
+        self._journals: Shelf | None = None
         self._taps = Taps(loop, listener.on_output)
         self._lifeline_fd, self._held_until_exit = os.pipe()
         self._exit_fd, self._exit_trigger = os.pipe()
@@ -40,6 +44,13 @@ class LocalHost(Host):
         if self._order.directory is not None:
             _enter(self._order.directory)
         self._command = program.command_for(self._order.program)
+        if self._order.trace:
+            from . import journal  # noqa: PLC0415 - most jobs do without
+
+            try:
+                self._journals = journal.Shelf(self._order.pes, self._order.n_pes)
+            except OSError as error:
+                raise LaunchError(f"cannot get memory for the trace: {error.strerror}") from None
         self._listener.on_ready(self)
 
     def start(self) -> None:
@@ -48,7 +59,7 @@ class LocalHost(Host):
         cpus: Sequence[int | None] = cores.in_binding_order() if order.bind_to_cores else [None]
         for pe, cpu in zip(order.pes, itertools.cycle(cpus)):
             try:
-                process = Process(self._command, pe, order, variables, pipes, cpu)
+                process = Process(self._command, pe, order, variables, pipes, cpu, self._journals)
             except OSError as error:
                 status = NOT_FOUND if error.errno == errno.ENOENT else CANNOT_RUN
                 message = f"cannot start {self._command[0]!r} as PE {pe}: {error.strerror}"
@@ -91,6 +102,11 @@ class LocalHost(Host):
             self.send_signal(signal.SIGKILL)
         self._alive.clear()
         self._taps.finish()
+        if self._journals is not None:
+            for pe in self._processes:
+                self._listener.on_journal(pe, self._journals.snapshot_of(pe))
+            os.close(self._journals.fd)
+            self._journals = None
         self._listener.on_finished(self)
 
     def close(self) -> None:

@@ -11,10 +11,14 @@ import subprocess
 import termios
 import tty
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from . import protocol
 from .errors import LaunchError
 from .host import Order, TerminalSize
+
+if TYPE_CHECKING:
+    from .journal import Shelf
 
 _PR_SET_PDEATHSIG = 1
 _SPARE_DESCRIPTORS = 64
@@ -42,6 +46,7 @@ class Process:
         environment: Mapping[str, str],
         pipes: Sequence[int],
         cpu: int | None,
+        journals: "Shelf | None",
     ) -> None:
         # Only the foreground group may read a terminal, so then PE 0 stays in the launcher's.
         self.shares_terminal = pe == 0 and os.isatty(0)
@@ -53,14 +58,19 @@ class Process:
         address = protocol.Address(
             pe, order.n_pes, theirs.fileno(), inode, their_whereabouts.fileno(), *pipes
         )
+        fds = [address.fd, address.whereabouts_fd, *pipes]
+        variables = {**environment, protocol.VARIABLE: str(address)}
+        if journals is not None:
+            fds.append(journals.fd)
+            variables[protocol.JOURNAL] = journals.address_of(pe)
         try:
             self._popen = subprocess.Popen(
                 command,
                 stdin=None if pe == 0 else subprocess.DEVNULL,
                 stdout=their_stdout,
                 stderr=their_stderr,
-                pass_fds=[address.fd, address.whereabouts_fd, *pipes],
-                env={**environment, protocol.VARIABLE: str(address)},
+                pass_fds=fds,
+                env=variables,
                 process_group=None if self.shares_terminal else 0,
                 preexec_fn=child_setup(cpu, self.shares_terminal),
             )

@@ -28,6 +28,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 VARIABLE = "_PGAS_LINK"
+JOURNAL = "_PGAS_JOURNAL"  # in a traced job: where this PE's journal is, for journal.open_at
 READ_SIZE = 1 << 16
 
 

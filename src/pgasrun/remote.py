@@ -8,9 +8,10 @@ from typing import Any
 
 from . import __version__, settings
 from .channel import OUTPUT_WINDOW, Channel
+from .clocks import ROUND_TRIPS, Clock, Overlap
 from .errors import FAILURE, LaunchError
 from .host import Host, Listener, Order
-from .loop import Loop
+from .loop import Callback, Loop
 from .shell import Shell, agent_words
 from .stdin import Forwarder
 
@@ -46,6 +47,9 @@ class RemoteHost(Host):
         self._n_unconfirmed = 0  # bytes of output
         self._patience: float | None = None  # for silence, once the host is to finish
         self._logout_deadline = 0.0
+        self._clock = Clock()
+        self._round_trips: list[Overlap] = []
+        self._after_round_trips: Callback = self._on_ready
         loop.on_signal(signal.SIGCHLD, self._on_child_signal)
 
     def prepare(self) -> None:
@@ -98,10 +102,7 @@ class RemoteHost(Host):
             case {"verb": "refused", "why": why, "status": status}:
                 raise LaunchError(f"on host {self._name}: {why}", status)
             case {"verb": "on_ready"}:
-                self._is_ready = True
-                self._loop.cancel(self._on_silence)
-                self._shell.forget_words()  # those of login scripts explain no later loss
-                self._listener.on_ready(self)
+                self._compare_clocks(then=self._on_ready)
             case {"verb": "on_output", "pe": pe, "stream": stream}:
                 self._listener.on_output(pe, stream, data)
                 self._n_unconfirmed += len(data)
@@ -110,11 +111,15 @@ class RemoteHost(Host):
                 self._listener.on_message(pe, from_pe)
             case {"verb": "on_exit", "pe": pe, "returncode": returncode, "for_memory": for_memory}:
                 self._listener.on_exit(pe, returncode, for_memory)
+            case {"verb": "on_journal", "pe": pe}:
+                self._listener.on_journal(pe, data, self._clock)
+            case {"verb": "time", "asked": asked, "told": told}:
+                self._on_round_trip(Overlap(asked, time.monotonic_ns(), told, told))
             case {"verb": "wanted"}:
                 self._input.want()
             case {"verb": "on_finished"}:
-                self._logout_deadline = time.monotonic() + _TIME_TO_LOG_OUT
-                self._hang_up()
+                if self._after_round_trips != self._log_out:  # it may have been told to twice
+                    self._compare_clocks(then=self._log_out)
             case _:
                 self._lose("its agent sent a message that pgasrun does not know")
 
@@ -124,10 +129,37 @@ class RemoteHost(Host):
             raise LaunchError(message, FAILURE)
         self._channel.send("order", order=self._order.to_json())
 
+    def _on_ready(self) -> None:
+        self._is_ready = True
+        self._loop.cancel(self._on_silence)
+        self._shell.forget_words()  # those of login scripts explain no later loss
+        self._listener.on_ready(self)
+
+    def _log_out(self) -> None:
+        self._logout_deadline = time.monotonic() + _TIME_TO_LOG_OUT
+        self._hang_up()
+
     def _confirm_output(self) -> None:
         if not self._is_held and self._n_unconfirmed >= OUTPUT_WINDOW // 2:
             self._channel.send("written", nbytes=self._n_unconfirmed)
             self._n_unconfirmed = 0
+
+    # The host's clock, for a trace. It is read while no PE runs, when round trips are shortest.
+
+    def _compare_clocks(self, then: Callback) -> None:
+        if self._order.trace:
+            self._round_trips, self._after_round_trips = [], then
+            self._channel.send("what_time", asked=time.monotonic_ns())
+        else:
+            then()
+
+    def _on_round_trip(self, overlap: Overlap) -> None:
+        self._round_trips.append(overlap)
+        if len(self._round_trips) < ROUND_TRIPS:
+            self._channel.send("what_time", asked=time.monotonic_ns())
+        else:
+            self._clock.compare(self._round_trips)
+            self._after_round_trips()
 
     # Losing the host
 

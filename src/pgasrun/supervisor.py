@@ -5,9 +5,10 @@ import errno
 import functools
 import os
 import signal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import inquiry
+from .clocks import Clock
 from .ending import GRACE, Ending
 from .errors import FAILURE, LaunchError, as_line
 from .host import Host, Listener
@@ -21,6 +22,9 @@ from .process import make_room_for
 from .relay import Relay
 from .rendezvous import Rendezvous
 from .verdict import Error, Verdict, checked_status, status_of
+
+if TYPE_CHECKING:
+    from .tracing import Trace
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _TIMED_OUT = 124  # as for timeout(1)
@@ -40,11 +44,16 @@ class Supervisor(Listener):
         self._alive = set(range(plan.layout.n_pes))
         self._last_words = LastWords(self._loop, lambda pe, data: self._relay.feed(pe, 1, data))
         self._inquiry: Inquiry | None = None
-        self._has_timed_out = False
+        self._has_timed_out = self._has_lost_trace = False
         self._in_job: set[int] = set()
         self._rendezvous = Rendezvous(plan.layout.n_pes)
         self._verdict = Verdict(plan.layout.describe)
         self._ending = Ending(self._loop, self._unfinished, self._verdict)
+        self._trace: Trace | None = None
+        if plan.order.trace:
+            from . import tracing  # noqa: PLC0415 - most jobs do without
+
+            self._trace = tracing.Trace(plan.order.trace, plan.layout)
 
     def run(self) -> int:
         self._catch_signals()
@@ -55,6 +64,8 @@ class Supervisor(Listener):
             if self._ending.is_stopping:
                 self._ending.finish()
             else:
+                if self._trace is not None:
+                    self._trace.note_start()
                 for host in self._hosts:
                     host.start()
                 if self._plan.timeout is not None:
@@ -65,6 +76,8 @@ class Supervisor(Listener):
                 self._settle_last_words(pe, died_of_them=False)
             self._relay.finish()
             self._relay.say(self._ending.report())
+        if self._trace is not None:  # now, since a reader that stalls must not hold it up
+            self._write_trace(self._trace)
         while self._relay.is_behind and self._ending.waits_for_reader:
             self._serve()
         return self._status()
@@ -99,10 +112,18 @@ class Supervisor(Listener):
         if self._relay.error:
             self._ending.stop()
 
+    def _write_trace(self, trace: "Trace") -> None:
+        status = self._ending.status()
+        try:
+            trace.write(status, self._has_timed_out and status == _TIMED_OUT)
+        except LaunchError as error:
+            self._relay.say(as_line(str(error)))
+            self._has_lost_trace = True
+
     def _status(self) -> int:
         error = self._relay.error
         if error is None or self._ending.blames_a_pe:
-            return self._ending.status()
+            return self._ending.status() or (FAILURE if self._has_lost_trace else 0)
         if error.errno == errno.EPIPE:  # as in `| head`, which needs no comment
             return status_of(-signal.SIGPIPE)
         raise LaunchError(f"cannot write the job's output: {error.strerror}", FAILURE)
@@ -168,6 +189,8 @@ class Supervisor(Listener):
             self._ending.fail(grace=0)
 
     def on_exit(self, pe: int, returncode: int, for_memory: bool) -> None:
+        if self._trace is not None:
+            self._trace.note_exit(pe, returncode)
         was_stopped = self._ending.is_stopping and -returncode in (signal.SIGTERM, signal.SIGKILL)
         self._settle_last_words(pe, died_of_them=returncode != 0 and not was_stopped)
         self._rendezvous.lose(pe)
@@ -187,6 +210,10 @@ class Supervisor(Listener):
             self._verdict.note_traceback(pe, text)
         elif words:
             self._relay.feed(pe, 1, words)
+
+    def on_journal(self, pe: int, snapshot: bytes, clock: Clock | None = None) -> None:
+        if self._trace is not None:
+            self._trace.note_journal(pe, snapshot, clock)
 
     def on_finished(self, host: Host, loss: str | None = None) -> None:
         self._unfinished.discard(host)

@@ -1,12 +1,13 @@
 """What the runtime needs from a launcher, and what a process does that has none."""
 
+import atexit
 import contextlib
 import os
 import select
 import socket
 import sys
 import traceback
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
 from .._errors import PeerError, StateError
@@ -34,6 +35,7 @@ class Link:
     my_pe = 0
     n_pes = 1
     _in_barrier = False
+    _last_act: Callable[[], None] | None = None
 
     def __init__(self) -> None:
         self._store: dict[str, Any] = {}
@@ -74,8 +76,28 @@ class Link:
 
     def end_job(self, status: int) -> NoReturn:
         """End every PE, with its output flushed."""
+        self._act_last()
         flush_output()
         os._exit(status)
+
+    # For a trace that pgasrun does not collect
+
+    def at_exit(self, act: Callable[[], None]) -> None:
+        """Call it as the process ends, unless other PEs cannot be counted on to do the same."""
+        self._last_act = act
+        atexit.register(self._act_last)
+
+    def _act_last(self) -> None:
+        act, self._last_act = self._last_act, None
+        if act is not None:
+            act()
+
+    def meet_at_exit(self) -> None:
+        """A barrier that needs no thread, since Python starts none by then."""
+
+    def gather_at_exit(self, text: str) -> list[str]:
+        """Every PE's text on PE 0, and none on the others. It serves once."""
+        return [text]
 
 
 def flush_output() -> None:

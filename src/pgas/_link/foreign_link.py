@@ -92,12 +92,25 @@ class ForeignLink(Link, abc.ABC):
         finally:
             os._exit(status)
 
+    def at_exit(self, act: Callable[[], None]) -> None:
+        self._last_act = act
+
+    def meet_at_exit(self) -> None:
+        self._exchange({})
+
+    def gather_at_exit(self, text: str) -> list[str]:
+        self._exchange({"last": text})
+        texts = [self._fetch(pe, "last") for pe in range(self.n_pes) if self.my_pe == 0]
+        self._exchange({})  # a host whose PEs have all gone may forget their values
+        return texts
+
     def _sign_off(self) -> None:
         if self._in_barrier:  # the others would pass it, and then wait for this PE
             self._end_job_because("exits in the middle of joining the job")
         flush_output()
         with contextlib.suppress(PeerError):  # the launcher is ending the job already
             self._check_that_all_exit()
+            self._act_last()
             self._finalize()
 
     def _check_that_all_exit(self) -> None:

@@ -1,0 +1,1 @@
+"""`python -m pgas.trace FILE` sums up and draws what `pgasrun --trace FILE` has written."""

@@ -1,0 +1,66 @@
+"""Print who waited longest and where, and draw the timeline and the traffic."""
+
+import argparse
+import importlib.util
+import io
+import os
+import signal
+import sys
+
+from pgasrun.destination import Destination, cannot_write
+from pgasrun.errors import printable
+
+from . import _summary
+from ._reading import Trace, TraceError, read
+
+_FORMATS = ("png", "svg", "pdf")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        "python -m pgas.trace", description=__doc__, allow_abbrev=False
+    )
+    parser.add_argument("file", metavar="FILE", help="what `pgasrun --trace FILE` has written")
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="PICTURE",
+        help="a .png, .svg or .pdf file; the default is FILE with .png in place of .json",
+    )
+    options = parser.parse_args()
+    picture = options.output or options.file.removesuffix(".json") + ".png"
+    kind = picture.rpartition(".")[2].lower()
+    if kind not in _FORMATS:
+        parser.error(f"the picture's name must end in .png, .svg or .pdf, unlike {picture!r}")
+    if os.path.realpath(picture) == os.path.realpath(options.file):
+        parser.error("the picture would replace the trace")
+    try:
+        trace = read(options.file)
+        lines = list(_summary.lines(trace))
+        try:
+            lines += ["", _draw(trace, picture, kind)]
+        finally:  # only now, so that `| head` does not cost the picture
+            print(*lines, sep="\n", flush=True)
+    except TraceError as error:
+        print(f"pgas.trace: {printable(str(error))}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _draw(trace: Trace, path: str, kind: str) -> str:
+    if importlib.util.find_spec("matplotlib") is None:
+        return "For a picture of the timeline and the traffic: pip install matplotlib"
+    from . import _picture  # noqa: PLC0415 - Matplotlib is optional
+
+    try:
+        Destination(path).write([_picture.draw(trace, kind)])
+    except OSError as error:
+        raise TraceError(cannot_write("picture", path, error)) from None
+    return f"The timeline and the traffic are drawn in {printable(path)}"
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.exit(main())

@@ -1,0 +1,160 @@
+"""From the PEs' journals to a file in the Trace Event format, as docs/tracing.md describes it."""
+
+import heapq
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from .clocks import Clock
+from .errors import printable
+from .journal import FINISHED, NEVER_ENDED, OUTCOMES, Event, Journal, Layout, Place
+
+FORMAT = "pgas"
+VERSION = 1
+
+
+class Account(NamedTuple):
+    """All that is known of one PE."""
+
+    host: str
+    snapshot: bytes | None  # None if its host was lost
+    clock: Clock
+    end: int  # on this host's clock
+    fate: str
+
+
+def render(accounts: Sequence[Account], origin: int, ending: str) -> Iterator[bytes]:
+    """`origin` is the time, on this host's clock, that becomes 0. One PE is in memory at a time."""
+    layout, summaries = Layout(len(accounts)), []
+    tracks = itertools.count(len(accounts))  # viewers take a tid for the job's, and not the PE's
+    separator = b'{"traceEvents":[\n'
+    for pe, account in enumerate(accounts):
+        story = _Story(pe, account, layout, origin)
+        for event in story.events(tracks):
+            yield separator + _encode({"pid": pe, **event})
+            separator = b",\n"
+        summaries.append(_encode(story.summary()))
+    about = {"format": FORMAT, "version": VERSION, "ending": ending, "traffic_block": layout.block}
+    yield b'\n],"displayTimeUnit":"ns","otherData":' + _encode(about).removesuffix(b"}")
+    yield b',"pes":[\n' + b",\n".join(summaries) + b"\n]}}\n"
+
+
+_encoder = json.JSONEncoder(separators=(",", ":"))
+
+
+def _encode(value: object) -> bytes:
+    return _encoder.encode(value).encode()
+
+
+def _text(field: bytes) -> str:
+    return printable(field.rstrip(b"\0").decode(errors="backslashreplace"))
+
+
+def _label(place: Place) -> dict[str, str]:
+    source = f"{_text(place.path)}:{place.line}" if place.line else "an unknown line"
+    return {"name": _text(place.name), "category": _text(place.category), "source": source}
+
+
+class _Story:
+    """One PE's part of the file. Times are nanoseconds here, and microseconds there."""
+
+    def __init__(self, pe: int, account: Account, layout: Layout, origin: int) -> None:
+        self._pe, self._account, self._block, self._origin = pe, account, layout.block, origin
+        self._journal = Journal.parse(account.snapshot or bytes(layout.places), layout)
+        self._labels = [_label(place) for place in self._journal.places]
+        self._end = account.end - origin
+
+    def _at(self, time: int) -> int:
+        return max(0, self._account.clock.to_ours(time) - self._origin)
+
+    def _until_end(self, time: int) -> int:
+        return max(0, self._end - self._at(time))
+
+    def events(self, tracks: Iterator[int]) -> Iterator[dict[str, Any]]:
+        own = {"tid": next(tracks)}
+        name = f"PE {self._pe} on {printable(self._account.host)}"
+        yield {"ph": "M", "name": "process_name", **own, "args": {"name": name}}
+        yield {"ph": "M", "name": "process_sort_index", **own, "args": {"sort_index": self._pe}}
+        yield {"ph": "M", "name": "thread_name", **own, "args": {"name": "notes"}}
+        if self._journal.gap is not None:
+            start, end = (self._at(time) / 1000 for time in self._journal.gap)
+            name = f"{self._journal.n_dropped:,} events were dropped"
+            times = {"ts": start, "args": {"until_us": end}}
+            yield {"ph": "i", "s": "t", "cat": "dropped", "name": name, **own, **times}
+        for time, note in self._notes():
+            yield {"ph": "i", "s": "t", "cat": "note", "name": note, "ts": time / 1000, **own}
+        in_order = sorted(self._journal.events, key=lambda event: (event.thread, event.start))
+        for thread, events in itertools.groupby(in_order, key=lambda event: event.thread):
+            name = f"thread {thread}" if thread else "main thread"
+            yield from self._slices(name, events, tracks)
+
+    def _notes(self) -> Iterator[tuple[int, str]]:
+        journal = self._journal
+        for place, label in zip(journal.places, self._labels, strict=True):
+            if place.n_open:
+                yield self._end, f"never ended: {label['name']} at {label['source']}"
+        yield self._end, self._account.fate
+
+    def _slices(
+        self, thread: str, events: Iterator[Event], tracks: Iterator[int]
+    ) -> Iterator[dict[str, Any]]:
+        """Tasks overlap freely, and a track's slices may not. So each takes the first free one."""
+        free: list[int] = []
+        busy: list[tuple[int, int]] = []  # until when, and which
+        for event in events:
+            start = self._at(event.start)
+            end = max(start, self._end if event.outcome == NEVER_ENDED else self._at(event.end))
+            while busy and busy[0][0] < start:
+                heapq.heappush(free, heapq.heappop(busy)[1])
+            if not free:
+                free.append(next(tracks))
+                name = f"{thread}, meanwhile ({len(busy)})" if busy else thread
+                yield {"ph": "M", "name": "thread_name", "tid": free[0], "args": {"name": name}}
+            track = heapq.heappop(free)
+            heapq.heappush(busy, (end, track))
+            yield {"tid": track, **self._slice(event, start, end)}
+
+    def _slice(self, event: Event, start: int, end: int) -> dict[str, Any]:
+        label = self._labels[event.place]
+        category = label["category"]
+        peer, peers = ("root", "members") if category == "collective" else ("target", "targets")
+        args: dict[str, Any] = {"source": label["source"]}
+        if event.nbytes >= 0:
+            args["bytes"] = event.nbytes
+        if event.peer >= 0:
+            args[peer] = event.peer
+        if event.n_peers:
+            args[peers] = event.n_peers
+        if event.waiting_since:
+            category += ",wait"
+            args["waited_us"] = max(0, end - self._at(event.waiting_since)) / 1000
+        if event.outcome != FINISHED:
+            args["outcome"] = OUTCOMES[event.outcome]
+        times = {"ts": start / 1000, "dur": (end - start) / 1000}
+        return {"ph": "X", "name": label["name"], "cat": category, **times, "args": args}
+
+    def summary(self) -> dict[str, Any]:
+        account, journal, header = self._account, self._journal, self._journal.header
+        still_waiting = self._until_end(header.waiting_since) if header.waiting_since else 0
+        return {
+            "pe": self._pe,
+            "host": printable(account.host),
+            "fate": account.fate,
+            "recorded": bool(journal.places),
+            "end_us": self._end / 1000,
+            "clock_error_us": account.clock.error / 1000,
+            "waited_us": (header.waited + still_waiting) / 1000,
+            "dropped_events": journal.n_dropped,
+            "places": list(map(self._totals, journal.places, self._labels)),
+            "traffic": [
+                {"pe": row * self._block, **traffic._asdict()}
+                for row, traffic in enumerate(journal.traffic)
+                if traffic.calls
+            ],
+        }
+
+    def _totals(self, place: Place, label: dict[str, str]) -> dict[str, Any]:
+        waited = place.waited + place.n_open * self._until_end(place.open_since)
+        counts = {"calls": place.calls, "bytes": place.nbytes, "waits": place.waits}
+        return {**label, **counts, "waited_us": waited / 1000, "never_ended": place.n_open}

@@ -1,0 +1,54 @@
+"""The supervisor's part in --trace: it collects the journals, and writes the file at the end."""
+
+import os
+import time
+
+from . import timeline
+from .clocks import Clock
+from .destination import Destination, cannot_write
+from .errors import LaunchError
+from .placement import Layout
+from .timeline import Account
+from .verdict import fate
+
+
+class Trace:
+    def __init__(self, path: str, layout: Layout) -> None:
+        self._path, self._layout = path, layout
+        try:
+            self._destination = Destination(path)
+        except OSError as error:
+            raise LaunchError(cannot_write("trace", path, error)) from None
+        self._origin: int | None = None
+        self._exits: dict[int, tuple[int, str]] = {}
+        self._journals: dict[int, tuple[bytes, Clock]] = {}
+
+    def note_start(self) -> None:
+        self._origin = time.monotonic_ns()
+
+    def note_exit(self, pe: int, returncode: int) -> None:
+        self._exits[pe] = time.monotonic_ns(), fate(returncode)
+
+    def note_journal(self, pe: int, snapshot: bytes, clock: Clock | None) -> None:
+        self._journals[pe] = snapshot, clock or Clock()
+        self._exits.setdefault(pe, (time.monotonic_ns(), "was killed by pgasrun"))
+
+    def write(self, status: int, has_timed_out: bool) -> None:
+        """A job that never started leaves the file as it was."""
+        if self._origin is None:
+            return
+        ending = "timed out" if has_timed_out else f"ended with status {status}"
+        lost = time.monotonic_ns(), "was lost with its host"
+        accounts = [
+            Account(
+                os.uname().nodename if share.is_local else share.host,
+                *self._journals.get(pe, (None, Clock())),
+                *self._exits.get(pe, lost),
+            )
+            for share in self._layout.shares
+            for pe in share.pes
+        ]
+        try:
+            self._destination.write(timeline.render(accounts, self._origin, ending))
+        except OSError as error:
+            raise LaunchError(cannot_write("trace", self._path, error)) from None
