@@ -14,7 +14,7 @@ Times are nanoseconds of the PE's monotonic clock.
 import mmap
 import os
 import struct
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 MOST_EVENTS_OF_A_JOB = 200_000
 MOST_EVENTS_OF_A_PE = 50_000
@@ -122,13 +122,14 @@ class Journal(NamedTuple):
 
     @classmethod
     def parse(cls, data: bytes, layout: Layout) -> Self:
-        """From a snapshot. A PE that crashed may have written anything, and that is left out."""
+        """From a snapshot. A PE that crashed may have written anything, so nothing is trusted."""
         header, tables, start = Header(*HEADER.unpack_from(data)), [], HEADER.size
         for part in layout.used_parts(header):
             tables.append(data[start : start + part.stop - part.start])
             start += len(tables[-1])
-        traffic = [Traffic(*row) for row in TRAFFIC.iter_unpack(tables[0])]
-        places = [Place(*row) for row in PLACE.iter_unpack(tables[1])]
+        header = Header(*_plausible(header))
+        traffic = [Traffic(*_plausible(row)) for row in TRAFFIC.iter_unpack(tables[0])]
+        places = [Place(*_plausible(row)) for row in PLACE.iter_unpack(tables[1])]
         waits, ended = ([Event(*row) for row in EVENT.iter_unpack(table)] for table in tables[2:])
         gap = None
         if header.n_events >= layout.capacity:
@@ -142,6 +143,10 @@ class Journal(NamedTuple):
         ]
         n_noted = header.n_events + sum(place.n_open for place in places)
         return cls(header, traffic, places, events, max(0, n_noted - len(events)), gap)
+
+
+def _plausible(row: tuple[Any, ...]) -> list[Any]:
+    return [max(0, field) if isinstance(field, int) else field for field in row]
 
 
 class Shelf:

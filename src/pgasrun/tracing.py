@@ -39,15 +39,12 @@ class Trace:
             return
         ending = "timed out" if has_timed_out else f"ended with status {status}"
         lost = time.monotonic_ns(), "was lost with its host"
-        accounts = [
-            Account(
-                os.uname().nodename if share.is_local else share.host,
-                *self._journals.get(pe, (None, Clock())),
-                *self._exits.get(pe, lost),
-            )
-            for share in self._layout.shares
-            for pe in share.pes
-        ]
+        accounts = []
+        for share in self._layout.shares:
+            host = os.uname().nodename if share.is_local else share.host
+            for pe in share.pes:
+                snapshot, clock = self._journals.get(pe, (None, Clock()))
+                accounts.append(Account(host, snapshot, clock, *self._exits.get(pe, lost)))
         try:
             self._destination.write(timeline.render(accounts, self._origin, ending))
         except OSError as error:

@@ -95,7 +95,7 @@ def _draw_traffic(axes: Axes, trace: Trace) -> None:
     edge, most, as_bytes = side * block - 0.5, max(1, matrix.max()), EngFormatter("B", places=0)
     image = axes.imshow(
         np.ma.masked_equal(matrix, 0),
-        colormaps["viridis_r"],
+        colormaps["Blues"],
         vmin=0,
         vmax=most,
         extent=(-0.5, edge, edge, -0.5),

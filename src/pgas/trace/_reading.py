@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pgasrun.errors import printable
 from pgasrun.timeline import FORMAT, VERSION
 
-_LARGEST = 1e30  # far above any count or time, and far below what overflows in a sum
+_LARGEST = 1e40  # far above any count or time, and far below what overflows in a sum
 
 
 class TraceError(Exception):
@@ -107,7 +107,8 @@ def _as_trace(about: dict[str, Any], events: list[dict[str, Any]]) -> Trace:
     pes, block = _checked(about["pes"], list[Pe]), _checked(about["traffic_block"], int)
     slices = [_as_slice(event) for event in events if event["ph"] == "X"]
     gaps = [_as_gap(event) for event in events if event.get("cat") == "dropped"]
-    named = [part.pe for part in (*slices, *gaps)] + [row.pe for pe in pes for row in pe.traffic]
+    named = {part.pe for part in slices} | {gap.pe for gap in gaps}
+    named |= {row.pe for pe in pes for row in pe.traffic}
     if not 1 <= block <= len(pes) or max(named, default=0) >= len(pes):
         raise ValueError("its numbers of PEs do not agree")
     return Trace(_checked(about["ending"], str), block, pes, slices, gaps)
