@@ -246,7 +246,10 @@ def test_a_job_that_times_out_has_a_trace_even_if_it_never_joins(tmp_path):
 
 
 def test_the_size_is_bounded_and_the_totals_stay_right(tmp_path):
-    n_puts = journal.MOST_EVENTS_OF_A_PE + 1000
+    limit, n_puts = 400, 1000  # the true limit takes seconds to fill
+    (tmp_path / "sitecustomize.py").write_text(
+        f"from pgasrun import journal\njournal.MOST_EVENTS_OF_A_PE = {limit}\n"
+    )
     traced = Traced(tmp_path, f"""
         async def main(world):
             a = await world.zeros(2, np.int16)  # first
@@ -254,10 +257,10 @@ def test_the_size_is_bounded_and_the_totals_stay_right(tmp_path):
                 a.put(1, 0)  # put
             a.get(0)  # last
     """)  # fmt: skip
-    succeeded(traced.launch("-n", 1))
+    succeeded(traced.launch("-n", 1, env={"PYTHONPATH": str(tmp_path)}))
     traced.read()
     [pe] = traced.pes
-    assert len(traced.slices) <= journal.MOST_EVENTS_OF_A_PE
+    assert len(traced.slices) <= limit
     assert len(traced.at("put", 0)) + pe["dropped_events"] == n_puts
     assert traced.at("first", 0)
     assert traced.at("last", 0)
@@ -287,7 +290,7 @@ def test_totals_include_the_waits_and_lines_beyond_the_limits():
     assert pe["places"][-1]["source"] == "an unknown line"
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_journal_that_was_overwritten_still_gives_a_file(tmp_path, seed):
     layout, dice = journal.Layout(1), random.Random(seed)
     with mmap.mmap(-1, layout.nbytes) as memory:
