@@ -1,0 +1,91 @@
+"""The cost of small and large operations through shmem4py's interface.
+
+It runs unchanged on the real shmem4py and under `pgasrun --shmem4py`, on two PEs or more. Prints
+one JSON object of median nanoseconds per completed operation, Python loop included. `--divide K`
+runs K times fewer repeats. compare.py runs it.
+"""
+
+import argparse
+import json
+import statistics
+import time
+
+import numpy as np
+from shmem4py import shmem
+
+MIB = 1 << 20
+
+me = shmem.my_pe()
+parser = argparse.ArgumentParser()
+parser.add_argument("--divide", type=int, default=1)
+options = parser.parse_args()
+word, flag = shmem.zeros(1, np.int64), shmem.zeros(1, np.int64)
+one, old = shmem.ones(1, np.int64), shmem.zeros(1, np.int64)
+block, block_out = shmem.ones(MIB // 8), shmem.zeros(MIB // 8)
+
+
+def put8(n: int) -> None:
+    for _ in range(n):
+        shmem.put(word, one, 1)
+        shmem.quiet()
+
+
+def get8(n: int) -> None:
+    for _ in range(n):
+        shmem.get(old, word, 1)
+
+
+def fetch_add(n: int) -> None:
+    for _ in range(n):
+        shmem.atomic_fetch_add(word, 1, 1)
+
+
+def put1m(n: int) -> None:
+    for _ in range(n):
+        shmem.put(block_out, block, 1)
+        shmem.quiet()
+
+
+def barrier(n: int) -> None:
+    for _ in range(n):
+        shmem.barrier_all()
+
+
+def pingpong(n: int) -> None:
+    for i in range(1, n + 1):
+        if me == 0:
+            shmem.atomic_set(flag, i, 1)
+            shmem.wait_until(flag, shmem.CMP_EQ, i)
+        elif me == 1:
+            shmem.wait_until(flag, shmem.CMP_EQ, i)
+            shmem.atomic_set(flag, i, 0)
+    flag[0] = 0
+
+
+def reduce8(n: int) -> None:
+    for _ in range(n):
+        shmem.sum_reduce(old, one)
+
+
+def reduce1m(n: int) -> None:
+    for _ in range(n):
+        shmem.sum_reduce(block_out, block)
+
+
+ONE_SIDED = {put8: 50_000, get8: 50_000, fetch_add: 50_000, put1m: 1000}
+TOGETHER = {barrier: 50_000, pingpong: 20_000, reduce8: 20_000, reduce1m: 200}
+
+nanoseconds = {}
+for case, repeats in {**ONE_SIDED, **TOGETHER}.items():
+    n = max(1, repeats // options.divide)
+    samples = []
+    for _ in range(7):
+        shmem.barrier_all()
+        began = time.perf_counter_ns()
+        if me == 0 or case in TOGETHER:
+            case(n)
+        samples.append((time.perf_counter_ns() - began) / n)
+    nanoseconds[case.__name__] = round(statistics.median(samples))
+shmem.barrier_all()
+if me == 0:
+    print(json.dumps(nanoseconds))
