@@ -4,11 +4,7 @@
 #include "../block.h"
 #include "../element.h"
 
-enum {
-    DOOR_MAX_DIMS = 6,
-    /* Releasing the GIL costs about as much as a small put, so only large copies do it. */
-    LARGE_COPY = 1 << 16,
-};
+enum { DOOR_MAX_DIMS = 6 };
 
 typedef struct {
     int64_t offset;

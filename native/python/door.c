@@ -29,8 +29,8 @@ static PyObject *door_call(PyObject *self, PyObject *const *args, size_t nargsf,
                            PyObject *keywords) {
     const door_t *door = (door_t *)self;
     call_t call = {args, PyVectorcall_NARGS(nargsf), keywords};
-    PyObject *request = door->spec->handler(door, &call);
-    if (request != NULL || PyErr_Occurred()) return request;
+    PyObject *result = door->spec->handler(door, &call);
+    if (result != NULL || PyErr_Occurred()) return result;
     return PyObject_Vectorcall(door->python_path, args, nargsf, keywords);
 }
 
@@ -43,13 +43,15 @@ static const door_spec_t *find_spec(const door_spec_t *specs, const char *method
 static PyObject *door_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
     PyObject *python_path, *name, *parameters;
     Py_ssize_t max_positional;
-    if (!PyArg_ParseTuple(args, "OUO!n", &python_path, &name, &PyTuple_Type, &parameters,
-                          &max_positional))
+    const char *dtypes;
+    if (!PyArg_ParseTuple(args, "OUO!ns", &python_path, &name, &PyTuple_Type, &parameters,
+                          &max_positional, &dtypes))
         return NULL;
     const char *method = PyUnicode_AsUTF8(name);
     if (method == NULL) return NULL;
     const door_spec_t *spec = find_spec(array_doors, method);
     if (spec == NULL) spec = find_spec(team_doors, method);
+    if (spec == NULL) spec = find_spec(shmem_doors, method);
     Py_ssize_t n_parameters = PyTuple_GET_SIZE(parameters);
     if (spec == NULL || n_parameters > MAX_PARAMETERS || max_positional > n_parameters)
         return PyErr_Format(PyExc_ValueError, "there is no fast door for %s%R", method, parameters);
@@ -62,6 +64,7 @@ static PyObject *door_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSE
     door->name = Py_NewRef(name);
     door->parameters = Py_NewRef(parameters);
     door->max_positional = max_positional;
+    for (; *dtypes; dtypes++) door->takes_dtype[(unsigned char)*dtypes] = true;
     return (PyObject *)door;
 }
 

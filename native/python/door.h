@@ -30,7 +30,7 @@ typedef struct {
 
 typedef struct door door_t;
 
-/* Returns a request; or NULL, which without an exception means "not for me". */
+/* Returns the call's result; or NULL, which without an exception means "not for me". */
 typedef PyObject *(*handler_t)(const door_t *door, const call_t *call);
 
 typedef struct {
@@ -40,7 +40,11 @@ typedef struct {
     bool fetches;
 } door_spec_t;
 
-enum { MAX_PARAMETERS = 8 };
+enum {
+    MAX_PARAMETERS = 8,
+    /* Releasing the GIL costs about as much as a small put, so only large copies do it. */
+    LARGE_COPY = 1 << 16,
+};
 
 struct door {
     PyObject ob_base;
@@ -49,11 +53,12 @@ struct door {
     PyObject *python_path, *name;
     PyObject *parameters; /* the Python method's parameter names, self included */
     Py_ssize_t max_positional;
+    bool takes_dtype[UCHAR_MAX + 1]; /* by its character; for the doors of pgas.shmem */
     PyObject *dict;
 };
 
 extern PyTypeObject DoorType, ArrayBaseType, TeamBaseType, RequestType;
-extern const door_spec_t array_doors[], team_doors[];
+extern const door_spec_t array_doors[], team_doors[], shmem_doors[];
 
 /* Lays a call out in the order of the Python method's parameters; those not given are NULL. */
 bool door_bind(const door_t *door, const call_t *call, PyObject *bound[MAX_PARAMETERS]);
@@ -143,6 +148,17 @@ bool remote_is_quiet(pgas_net_t *net);
 bool remote_can_remind(void);
 bool remote_remind(pgas_net_t *net, PyObject *team, bool has_early);
 
-extern PyMethodDef request_functions[], network_functions[];
+/* ---- The map from addresses to blocks, for pgas.shmem ---- */
+
+typedef struct {
+    const pgas_block_t *block;
+    PyObject *owner; /* borrowed; it keeps the block and its memory */
+    int64_t offset;
+} place_t;
+
+/* False unless the contiguous array lies whole in this PE's part of a mapped block. */
+bool map_find(PyArrayObject *array, place_t *place);
+
+extern PyMethodDef request_functions[], network_functions[], map_functions[], shmem_functions[];
 
 #endif

@@ -7,7 +7,22 @@ static PyObject *address_of(PyObject *Py_UNUSED(module), PyObject *array) {
     return PyLong_FromVoidPtr(PyArray_DATA((PyArrayObject *)array));
 }
 
+/* Python code cannot change a built-in type. shmem/_exit_status.py says why this one must. */
+static PyObject *set_exit_code_attribute(PyObject *Py_UNUSED(module), PyObject *descriptor) {
+    PyTypeObject *type = (PyTypeObject *)PyExc_SystemExit;
+#if PY_VERSION_HEX >= 0x030C0000
+    PyObject *attributes = PyType_GetDict(type);
+#else
+    PyObject *attributes = Py_NewRef(type->tp_dict);
+#endif
+    PyType_Modified(type);
+    int status = PyDict_SetItemString(attributes, "code", descriptor);
+    Py_DECREF(attributes);
+    return status < 0 ? NULL : Py_NewRef(Py_None);
+}
+
 static PyMethodDef functions[] = {
+    {"set_exit_code_attribute", set_exit_code_attribute, METH_O, NULL},
     {"address_of", address_of, METH_O, "The address of an ndarray's first element."},
     {0},
 };
@@ -25,6 +40,8 @@ PyMODINIT_FUNC PyInit__fast(void) {
     if (module == NULL) return NULL;
     if (PyModule_AddFunctions(module, request_functions) < 0 ||
         PyModule_AddFunctions(module, network_functions) < 0 ||
+        PyModule_AddFunctions(module, map_functions) < 0 ||
+        PyModule_AddFunctions(module, shmem_functions) < 0 ||
         PyModule_AddType(module, &RequestType) < 0 || PyModule_AddType(module, &DoorType) < 0 ||
         PyModule_AddType(module, &ArrayBaseType) < 0 || PyModule_AddType(module, &TeamBaseType) < 0)
         Py_CLEAR(module);

@@ -1,5 +1,6 @@
 """An allocation: a part for each of some PEs, in one extent of the heap on each of their nodes."""
 
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -36,6 +37,7 @@ class Allocation:
         self.subject = subject  # what messages call it
         self.dtype: DType | None = None  # an array's, as allocated
         self.memory: Memory | None = memory  # the fast door reads this too
+        self.on_close: Callable[[], None] | None = None
         self.topic = 1 << (place.id * _GOLDEN_RATIO % 2**64 >> 58)
         self.core = core = ffi.new("pgas_block_t *")
         core.node, core.id, core.topic = node.core, self.id, self.topic
@@ -81,6 +83,9 @@ class Allocation:
             lib.pgas_block_close(self.core, state)
             self.memory = None
             self.process.heap.count_array(-self._counted)
+            on_close, self.on_close = self.on_close, None
+            if on_close is not None:
+                on_close()
 
     def withdraw(self) -> None:
         """Stop serving other nodes, which `close` does not: their PEs may not have got so far."""

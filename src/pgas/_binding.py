@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 from . import _native
 from ._native import ffi, lib
 
-__all__ = ["CData", "Request", "fast", "fast_door", "ffi", "lib"]
+__all__ = ["CData", "Request", "door_before", "fast", "fast_door", "ffi", "lib"]
 
 CData: TypeAlias = Any
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -30,7 +30,12 @@ def fast_door(method: Method) -> Method:
 
     The C method takes the parameters by their order here.
     """
+    return door_before(method, method.__name__)
+
+
+def door_before(method: Method, name: str, dtypes: str = "") -> Method:
+    """`dtypes` has the characters of those that the door may let in, if it has to be told."""
     parameters = inspect.signature(method).parameters
     n_positional = sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters.values())
-    door = fast.Door(method, method.__name__, tuple(parameters), n_positional)
+    door = fast.Door(method, name, tuple(parameters), n_positional, dtypes)
     return cast(Method, functools.update_wrapper(door, method))

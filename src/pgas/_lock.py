@@ -72,7 +72,8 @@ class Lock:
         if error is None or self._allocation.memory is not None:
             await self.release()
 
-    async def _take(self, name: str, patient: bool) -> bool:
+    async def _take(self, name: str, patient: bool, blocks: bool = False) -> bool:
+        """If it `blocks` its thread, it never suspends, and so needs no loop."""
         ticket, granted = None, False
         try:
             self._allocation.pin()  # before the lock, which a forked child may never get
@@ -83,7 +84,7 @@ class Lock:
                 request = when(
                     self._progress, self._allocation.topic, name, look, whom=self._queue.ahead
                 )
-            granted = bool(await request)
+            granted = bool(request.wait() if blocks else await request)
         except PgasError as error:
             label(error, name)
             raise

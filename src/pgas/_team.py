@@ -285,6 +285,12 @@ class Team(fast.TeamBase):
         if self._state == lib.PGAS_OK:
             self._submit("", steps(), new_state=lib.PGAS_JOB_OVER)
 
+    def _abandon(self) -> None:
+        """Free a team that has nothing under way and owns nothing, without meeting the others."""
+        with self._progress.lock:
+            self._depart(exits=False)
+            self._close(lib.PGAS_FREED)
+
     # Starting a collective
 
     def _check_open(self) -> None:

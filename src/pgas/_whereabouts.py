@@ -1,7 +1,6 @@
 """Answering pgasrun when it asks what this PE is doing, as `pgasrun.protocol` describes."""
 
 import asyncio
-import atexit
 import contextlib
 import faulthandler
 import fcntl
@@ -16,6 +15,7 @@ from typing import Any
 
 from pgasrun import protocol
 
+from . import _exit_handlers
 from ._binding import Request, fast
 from ._driver import running_loop
 from ._link import signals
@@ -40,7 +40,9 @@ def listen(address: protocol.Address, progress: Callable[[], Progress | None]) -
     signals.on_input(fd, signals.INSIST)
     questions = signals.on_pipe(address.question_fd, signals.ASK)
     # The handler goes before the process does.
-    atexit.register(lambda: os.getpid() == pid and fcntl.fcntl(questions, fcntl.F_SETOWN, 0))
+    _exit_handlers.register(
+        lambda: os.getpid() == pid and fcntl.fcntl(questions, fcntl.F_SETOWN, 0)
+    )
 
 
 def _activities(main_frame: FrameType | None, progress: Progress | None) -> list[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from . import cores, settings
+from . import cores, settings, shmem4py
 from .errors import complain
 from .host import Order
 
@@ -48,6 +48,13 @@ def exports(requests: Iterable[str]) -> dict[str, str]:
 
 def _starting_with(*prefixes: str) -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
+
+
+def take_on(order: Order) -> None:
+    """Give this process the order's exports."""
+    os.environ.update(order.exports)
+    if os.environ.pop(settings.SHMEM4PY, None):
+        shmem4py.stand_in()
 
 
 def for_pes(order: Order) -> dict[str, str]:

@@ -36,7 +36,7 @@ class LocalHost(Host):
 
     def prepare(self) -> None:
         """This process takes on the PEs' directory and variables, to look as they would."""
-        os.environ.update(self._order.exports)
+        environment.take_on(self._order)
         if self._order.directory is not None:
             _enter(self._order.directory)
         self._command = program.command_for(self._order.program)

@@ -24,17 +24,19 @@ class Options(NamedTuple):
     virtual_nodes: str | None
     heap_size: str | None
     timeout: float | None
+    shmem4py: bool
     tag_output: bool
     info: bool
     program: list[str]  # starts with "-m", "-c", or the name of a file
 
     @property
     def settings(self) -> dict[str, str]:
-        """The variables for the options that go to the runtime as they are."""
+        """The variables for the options that go to the hosts as they are."""
         given = {
             settings.TRANSPORT: self.transport,
             settings.INTERFACE: self.interface,
             settings.HEAP_SIZE: self.heap_size,
+            settings.SHMEM4PY: "1" if self.shmem4py else None,
         }
         return {name: value for name, value in given.items() if value is not None}
 
@@ -186,6 +188,7 @@ def _make_parser() -> tuple[_Parser, dict[str, argparse.Action]]:
         metavar="SECONDS",
         type=_setting(settings.parse_seconds),
     )
+    add("--shmem4py", "run a shmem4py program: its imports give pgas.shmem", action="store_true")
     add("--tag-output", "start each line with its PE", action="store_true")
     add("--info", "list the transports found, and exit", action="store_true")
     add(

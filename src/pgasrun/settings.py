@@ -14,6 +14,8 @@ PEER_TIMEOUT = "PGAS_PEER_TIMEOUT"
 LAUNCH_TIMEOUT = "PGAS_LAUNCH_TIMEOUT"
 # Set only for a PE that is bound to a core: all that it could have used, as in "0,1,2,3".
 HOST_CPUS = "_PGAS_HOST_CPUS"
+# Carries --shmem4py to the hosts, each of which knows where its own pgas lies.
+SHMEM4PY = "_PGAS_SHMEM4PY"
 
 TRANSPORTS = ("auto", "ucx", "ofi")
 

@@ -1,7 +1,6 @@
 """How a PE's failure ends the job under a launcher that, unlike pgasrun, must be told to."""
 
 import array
-import atexit
 import contextlib
 import fcntl
 import os
@@ -16,6 +15,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import NoReturn
 
+from .. import _exit_handlers
 from .base import causes, flush_output, uncaught_error
 
 _UNWINDING_TIME = 1.0  # in seconds, for a failing PE's `finally` blocks and threads
@@ -32,7 +32,7 @@ class ExitGuard:
         self._exit_status = 0  # of a sys.exit in the job; Python shows it to no hook
         self._countdown: threading.Timer | None = None
         self._show_uncaught, sys.excepthook = sys.excepthook, self._on_uncaught
-        atexit.register(self._on_exit)
+        _exit_handlers.register(self._on_exit)
 
     def note_failure(self, error: BaseException) -> None:
         """The program may yet catch the error. But it must get out of the job to do so."""

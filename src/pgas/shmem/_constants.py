@@ -1,0 +1,85 @@
+"""The enums, and the library's name and version."""
+
+import enum
+
+from pgasrun import __version__
+
+from .._binding import lib
+
+MAJOR_VERSION, MINOR_VERSION = 1, 5  # of OpenSHMEM
+VENDOR_STRING = f"pgas {__version__}"
+
+
+class THREAD(enum.IntEnum):
+    """Levels of support for threads."""
+
+    SINGLE = 0
+    FUNNELED = 1
+    SERIALIZED = 2
+    MULTIPLE = 3
+
+
+class CTX(enum.IntFlag):
+    """Promises about the use of a context. pgas needs none."""
+
+    PRIVATE = 1
+    SERIALIZED = 2
+    NOSTORE = 4
+
+
+class MALLOC(enum.IntFlag):
+    """Hints about the use of a block. pgas needs none."""
+
+    ATOMICS_REMOTE = 1
+    SIGNAL_REMOTE = 2
+
+
+class SIGNAL(enum.IntEnum):
+    """What a put does to its signal."""
+
+    SET = 0
+    ADD = 1
+
+
+class CMP(enum.IntEnum):
+    """Comparisons, for waits and tests."""
+
+    # The core's own numbers, which the fast door passes on.
+    EQ = lib.PGAS_EQ
+    NE = lib.PGAS_NE
+    GT = lib.PGAS_GT
+    LE = lib.PGAS_LE
+    LT = lib.PGAS_LT
+    GE = lib.PGAS_GE
+
+
+class AMO(enum.StrEnum):
+    """Atomic operations."""
+
+    SET = "set"
+    INC = "inc"
+    ADD = "add"
+    AND = "and"
+    OR = "or"
+    XOR = "xor"
+
+
+class OP(enum.StrEnum):
+    """Reductions."""
+
+    AND = "and"
+    OR = "or"
+    XOR = "xor"
+    MAX = "max"
+    MIN = "min"
+    SUM = "sum"
+    PROD = "prod"
+
+
+THREAD_SINGLE, THREAD_FUNNELED, THREAD_SERIALIZED, THREAD_MULTIPLE = THREAD
+CTX_PRIVATE, CTX_SERIALIZED, CTX_NOSTORE = CTX
+MALLOC_ATOMICS_REMOTE, MALLOC_SIGNAL_REMOTE = MALLOC
+SIGNAL_SET, SIGNAL_ADD = SIGNAL
+CMP_EQ, CMP_NE, CMP_GT, CMP_LE, CMP_LT, CMP_GE = CMP
+AMO_SET, AMO_INC, AMO_ADD, AMO_AND, AMO_OR, AMO_XOR = AMO
+OP_AND, OP_OR, OP_XOR, OP_MAX, OP_MIN, OP_SUM, OP_PROD = OP

@@ -1,0 +1,51 @@
+"""Learning that this process is about to exit by SystemExit, and with what status.
+
+A PE that exits with status 0 waits for the others, and any other must not. But Python has no hook
+for SystemExit, and tells `atexit` handlers nothing. What it does do is to read the exception's
+`code` when no frame is left, which nothing else can. So that attribute is watched.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from .._binding import fast
+
+_CODE = vars(SystemExit)["code"]
+
+
+def watch(on_failure: Callable[[SystemExit], None]) -> None:
+    def read(error: SystemExit) -> Any:
+        code = _CODE.__get__(error)
+        if sys._getframe().f_back is None and not _means_success(code):
+            on_failure(error)
+        return code
+
+    fast.set_exit_code_attribute(property(read, _CODE.__set__, _CODE.__delete__))
+    if sys.version_info < (3, 12):
+        _have_exit_make_its_exception()
+
+
+def stop_watching() -> None:
+    fast.set_exit_code_attribute(_CODE)
+
+
+def _means_success(code: object) -> bool:
+    return code is None or (isinstance(code, int) and code == 0)
+
+
+def _have_exit_make_its_exception() -> None:
+    """Python 3.11 makes the exception object only if a handler is to look at it."""
+    plain_exit = sys.exit
+
+    @functools.wraps(plain_exit)
+    def exit_through_a_handler(*status: Any) -> NoReturn:
+        try:
+            plain_exit(*status)
+        except SystemExit:
+            raise
+
+    # The program may have said `from sys import exit` already.
+    for names in (vars(sys), vars(sys.modules["__main__"])):
+        names.update({name: exit_through_a_handler for name in names if names[name] is plain_exit})

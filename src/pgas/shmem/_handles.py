@@ -1,0 +1,226 @@
+"""Teams and contexts. Each object wraps a handle, which its aliases share."""
+
+from collections.abc import Callable, Mapping
+from types import TracebackType
+from typing import Generic, Self, TypeVar
+
+from .. import _team
+from .._arguments import show
+from .._errors import ArgumentError, BoundsError, DTypeError, operation
+from ._arguments import Integer, as_count, as_integer
+from ._errors import HandleError, UnsupportedError
+from ._stay import is_in_job, world
+
+
+class _TeamHandle:
+    def __init__(self, find: Callable[[], _team.Team], n_contexts: int = 0) -> None:
+        self.find = find  # the predefined teams exist before the job does
+        self.n_contexts = n_contexts
+        self.is_released = False
+
+
+class _CtxHandle:
+    """It only renumbers PEs. All transfers form one group, so a quiet may complete more."""
+
+    def __init__(self, team: _TeamHandle) -> None:
+        self.team = team
+        self.is_released = False
+
+
+Handle = TypeVar("Handle", _TeamHandle, _CtxHandle)
+_WORLD, _SHARED = _TeamHandle(world), _TeamHandle(lambda: world().node)
+_DEFAULT = _CtxHandle(_WORLD)
+
+
+class _Wrapper(Generic[Handle]):
+    def __init__(self, other: Self | None) -> None:
+        self._handle: Handle | None = None if other is None else self._checked(other)._handle
+        self._is_predefined = False
+
+    @classmethod
+    def _checked(cls, other: object) -> Self:
+        if not isinstance(other, cls):
+            raise DTypeError(f"it takes a {cls.__name__} or None, not {show(other)}")
+        return other
+
+    @classmethod
+    def _around(cls, handle: Handle | None, *, is_predefined: bool = False) -> Self:
+        wrapper = cls(None)
+        wrapper._handle, wrapper._is_predefined = handle, is_predefined
+        return wrapper
+
+    def _valid(self) -> Handle:
+        if self._handle is None or self._handle.is_released:
+            raise HandleError(f"this {type(self).__name__} is invalid, or has been destroyed")
+        return self._handle
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, type(self)):
+            return NotImplemented
+        return self._handle is other._handle
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __bool__(self) -> bool:
+        return self._handle is not None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None:
+            self.destroy()
+        else:  # the other PEs should hear of the error, and not of a member that has gone
+            self._invalidate()
+
+    @operation
+    def destroy(self) -> None:
+        """Complete the transfers and make this object invalid, unless it is a predefined one."""
+        handle = self._invalidate()
+        if handle is not None and is_in_job():
+            world().quiet().wait()
+            if isinstance(handle, _TeamHandle):
+                handle.find()._abandon()
+
+    def _invalidate(self) -> Handle | None:
+        """Gives the handle if it has been released just now."""
+        handle = self._handle
+        if not self._is_predefined:
+            self._handle = None
+        if handle is None or handle.is_released or handle in (_WORLD, _SHARED, _DEFAULT):
+            return None
+        handle.is_released = True
+        return handle
+
+
+class Team(_Wrapper[_TeamHandle]):
+    """Some PEs, numbered from 0. `Team()` is invalid, and `Team(team)` an alias."""
+
+    def __init__(self, team: "Team | None" = None) -> None:
+        super().__init__(team)
+
+    @operation
+    def my_pe(self) -> int:
+        """This PE's number in the team."""
+        return as_team(self).my_pe
+
+    @operation
+    def n_pes(self) -> int:
+        """The number of members."""
+        return as_team(self).n_pes
+
+    @operation
+    def split_strided(
+        self,
+        start: Integer = 0,
+        stride: Integer = 1,
+        size: Integer | None = None,
+        config: Mapping[str, Integer] | None = None,
+        **kwargs: Integer,
+    ) -> "Team":
+        """The team of members `start + i * stride`. The others get an invalid one. Collective."""
+        parent, n_contexts = as_team(self), 0
+        for key, value in [*(config or {}).items(), *kwargs.items()]:
+            if str(key).lower() != "num_contexts":
+                raise UnsupportedError(f"the only setting is num_contexts, not {show(key)}")
+            n_contexts = as_count(value, key)
+        first, step = as_integer(start, "start"), as_integer(stride, "stride")
+        if size is None:
+            size = len(range(first, parent.n_pes if step > 0 else -1, step)) if step else 1
+        try:
+            child = parent.split_strided(first, step, as_integer(size, "size")).wait()
+        except (BoundsError, ArgumentError) as error:
+            raise HandleError(str(error).partition("split_strided: ")[2]) from None
+        return Team._around(None if child is None else _TeamHandle(lambda: child, n_contexts))
+
+    @operation
+    def get_config(self) -> dict[str, int]:
+        """The settings that the team was split with."""
+        return {"num_contexts": self._valid().n_contexts}
+
+    @operation
+    def translate_pe(self, pe: Integer | None = None, team: "Team | None" = None) -> int:
+        """The number in `team` of this team's member `pe`; by default, of this PE in the world."""
+        ours, other = as_team(self), as_team(team)
+        number = ours.my_pe if pe is None else as_integer(pe, "pe")
+        theirs = ours.translate(number, other) if number in range(ours.n_pes) else None
+        if theirs is None:
+            raise HandleError(f"pe={show(number)} is not a member of both teams")
+        return theirs
+
+    def create_ctx(self, options: Integer = 0) -> "Ctx":
+        """A context in which PEs have this team's numbers."""
+        return Ctx.create(options, self)
+
+    @operation
+    def sync(self) -> None:
+        """Wait for all members."""
+        as_team(self).barrier().wait()
+
+
+class Ctx(_Wrapper[_CtxHandle]):
+    """A context for transfers. `Ctx()` is invalid, and `Ctx(ctx)` an alias."""
+
+    def __init__(self, ctx: "Ctx | None" = None) -> None:
+        super().__init__(ctx)
+
+    @staticmethod
+    @operation
+    def create(options: Integer = 0, team: Team | None = None) -> "Ctx":
+        """A context in which PEs have the team's numbers. Not collective."""
+        as_integer(options, "options")
+        as_team(team)
+        return Ctx._around(_CtxHandle(_WORLD if team is None else team._valid()))
+
+    @operation
+    def get_team(self) -> Team:
+        """The team that the context was made on."""
+        return Team._around(self._valid().team)
+
+    @operation
+    def fence(self) -> None:
+        """Order the earlier puts and atomics to each PE before the later ones."""
+        if self._is_live():
+            world().fence()
+
+    @operation
+    def quiet(self) -> None:
+        """Complete the earlier transfers."""
+        if self._is_live():
+            world().quiet().wait()
+
+    def _is_live(self) -> bool:
+        """In OpenSHMEM, fence and quiet do nothing on the invalid context."""
+        return bool(self and self._valid())
+
+
+TEAM_WORLD = Team._around(_WORLD, is_predefined=True)
+TEAM_SHARED = Team._around(_SHARED, is_predefined=True)
+TEAM_INVALID = Team._around(None, is_predefined=True)
+CTX_DEFAULT = Ctx._around(_DEFAULT, is_predefined=True)
+CTX_INVALID = Ctx._around(None, is_predefined=True)
+
+
+def as_team(team: Team | None) -> _team.Team:
+    return world() if team is None else Team._checked(team)._valid().find()
+
+
+def as_ctx(ctx: Ctx | None) -> Ctx:
+    return CTX_DEFAULT if ctx is None else Ctx._checked(ctx)
+
+
+def world_pe(pe: Integer, ctx: Ctx | None) -> int:
+    """The number in the world of the context's PE."""
+    number = as_integer(pe, "pe")
+    handle = _WORLD if ctx is None else as_ctx(ctx)._valid().team
+    if handle is _WORLD:
+        return number
+    if handle.is_released:
+        raise HandleError("the team of this Ctx has been destroyed")
+    team = handle.find()
+    return team._members.world_pes[team._channel.block.as_pe(number)]

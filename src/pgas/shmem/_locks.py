@@ -1,0 +1,101 @@
+"""Locks among all PEs: as handles with functions, and as a class."""
+
+from types import TracebackType
+
+from .. import _lock
+from .._arguments import show
+from .._errors import DTypeError, operation
+from ._errors import RuleError
+from ._stay import is_in_job, world
+from ._waits import give_way_unless
+
+
+def _checked(lock: object) -> _lock.Lock:
+    if not isinstance(lock, _lock.Lock):
+        raise DTypeError(f"lock must come from new_lock(), not be {show(lock)}")
+    return lock
+
+
+def _take(lock: object, name: str, patient: bool) -> bool:
+    try:
+        _checked(lock)._take(name, patient, blocks=True).send(None)
+    except StopIteration as stop:
+        return bool(stop.value)
+    raise AssertionError("a call that blocks has suspended")
+
+
+@operation
+def new_lock() -> _lock.Lock:
+    """A lock that is free. Collective."""
+    lock = world().lock().wait()
+    world().barrier().wait()
+    return lock
+
+
+@operation
+def del_lock(lock: _lock.Lock) -> None:
+    """Release a lock's memory. Collective."""
+    _checked(lock)
+    if is_in_job():
+        lock.free().wait()
+
+
+@operation
+def set_lock(lock: _lock.Lock) -> None:
+    """Wait for the lock, and take it. It is not re-entrant."""
+    _take(lock, "set_lock", patient=True)
+
+
+@operation
+def test_lock(lock: _lock.Lock) -> bool:
+    """Take the lock if it is free. As in C, False means that it has been taken."""
+    is_taken = _take(lock, "test_lock", patient=False)
+    return give_way_unless(is_taken, not is_taken)
+
+
+@operation
+def clear_lock(lock: _lock.Lock) -> None:
+    """`quiet`, and then let the next in line have the lock."""
+    _checked(lock).release().wait()
+
+
+class Lock:
+    """A lock among all PEs. Making and destroying it are collective."""
+
+    def __init__(self) -> None:
+        self._lock: _lock.Lock | None = new_lock()
+
+    def destroy(self) -> None:
+        """`del_lock`, the first time."""
+        lock, self._lock = self._lock, None
+        if lock is not None:
+            del_lock(lock)
+
+    @operation
+    def acquire(self, blocking: bool = True) -> bool:
+        """Whether the lock has been taken."""
+        if not blocking:
+            return not test_lock(self._live())
+        set_lock(self._live())
+        return True
+
+    @operation
+    def release(self) -> None:
+        """`clear_lock`."""
+        clear_lock(self._live())
+
+    def __enter__(self) -> None:
+        self.acquire()
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.release()
+
+    def _live(self) -> _lock.Lock:
+        if self._lock is None:
+            raise RuleError("this Lock has been destroyed")
+        return self._lock

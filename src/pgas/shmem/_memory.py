@@ -1,0 +1,235 @@
+"""Allocating and freeing. Both are collective, and both include a barrier."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._arguments import choose, show
+from .._binding import fast, lib
+from .._errors import DTypeError, ShapeError, operation
+from .._heap import CACHE_LINE
+from .._layout import as_layout
+from .._values import Array, DType, Shape, broadcast
+from . import _blocks
+from ._arguments import Integer, as_count, as_flat, as_integer
+from ._blocks import Block, Bytes
+from ._errors import RuleError, UnknownError
+from ._setup import pe_accessible
+from ._stay import world
+
+ShapeLike: TypeAlias = Integer | Sequence[Integer]
+_ORDERS: dict[str, Any] = {"C": "C", "F": "F", "c": "C", "f": "F"}
+
+
+def _as_shape(shape: ShapeLike) -> Shape:
+    return as_layout(shape, np.uint8, CACHE_LINE).shape
+
+
+def _as_dtype(description: DTypeLike | None) -> DType:
+    dtype: DType = np.dtype(float if description is None else description)
+    if dtype.hasobject:
+        raise DTypeError(f"dtype {dtype} holds pointers, which mean nothing on another PE")
+    return np.empty(0, dtype).dtype if dtype.itemsize == 0 else dtype
+
+
+def _allocate(nbytes: int, align: Integer | None, hints: Integer | None) -> Bytes:
+    for name, given in {"align": align, "hints": hints}.items():
+        if given is not None and as_integer(given, name) < 0:
+            raise RuleError(f"{name} cannot be negative, and is {show(given)}")
+    return _blocks.allocate(nbytes, as_integer(align or CACHE_LINE, "align"))
+
+
+def _new(
+    shape: ShapeLike,
+    dtype: DTypeLike | None,
+    order: str,
+    align: Integer | None,
+    hints: Integer | None,
+    fill: Array | None = None,
+    strides: Shape | None = None,
+) -> Array:
+    """Fresh memory is zero, so there is never a need to clear it."""
+    lengths, element, layout = _as_shape(shape), _as_dtype(dtype), choose(order, "order", _ORDERS)
+    if fill is not None:  # whatever is wrong with it shows before any memory is taken
+        fill = broadcast(fill.astype(element.base, copy=False), lengths + element.shape)
+    memory = _allocate(math.prod(lengths) * element.itemsize, align, hints)
+    result = np.ndarray(lengths, element, memory, strides=strides, order=layout)
+    if fill is not None:
+        result[...] = fill
+    world().barrier().wait()
+    return result
+
+
+@operation
+def alloc(
+    count: Integer,
+    size: Integer = 1,
+    align: Integer | None = None,
+    hints: Integer | None = None,
+    clear: bool = True,
+) -> memoryview:
+    """A block of `count * size` bytes, all zero."""
+    memory = _allocate(as_count(count, "count") * as_count(size, "size"), align, hints)
+    world().barrier().wait()
+    return memory.data
+
+
+@operation
+def fromalloc(
+    mem: memoryview,
+    shape: ShapeLike | None = None,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+) -> Array:
+    """An array over the whole of a block from `alloc`. Not collective."""
+    memory = _whole_bytes(mem)
+    if memory is None:
+        raise RuleError(f"mem must be a memoryview from alloc, not {show(mem)}")
+    element = _as_dtype(dtype)
+    lengths = _as_shape(memory.size // max(element.itemsize, 1) if shape is None else shape)
+    if math.prod(lengths) * element.itemsize != memory.size:
+        raise ShapeError(f"shape {lengths} of {element} does not cover {memory.size} bytes exactly")
+    return np.ndarray(lengths, element, memory, order=choose(order, "order", _ORDERS))
+
+
+def _whole_bytes(mem: object) -> Bytes | None:
+    base = mem.obj if isinstance(mem, memoryview) else mem
+    if not isinstance(mem, memoryview | Bytes) or not isinstance(base, Bytes):
+        return None
+    return base if base.block is not None and mem.nbytes == base.nbytes else None
+
+
+def _block_of(mem: object) -> Block:
+    memory = _whole_bytes(mem.base if type(mem) is np.ndarray else mem)
+    if memory is None or memory.block is None:
+        raise RuleError(
+            "it takes what shmem.alloc, shmem.empty or their kin have given, and no view or copy "
+            f"of that; not {show(mem)}"
+        )
+    return memory.block
+
+
+@operation
+def free(mem: memoryview | Array) -> None:
+    """Release a block. Arrays over it keep their contents, but are no longer symmetric."""
+    block = _block_of(mem)
+    state = lib.pgas_block_state(block.allocation.core)
+    if state == lib.PGAS_FREED:
+        raise UnknownError("this block has been freed already")
+    if state != lib.PGAS_JOB_OVER:
+        block.free()
+
+
+@operation
+def del_array(a: Array) -> None:
+    """`free`, for an array."""
+    if not isinstance(a, np.ndarray):
+        raise RuleError(f"a must be an array, not {show(a)}")
+    free(a)
+
+
+@operation
+def new_array(
+    shape: ShapeLike,
+    dtype: DTypeLike = float,
+    order: str = "C",
+    *,
+    align: Integer | None = None,
+    hints: Integer | None = None,
+    clear: bool = True,
+) -> Array:
+    """A symmetric array of zeros."""
+    return _new(shape, dtype, order, align, hints)
+
+
+@operation
+def empty(
+    shape: ShapeLike,
+    dtype: DTypeLike = float,
+    order: str = "C",
+    *,
+    align: Integer | None = None,
+    hints: Integer | None = None,
+) -> Array:
+    """A symmetric array whose contents are not defined."""
+    return _new(shape, dtype, order, align, hints)
+
+
+@operation
+def zeros(
+    shape: ShapeLike,
+    dtype: DTypeLike = float,
+    order: str = "C",
+    *,
+    align: Integer | None = None,
+    hints: Integer | None = None,
+) -> Array:
+    """A symmetric array of zeros."""
+    return _new(shape, dtype, order, align, hints)
+
+
+@operation
+def ones(
+    shape: ShapeLike,
+    dtype: DTypeLike = float,
+    order: str = "C",
+    *,
+    align: Integer | None = None,
+    hints: Integer | None = None,
+) -> Array:
+    """A symmetric array of ones."""
+    return _new(shape, dtype, order, align, hints, np.asarray(1))
+
+
+@operation
+def full(
+    shape: ShapeLike,
+    fill_value: Any,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+    *,
+    align: Integer | None = None,
+    hints: Integer | None = None,
+) -> Array:
+    """A symmetric array into which `fill_value` is broadcast, cast as by `astype`."""
+    fill = np.asarray(fill_value)
+    return _new(shape, fill.dtype if dtype is None else dtype, order, align, hints, fill)
+
+
+@operation
+def array(
+    obj: Any,
+    dtype: DTypeLike | None = None,
+    *,
+    order: Any = "K",
+    align: Integer | None = None,
+    hints: Integer | None = None,
+) -> Array:
+    """A symmetric copy."""
+    model = np.asarray(obj, dtype, order=order)
+    if not model.flags.forc:
+        model = model.copy("K")
+    return _new(model.shape, model.dtype, "C", align, hints, model, model.strides)
+
+
+@operation
+def addr_accessible(addr: Array, pe: Integer) -> bool:
+    """Whether the array is symmetric, and the job has that PE."""
+    flat = as_flat(addr, "addr")
+    return pe_accessible(pe) and fast.find_block(flat) is not None
+
+
+@operation
+def ptr(target: Array, pe: Integer) -> Array | None:
+    """The array as it is on `pe`, to be read and written directly; None on another node."""
+    as_flat(target, "target")
+    theirs = _blocks.as_symmetric(target, "target").peer(as_integer(pe, "pe"))
+    if theirs is None:
+        return None
+    if not target.size:  # a view of nothing has no strides of its own
+        theirs = np.lib.stride_tricks.as_strided(theirs, strides=target.strides)
+    theirs.flags.writeable = target.flags.writeable
+    return theirs

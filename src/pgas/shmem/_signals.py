@@ -1,0 +1,99 @@
+"""Signals: words that a put changes once its data has arrived."""
+
+import numpy as np
+
+from .._arguments import show
+from .._errors import ArgumentError, DTypeError, operation
+from .._values import Array
+from ._arguments import Integer, as_integer, as_operand
+from ._atomics import Number, atomic_fetch
+from ._blocks import find_element
+from ._constants import SIGNAL
+from ._handles import Ctx
+from ._memory import free, zeros
+from ._stay import world
+from ._transfers import start_put
+from ._waits import wait_for_value
+
+_OPS: dict[int, str] = {SIGNAL.SET: "set", SIGNAL.ADD: "add"}
+
+
+class Signal:
+    """A symmetric unsigned word of 64 bits. `signal[0]` is this PE's."""
+
+    def __init__(self) -> None:
+        self._word = zeros(1, np.uint64)
+
+    def __getitem__(self, index: Integer) -> int:
+        return int(self._word[as_integer(index, "the index")])
+
+    def __setitem__(self, index: Integer, value: Number) -> None:
+        self._word[as_integer(index, "the index")] = as_operand(value, self._word.dtype)
+
+
+def _word_of(signal: object) -> Array:
+    if not isinstance(signal, Signal):
+        raise DTypeError(f"signal must come from new_signal(), not be {show(signal)}")
+    return signal._word
+
+
+@operation
+def new_signal() -> Signal:
+    """A signal that is 0. Collective."""
+    return Signal()
+
+
+@operation
+def del_signal(signal: Signal) -> None:
+    """Release a signal. Collective."""
+    free(_word_of(signal))
+
+
+@operation
+def signal_fetch(signal: Signal) -> int:
+    """This PE's word."""
+    return int(atomic_fetch(_word_of(signal), world().my_pe))
+
+
+@operation
+def signal_wait_until(signal: Signal, cmp: Integer | str, value: Number) -> int:
+    """Wait until this PE's word meets the condition. Gives the value that met it."""
+    return wait_for_value(_word_of(signal), cmp, value)
+
+
+def _keywords(signal: Signal, value: Number, sigop: Integer) -> dict[str, object]:
+    word, op = _word_of(signal), _OPS.get(as_integer(sigop, "sigop"))
+    if op is None:
+        raise ArgumentError(f"sigop must be SIGNAL_SET or SIGNAL_ADD, not {show(sigop)}")
+    array, _ = find_element(word, "signal")
+    return {"signal": array, "signal_value": as_operand(value, word.dtype), "signal_op": op}
+
+
+@operation
+def put_signal(
+    target: Array,
+    source: Array,
+    pe: Integer,
+    signal: Signal,
+    value: Number,
+    sigop: Integer,
+    size: Integer | None = None,
+    ctx: Ctx | None = None,
+) -> None:
+    """`put`, and then set or add to the signal on `pe`. Whoever sees that sees the data."""
+    start_put(target, source, pe, size, ctx, frees_source=True, **_keywords(signal, value, sigop))
+
+
+@operation
+def put_signal_nbi(
+    target: Array,
+    source: Array,
+    pe: Integer,
+    signal: Signal,
+    value: Number,
+    sigop: Integer,
+    size: Integer | None = None,
+    ctx: Ctx | None = None,
+) -> None:
+    """`put_signal`, but `source` is free only after `quiet`."""
+    start_put(target, source, pe, size, ctx, frees_source=False, **_keywords(signal, value, sigop))

@@ -1,0 +1,228 @@
+"""Waiting for this PE's own memory to meet a condition, and testing whether it does."""
+
+import operator
+import os
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._arguments import show
+from .._array import SymmetricArray
+from .._errors import DTypeError, operation
+from .._values import Array
+from ._arguments import (
+    COUNTED,
+    Integer,
+    as_element,
+    as_flat,
+    as_integer,
+    as_operand,
+    fast_door,
+    first,
+)
+from ._atomics import Number
+from ._blocks import as_symmetric, find_element
+from ._constants import CMP
+from ._errors import UnsupportedError
+
+T = TypeVar("T")
+
+_SYMBOLS = {CMP.EQ: "==", CMP.NE: "!=", CMP.GT: ">", CMP.LE: "<=", CMP.LT: "<", CMP.GE: ">="}
+_SPELLINGS: dict[int | str, str] = {
+    spelling: symbol for cmp, symbol in _SYMBOLS.items() for spelling in (cmp, cmp.name, symbol)
+}
+_COMPARE = {symbol: getattr(operator, cmp.name.lower()) for cmp, symbol in _SYMBOLS.items()}
+
+
+def _as_symbol(cmp: Integer | str) -> str:
+    symbol = _SPELLINGS.get(cmp.upper() if isinstance(cmp, str) else as_integer(cmp, "cmp"))
+    if symbol is None:
+        raise UnsupportedError(f"cmp must be a member of CMP, its name or symbol, not {show(cmp)}")
+    return symbol
+
+
+def give_way_unless(is_met: bool, answer: T) -> T:
+    """The caller will ask again at once, and the PE that it waits for may need this very core."""
+    if not is_met:
+        os.sched_yield()
+    return answer
+
+
+def _one(ivar: Array, cmp: Integer | str, value: Number) -> tuple[SymmetricArray, int, str, int]:
+    element = as_element(ivar, "ivar", COUNTED)
+    return *find_element(element, "ivar"), _as_symbol(cmp), as_operand(value, element.dtype)
+
+
+def wait_for_value(ivar: Array, cmp: Integer | str, value: Number) -> int:
+    array, index, symbol, operand = _one(ivar, cmp, value)
+    seen: int = array.wait_until(symbol, operand, index=index).wait()
+    return seen
+
+
+@fast_door(COUNTED)
+def wait_until(ivar: Array, cmp: Integer | str, value: Number) -> None:
+    """Wait until `ivar cmp value` holds for a symmetric array of one element."""
+    wait_for_value(ivar, cmp, value)
+
+
+@operation
+def test(ivar: Array, cmp: Integer | str, value: Number) -> bool:
+    """Whether `wait_until` would be over."""
+    array, index, symbol, operand = _one(ivar, cmp, value)
+    # A fetch has a fast door, which `SymmetricArray.test` lacks.
+    is_met: bool = _COMPARE[symbol](
+        array.atomic_fetch(array.team.my_pe, index=index).wait(), operand
+    )
+    return give_way_unless(is_met, is_met)
+
+
+class _Many:
+    """A condition on the elements that `status` leaves in, as SymmetricArray takes it."""
+
+    def __init__(
+        self,
+        ivars: Array,
+        cmp: Integer | str,
+        value: Any,
+        status: ArrayLike | None,
+        *,
+        is_vector: bool = False,
+    ) -> None:
+        flat = as_flat(ivars, "ivars", COUNTED)
+        self._array = as_symmetric(flat, "ivars")
+        operand = (
+            _one_for_each(flat, value, "values", flat.dtype)
+            if is_vector
+            else as_operand(value, flat.dtype)
+        )
+        self._condition = (_as_symbol(cmp), operand)
+        self._where = (
+            None if status is None else _one_for_each(flat, status, "status", np.int64) == 0
+        )
+
+    def wait_until_all(self) -> None:
+        self._array.wait_until_all(*self._condition, where=self._where).wait()
+
+    def wait_until_any(self) -> int | None:
+        return self._array.wait_until_any(*self._condition, where=self._where).wait()
+
+    def wait_until_some(self) -> list[int]:
+        found = self._array.wait_until_some(*self._condition, where=self._where).wait()
+        return [*found.tolist()]
+
+    def test_all(self) -> bool:
+        is_met = self._array.test_all(*self._condition, where=self._where)
+        return give_way_unless(is_met, is_met)
+
+    def test_any(self) -> int | None:
+        found = self._array.test_any(*self._condition, where=self._where)
+        return give_way_unless(found is not None, found)
+
+    def test_some(self) -> list[int]:
+        found = self._array.test_some(*self._condition, where=self._where)
+        return give_way_unless(found.size > 0, [*found.tolist()])
+
+
+def _one_for_each(ivars: Array, entries: ArrayLike, name: str, dtype: Any) -> Array:
+    try:
+        flat = np.asarray(entries, dtype).ravel("A")
+    except (TypeError, ValueError):
+        raise DTypeError(f"{name} must be a sequence of integers, not {show(entries)}") from None
+    return first(flat, ivars.size, name)
+
+
+@operation
+def wait_until_all(
+    ivars: Array, cmp: Integer | str, value: Number, status: ArrayLike | None = None
+) -> None:
+    """Wait until the condition holds for all elements whose `status` is 0."""
+    _Many(ivars, cmp, value, status).wait_until_all()
+
+
+@operation
+def wait_until_any(
+    ivars: Array, cmp: Integer | str, value: Number, status: ArrayLike | None = None
+) -> int | None:
+    """Wait for one element whose `status` is 0. Gives its index; None if there is no such."""
+    return _Many(ivars, cmp, value, status).wait_until_any()
+
+
+@operation
+def wait_until_some(
+    ivars: Array, cmp: Integer | str, value: Number, status: ArrayLike | None = None
+) -> list[int]:
+    """Wait for an element whose `status` is 0. Gives the indices of all that qualify."""
+    return _Many(ivars, cmp, value, status).wait_until_some()
+
+
+@operation
+def test_all(
+    ivars: Array, cmp: Integer | str, value: Number, status: ArrayLike | None = None
+) -> bool:
+    """Whether `wait_until_all` would be over."""
+    return _Many(ivars, cmp, value, status).test_all()
+
+
+@operation
+def test_any(
+    ivars: Array, cmp: Integer | str, value: Number, status: ArrayLike | None = None
+) -> int | None:
+    """What `wait_until_any` would give now, or None."""
+    return _Many(ivars, cmp, value, status).test_any()
+
+
+@operation
+def test_some(
+    ivars: Array, cmp: Integer | str, value: Number, status: ArrayLike | None = None
+) -> list[int]:
+    """What `wait_until_some` would give now, or an empty list."""
+    return _Many(ivars, cmp, value, status).test_some()
+
+
+@operation
+def wait_until_all_vector(
+    ivars: Array, cmp: Integer | str, values: ArrayLike, status: ArrayLike | None = None
+) -> None:
+    """`wait_until_all`, with a value for each element."""
+    _Many(ivars, cmp, values, status, is_vector=True).wait_until_all()
+
+
+@operation
+def wait_until_any_vector(
+    ivars: Array, cmp: Integer | str, values: ArrayLike, status: ArrayLike | None = None
+) -> int | None:
+    """`wait_until_any`, with a value for each element."""
+    return _Many(ivars, cmp, values, status, is_vector=True).wait_until_any()
+
+
+@operation
+def wait_until_some_vector(
+    ivars: Array, cmp: Integer | str, values: ArrayLike, status: ArrayLike | None = None
+) -> list[int]:
+    """`wait_until_some`, with a value for each element."""
+    return _Many(ivars, cmp, values, status, is_vector=True).wait_until_some()
+
+
+@operation
+def test_all_vector(
+    ivars: Array, cmp: Integer | str, values: ArrayLike, status: ArrayLike | None = None
+) -> bool:
+    """`test_all`, with a value for each element."""
+    return _Many(ivars, cmp, values, status, is_vector=True).test_all()
+
+
+@operation
+def test_any_vector(
+    ivars: Array, cmp: Integer | str, values: ArrayLike, status: ArrayLike | None = None
+) -> int | None:
+    """`test_any`, with a value for each element."""
+    return _Many(ivars, cmp, values, status, is_vector=True).test_any()
+
+
+@operation
+def test_some_vector(
+    ivars: Array, cmp: Integer | str, values: ArrayLike, status: ArrayLike | None = None
+) -> list[int]:
+    """`test_some`, with a value for each element."""
+    return _Many(ivars, cmp, values, status, is_vector=True).test_some()

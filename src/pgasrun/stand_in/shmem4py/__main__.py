@@ -1,0 +1,3 @@
+from . import __version__
+
+print("shmem4py", __version__)
