@@ -83,6 +83,7 @@ def test_constructors(world):
     same(shmem.array(["ab"]), np.array(["ab"]))
     assert shmem.empty(1, align=1 << 16).ctypes.data % (1 << 16) == 0
 
+    shmem.free(shmem.fromalloc(shmem.alloc(0)))
     mem = shmem.alloc(4, 6)
     assert (mem.format, mem.shape, mem.readonly, bytes(mem)) == ("B", (24,), False, bytes(24))
     shmem.fromalloc(mem)[...] = 1.0

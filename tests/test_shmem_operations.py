@@ -14,11 +14,7 @@ ALL_DTYPES = "bhilqBHILQfdgFDGc"
 
 
 def numbers(count, start, dtype):
-    return (
-        (np.arange(count) + start).astype("b").view("c")
-        if dtype == "c"
-        else (np.arange(count) + start).astype(dtype)
-    )
+    return np.arange(start, start + count).astype("b" if dtype == "c" else dtype).view(dtype)
 
 
 @everywhere
@@ -38,14 +34,8 @@ def test_put_and_get(world):
             shmem.fence()
             get(back, a[1:], right, size=3)
             shmem.barrier_all()
-            assert (
-                a.tolist()
-                == numbers(1, 0, "i")
-                .choose([[50, left + 1, left + 2, left + 3, 54, 9]])
-                .astype("b" if dtype == "c" else dtype)
-                .view(dtype)
-                .tolist()
-            )
+            assert a[1:4].tolist() == numbers(3, left + 1, dtype).tolist()
+            assert a[[0, 4, 5]].tolist() == numbers(60, 0, dtype)[[50, 54, 9]].tolist()
             assert (
                 back.tolist() == numbers(3, me + 1, dtype).tolist() + numbers(6, 73, dtype).tolist()
             )

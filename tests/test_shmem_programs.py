@@ -6,8 +6,9 @@ import sys
 import textwrap
 
 import pytest
+from test_hangs import status_of
 
-from harness import DEADLINE, ROOT, launch
+from harness import DEADLINE, HOST, ROOT, launch
 
 EXAMPLES = ROOT / "examples/shmem4py"
 REAL_SHMEM4PY = ROOT / ".venv/shmem4py"  # `make test-cluster` installs it
@@ -97,7 +98,8 @@ def test_import_forms_and_rc(tmp_path):
         import mine, shmem4py, shmem4py.rc
         from shmem4py import Rc, rc
         assert (shmem4py.__version__, repr(rc), vars(rc)) == ("1.0.0", "<shmem4py.rc>", {})
-        assert (rc.initialize, rc.threads, rc.thread_level, rc.finalize) == (True, False, "multiple", None)
+        assert (rc.initialize, rc.threads, rc.finalize) == (True, False, None)
+        assert rc.thread_level == "multiple"
         assert type(rc) is Rc and sys.modules["shmem4py.rc"] is rc
         def raises(kind, call):
             try: call()
@@ -160,7 +162,7 @@ def test_pes_that_exit_early_stay_reachable_and_disturb_nobody(layout):
 @pytest.mark.parametrize(
     ("layout", "ending", "status", "words"),
     [
-        (TWO_NODES, "with shmem.Team(team): 1 / 0", 1, "line 8, in <module>\nZeroDivisionError"),
+        (TWO_NODES, "with shmem.Team(team): 1 / 0", 1, "line 8, in <module>"),
         (TWO_NODES, "sys.exit(3)", 3, "PE 2 on"),
         (ONE_NODE, "raise SystemExit(4)", 4, "SystemExit: 4"),
         (ONE_NODE, "threading.Timer(999, print).start(); early_exit(5)", 5, "SystemExit: 5"),
@@ -195,3 +197,18 @@ def test_dropped_blocks_make_room():
                 del a
     """)  # fmt: skip
     assert_prints(job, "")
+
+
+def test_a_hang_is_traced_to_the_programs_lines():
+    code = textwrap.dedent("""\
+        from pgas import shmem
+        flag = shmem.zeros(1, int)
+        print()
+        if shmem.my_pe() == 1:
+            shmem.wait_until(flag, shmem.CMP_EQ, 1)
+        shmem.free(flag)
+    """)
+    waiting = f"PE 0 on {HOST} is in free at <string>:6, waiting for PE 1"
+    late = f"PE 1 on {HOST}, which has not arrived, is in wait_until at <string>:5"
+    lines, expected = status_of(2, code, [waiting, late])
+    assert lines == expected

@@ -92,7 +92,17 @@ from ._constants import (
     THREAD_SINGLE,
     VENDOR_STRING,
 )
-from ._handles import CTX_DEFAULT, CTX_INVALID, TEAM_INVALID, TEAM_SHARED, TEAM_WORLD, Ctx, Team
+from ._handles import (
+    CTX_DEFAULT,
+    CTX_INVALID,
+    TEAM_INVALID,
+    TEAM_SHARED,
+    TEAM_WORLD,
+    Ctx,
+    Team,
+    fence,
+    quiet,
+)
 from ._locks import Lock, clear_lock, del_lock, new_lock, set_lock, test_lock
 from ._memory import (
     addr_accessible,
@@ -129,7 +139,7 @@ from ._signals import (
     signal_fetch,
     signal_wait_until,
 )
-from ._transfers import fence, get, get_nbi, iget, iput, put, put_nbi, quiet
+from ._transfers import get, get_nbi, iget, iput, put, put_nbi
 from ._waits import (
     test,
     test_all,

@@ -26,9 +26,8 @@ from ._arguments import (
 from ._blocks import locate
 from ._constants import OP, OP_SUM
 from ._errors import SizeError
-from ._handles import Team, as_team
+from ._handles import Team, as_team, quiet
 from ._stay import world
-from ._transfers import quiet
 
 _REDUCED = {
     OP.AND: UNSIGNED,

@@ -1,4 +1,4 @@
-"""Teams and contexts. Each object wraps a handle, which its aliases share."""
+"""Teams and contexts, with fence and quiet. Each object wraps a handle, which its aliases share."""
 
 from collections.abc import Callable, Mapping
 from types import TracebackType
@@ -7,7 +7,7 @@ from typing import Generic, Self, TypeVar
 from .. import _team
 from .._arguments import show
 from .._errors import ArgumentError, BoundsError, DTypeError, operation
-from ._arguments import Integer, as_count, as_integer
+from ._arguments import Integer, as_count, as_integer, fast_door
 from ._errors import HandleError, UnsupportedError
 from ._stay import is_in_job, world
 
@@ -83,7 +83,7 @@ class _Wrapper(Generic[Handle]):
         """Complete the transfers and make this object invalid, unless it is a predefined one."""
         handle = self._invalidate()
         if handle is not None and is_in_job():
-            world().quiet().wait()
+            quiet()
             if isinstance(handle, _TeamHandle):
                 handle.find()._abandon()
 
@@ -186,13 +186,13 @@ class Ctx(_Wrapper[_CtxHandle]):
     def fence(self) -> None:
         """Order the earlier puts and atomics to each PE before the later ones."""
         if self._is_live():
-            world().fence()
+            fence()
 
     @operation
     def quiet(self) -> None:
         """Complete the earlier transfers."""
         if self._is_live():
-            world().quiet().wait()
+            quiet()
 
     def _is_live(self) -> bool:
         """In OpenSHMEM, fence and quiet do nothing on the invalid context."""
@@ -210,14 +210,28 @@ def as_team(team: Team | None) -> _team.Team:
     return world() if team is None else Team._checked(team)._valid().find()
 
 
-def as_ctx(ctx: Ctx | None) -> Ctx:
-    return CTX_DEFAULT if ctx is None else Ctx._checked(ctx)
+@fast_door()
+def fence(ctx: Ctx | None = None) -> None:
+    """Order the earlier puts and atomics to each PE before the later ones."""
+    if ctx is None:
+        world().fence()
+    else:
+        Ctx._checked(ctx).fence()
+
+
+@fast_door()
+def quiet(ctx: Ctx | None = None) -> None:
+    """Complete the earlier transfers."""
+    if ctx is None:
+        world().quiet().wait()
+    else:
+        Ctx._checked(ctx).quiet()
 
 
 def world_pe(pe: Integer, ctx: Ctx | None) -> int:
     """The number in the world of the context's PE."""
     number = as_integer(pe, "pe")
-    handle = _WORLD if ctx is None else as_ctx(ctx)._valid().team
+    handle = _WORLD if ctx is None else Ctx._checked(ctx)._valid().team
     if handle is _WORLD:
         return number
     if handle.is_released:

@@ -230,6 +230,6 @@ def ptr(target: Array, pe: Integer) -> Array | None:
     if theirs is None:
         return None
     if not target.size:  # a view of nothing has no strides of its own
-        theirs = np.lib.stride_tricks.as_strided(theirs, strides=target.strides)
+        theirs = np.ndarray(target.shape, target.dtype, theirs, strides=target.strides)
     theirs.flags.writeable = target.flags.writeable
     return theirs

@@ -1,4 +1,4 @@
-"""Puts and gets, and their order.
+"""Puts and gets.
 
 What goes from one PE to another takes effect in the order of the calls. So a put need not wait
 until it has arrived, but only until its source is free again.
@@ -13,7 +13,7 @@ from .._errors import operation
 from .._values import Array
 from ._arguments import ANY, REAL, Integer, as_pair, as_stride, cut_to, fast_door
 from ._blocks import find_bytes, locate
-from ._handles import Ctx, as_ctx, world_pe
+from ._handles import Ctx, world_pe
 
 _LARGEST_COPIED = 32 << 10  # bytes; a copy of so many takes less time than a round trip
 
@@ -113,15 +113,3 @@ def iget(
     """`get` of every `sst`-th element of `source` to every `tst`-th of `target`."""
     into, out_of = _strided(target, source, tst, sst, size)
     locate(source, "source")[0].share(out_of).get(world_pe(pe, ctx), out=into).wait()
-
-
-@fast_door()
-def fence(ctx: Ctx | None = None) -> None:
-    """Order the earlier puts and atomics to each PE before the later ones."""
-    as_ctx(ctx).fence()
-
-
-@fast_door()
-def quiet(ctx: Ctx | None = None) -> None:
-    """Complete the earlier transfers."""
-    as_ctx(ctx).quiet()
