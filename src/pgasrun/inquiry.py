@@ -84,14 +84,14 @@ def _read_dump(text: str) -> list[Activity]:
 
 def _at(stack: Iterable[tuple[str, object]]) -> str:
     """The innermost line of the user's own, if there is one."""
-    lines = sorted(stack, key=lambda line: not _is_the_users(line[0]))
+    lines = sorted(stack, key=lambda line: not is_the_users(line[0]))
     if not lines:
         return ""
     path, number = lines[0]
     return f" at {str(path).removeprefix(os.environ.get('PWD', '') + '/')}:{number}"
 
 
-def _is_the_users(path: str) -> bool:
+def is_the_users(path: str) -> bool:
     runtime = os.path.join(os.path.dirname(os.path.dirname(__file__)), "pgas", "")
     libraries = [sysconfig.get_path(name) + "/" for name in ("stdlib", "purelib", "platlib")]
     is_a_benchmark = str(path).startswith(runtime + "bench/")

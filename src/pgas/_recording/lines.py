@@ -7,7 +7,7 @@ import sys
 from types import FrameType
 from typing import TypeAlias
 
-from pgasrun.inquiry import _is_the_users
+from pgasrun.inquiry import is_the_users
 
 Line: TypeAlias = tuple[str, int]
 UNKNOWN: Line = ("", 0)
@@ -43,7 +43,7 @@ def current_line() -> Line:
 def _classify(path: str) -> tuple[_Owner, str]:
     if path.endswith(("/asyncio/runners.py", "/asyncio/events.py")):
         owner = _Owner.LOOP
-    elif _is_the_users(path):
+    elif is_the_users(path):
         owner = _Owner.USER
     elif path.startswith(_RUNTIME) or "/asyncio/" in path or path.endswith("/contextlib.py"):
         owner = _Owner.PLUMBING
