@@ -1,8 +1,14 @@
+import inspect
 import os
+import re
 
 import pytest
 
 import harness
+
+TRANSFER = re.compile(r"\.(put|get|put_signal|atomic_\w+)\b")
+# These make their transfers out of the test's own sight.
+ALL_TRANSFERS = {"test_transfer_model", "test_examples", "test_docs", "test_bad_input"}
 
 
 def pytest_addoption(parser):
@@ -10,6 +16,11 @@ def pytest_addoption(parser):
         "--between-nodes",
         action="store_true",
         help="run the tests that have several PEs with those in several virtual nodes",
+    )
+    parser.addoption(
+        "--under-chaos",
+        metavar="SEED",
+        help="run the tests that make transfers with PGAS_CHAOS=SEED",
     )
 
 
@@ -21,6 +32,14 @@ def pytest_configure(config):
     if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
         os.environ["PYTHONPYCACHEPREFIX"] = str(harness.ROOT / "build/bytecode")
     harness.between_nodes = config.getoption("between_nodes")
+    if seed := config.getoption("under_chaos"):
+        os.environ["PGAS_CHAOS"] = seed
+
+
+def feels_chaos(item):
+    if item.module.__name__ in ALL_TRANSFERS:
+        return True
+    return bool(TRANSFER.search(inspect.getsource(getattr(item.function, "body", item.function))))
 
 
 def pytest_collection_modifyitems(config, items):
@@ -35,6 +54,8 @@ def pytest_collection_modifyitems(config, items):
         return not {"run_program", "succeeds", "options_for", "isx"}.isdisjoint(names)
 
     def runs(item):
+        if config.getoption("under_chaos") and not feels_chaos(item):
+            return False
         return (
             differs(item) if harness.between_nodes else not item.get_closest_marker("between_nodes")
         )

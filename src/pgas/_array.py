@@ -1,20 +1,24 @@
 """SymmetricArray: the operations on an array that every member of a team has a part of."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from . import _indexing
 from ._arguments import as_integer, choose, show
 from ._array_views import ArrayViews
-from ._binding import Request, fast_door, lib
+from ._binding import DOORS_ARE_OPEN, Request, fast_door, lib
 from ._condition import NOT_YET, Look, when
 from ._context import Context, check_context
 from ._errors import BoundsError, DTypeError, ShapeError, operation
 from ._targets import Targets, find_targets
-from ._transfers import Transfer
 from ._values import Array
 from ._waits import ManyElements, OneElement
+
+if TYPE_CHECKING or DOORS_ARE_OPEN:
+    from ._transfers import Transfer
+else:
+    from ._chaos import LateTransfer as Transfer
 
 _SIGNAL_OPS = {"add": lib.PGAS_ADD, "set": lib.PGAS_SWAP}
 

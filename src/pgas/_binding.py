@@ -3,17 +3,23 @@
 import functools
 import importlib.util
 import inspect
+import os
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
+from pgasrun import settings
+
 from . import _native
 from ._native import ffi, lib
 
-__all__ = ["CData", "Request", "fast", "fast_door", "ffi", "lib"]
+__all__ = ["DOORS_ARE_OPEN", "CData", "Request", "fast", "fast_door", "ffi", "lib"]
 
 CData: TypeAlias = Any
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+# False under --chaos, where every transfer, fence and collective must take the Python path.
+DOORS_ARE_OPEN = not os.environ.get(settings.CHAOS)
 
 if TYPE_CHECKING:
     from . import _fast as fast
@@ -30,6 +36,8 @@ def fast_door(method: Method) -> Method:
 
     The C method takes the parameters by their order here.
     """
+    if not DOORS_ARE_OPEN:
+        return method
     parameters = inspect.signature(method).parameters
     n_positional = sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters.values())
     door = fast.Door(method, method.__name__, tuple(parameters), n_positional)

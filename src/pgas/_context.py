@@ -30,6 +30,8 @@ class Context:
     def fence(self) -> None:
         """Order this context's earlier puts and atomics before its later ones to the same PE."""
         self._check_open()
+        if backlog := self._world_block.process.flights.backlog:
+            backlog.fence(self)
 
     @operation
     def close(self) -> Request[None]:
@@ -57,7 +59,10 @@ class Context:
                 self._marks[pe] = max(mark, self._marks.get(pe, 0))
 
     def _complete(self, name: str) -> Request[None]:
-        return self._world_block.process.flights.complete(name, self._marks.copy())
+        flights = self._world_block.process.flights
+        if flights.backlog:
+            return flights.backlog.quiet(name, self)
+        return flights.complete(name, self._marks.copy())
 
     def _check_open(self) -> None:
         status = lib.pgas_block_state(self._world_block.core)

@@ -2,17 +2,23 @@
 
 import contextlib
 from collections.abc import Generator
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from pgasrun import settings
 
 from . import _link
-from ._binding import Request, fast, lib
+from ._arguments import setting
+from ._binding import DOORS_ARE_OPEN, Request, fast, lib
 from ._collectives import calls
 from ._collectives.channel import Channel
 from ._condition import NOT_YET, when
-from ._errors import PgasError
+from ._errors import PgasError, StateError
 from ._process import Process
 from ._progress import ALL_TOPICS
 from ._world import World
+
+if TYPE_CHECKING:
+    from ._chaos import Backlog
 
 # It yields while it must wait, and is told whether it may spin.
 _Leaving: TypeAlias = Generator[None, bool, None]
@@ -27,6 +33,7 @@ class Job:
         self.is_over = False
         self._process, self._farewell = process, farewell
         self._is_exiting = False
+        self._backlog = process.flights.backlog = _backlog_for(process)
 
     def leave(self) -> Request[None]:
         """Finish this PE's transfers and collectives, and wait until every PE is leaving."""
@@ -59,6 +66,8 @@ class Job:
         while not all(team._channel.is_idle() for team in self.world._job_teams):
             spin = yield
         self.progress.raise_unreported_mismatch()
+        if self._backlog:
+            self._backlog.raise_failure()
         if self._farewell is not None:
             yield from self._say_farewell(self._farewell)
             return
@@ -101,6 +110,8 @@ class Job:
         # The launcher hears first, so that the blame does not go to a PE that merely noticed.
         if not orderly:
             self._process.link.report_failure(error)
+        elif self._backlog:
+            self._backlog.drain(_LEAVING).wait()
         note = _link.summarize(error).encode(errors="backslashreplace")
         if not core.net:
             lib.pgas_node_drop_out(core, self.world.my_pe, orderly, note)
@@ -120,6 +131,8 @@ class Job:
     def _free_everything(self) -> None:
         self.is_over = True
         with self.progress.lock:
+            if self._backlog:
+                self._backlog.close()
             while self.world._job_teams:
                 next(iter(self.world._job_teams))._close(lib.PGAS_JOB_OVER)
             if self._farewell is not None:
@@ -128,3 +141,14 @@ class Job:
                 lib.pgas_net_need_peers(network.core, False)
                 network.withdraw_all()
             self.progress.wind_up()
+
+
+def _backlog_for(process: Process) -> "Backlog | None":
+    seed = setting(settings.CHAOS, settings.parse_seed, None)
+    if (seed is None) != DOORS_ARE_OPEN:
+        raise StateError(f"{settings.CHAOS} cannot be set or unset once pgas has been imported")
+    if seed is None:
+        return None
+    from ._chaos import Backlog  # noqa: PLC0415 - other jobs need not load it
+
+    return Backlog(process.progress, process.flights, seed)

@@ -112,6 +112,9 @@ class _Release:
         self._flights = allocation.process.flights
         self._pinned = allocation.pin()
         self._marks = self._flights.unfinished()
+        self._is_delivered = self._flights.delivery(lib.PGAS_FOR_QUIET)
+        if self._flights.backlog:
+            self._flights.backlog.overtake()
         self.has_left = False
 
     def whom(self) -> list[int]:
@@ -119,7 +122,7 @@ class _Release:
 
     def look(self, spin: bool) -> Any:
         self._flights.releases.discard(self)  # for good, if this look ends the release
-        while self._flights.are_complete(self._marks, spin):
+        while self._is_delivered(spin) and self._flights.are_complete(self._marks, spin):
             if self.has_left:
                 return None
             self._marks, self.has_left = self._queue.leave(self._ticket), True

@@ -71,31 +71,40 @@ class Team(fast.TeamBase):
     def __reduce__(self) -> NoReturn:
         raise label(DTypeError("a team belongs to one PE; make another with split"), "pickling")
 
-    # Completion and order. What goes to one PE takes effect in order, so a fence has no work.
+    # Completion and order. What starts for one PE takes effect in order, so only a backlog
+    # needs to hear of a fence.
 
     @operation
     def quiet(self, pes: Iterable[int] | int | None = None) -> Request[None]:
         """Complete the transfers that this PE called earlier without `ctx=`: all, or to `pes`."""
         self._channel.block.pin()
         listed = pes.ravel().tolist() if isinstance(pes, np.ndarray) else pes
-        marks = self._process.flights.unfinished()
+        flights, named = self._process.flights, None
         if listed is not None:
             named = {
                 self._members.world_pes[self._channel.block.as_pe(pe)]
                 for pe in (listed if isinstance(listed, Iterable) else [listed])
             }
+        if flights.backlog:
+            return flights.backlog.quiet("quiet", None, named)
+        marks = flights.unfinished()
+        if named is not None:
             marks = {pe: mark for pe, mark in marks.items() if pe in named}
-        return self._process.flights.complete("quiet", marks)
+        return flights.complete("quiet", marks)
 
     @operation
     def fence(self) -> None:
         """Order this PE's earlier puts and atomics before its later ones to the same PE."""
         self._channel.block.pin()
+        if backlog := self._process.flights.backlog:
+            backlog.fence(None)
 
     @fast_door
     def barrier(self) -> Request[None]:
         """`quiet`, and then wait for all members."""
-        return self._start("barrier", calls.barrier)
+        backlog = self._process.flights.backlog
+        then = backlog.raise_failure if backlog else None
+        return self._start("barrier", calls.barrier, then=then)
 
     @fast_door
     def sync(self) -> Request[None]:
@@ -307,6 +316,8 @@ class Team(fast.TeamBase):
                 # The turn has no name, since nobody awaits it.
                 self._submit("", calls.decline(self._channel, name, error))
                 raise
+            if backlog := self._process.flights.backlog:
+                backlog.overtake()
             return self._submit(name, steps, then, lib.PGAS_FREED if last else lib.PGAS_OK)
         except Exception as error:
             label(error, name)

@@ -92,11 +92,18 @@ class Transfer:
     def _start(
         self, name: str, transfers: list["Transfer"], deliver: Callable[[], Any]
     ) -> Request[Any]:
+        flight = self._launch(transfers, deliver)
+        if flight is None:
+            return fast.finished(deliver())
+        return self._targets.allocation.process.flights.follow(name, flight)
+
+    def _launch(self, transfers: list["Transfer"], deliver: Callable[[], Any]) -> Flight | None:
+        """None if they are complete already."""
         parts = ((transfer, core) for transfer in transfers for core in transfer._pieces())
         to_send = (part for part in parts if not part[0]._targets.submit(part[1], only_check=False))
         first = next(to_send, None)
         if first is None:
-            return fast.finished(deliver())
+            return None
 
         flights = self._targets.allocation.process.flights
         flights.make_room()
@@ -117,7 +124,7 @@ class Transfer:
         self._end_sending(flight)
         if not borrows:
             flights.let_go(flight)
-        return flights.follow(name, flight)
+        return flight
 
     def _end_sending(self, flight: Flight) -> None:
         if self._ctx is not None:

@@ -5,13 +5,16 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._binding import Request, fast, ffi, lib
 from .._condition import NOT_YET, when
 from .._errors import PgasError, label
 from .._progress import Progress
 from .._values import Array, as_result
+
+if TYPE_CHECKING:
+    from .._chaos import Backlog
 
 # For each PE of the world, the last request to it that is meant.
 Marks: TypeAlias = dict[int, int]
@@ -40,6 +43,7 @@ class Flights:
         self._borrowed: dict[int, tuple[int, int, Array]] = {}  # the fast door's: PE, mark, array
         self.releases: set[object] = set()  # of locks, which are waiting for transfers
         self._sweep_at, self._nbytes_since_sweep = _FEWEST_FOR_A_SWEEP, 0
+        self.backlog: Backlog | None = None  # under --chaos, the transfers that have yet to start
         if self._node.core.net:
             fast.set_network_hooks(
                 *(self._flights, self._borrowed, self.releases, self.make_room, self._follow_door),
@@ -69,11 +73,17 @@ class Flights:
     def completion(self, scope: int) -> Callable[[bool], bool]:
         """`are_complete` for what is unfinished now, and for the locks that are being released."""
         marks, releases = self.unfinished(scope), set(self.releases)
+        is_delivered = self.delivery(scope)
 
         def is_reached(spin: bool) -> bool:
-            return self.are_complete(marks, spin) and releases.isdisjoint(self.releases)
+            is_complete = is_delivered(spin) and self.are_complete(marks, spin)
+            return is_complete and releases.isdisjoint(self.releases)
 
         return is_reached
+
+    def delivery(self, scope: int) -> Callable[[bool], bool]:
+        """The same for the backlog, of which the marks know nothing."""
+        return self.backlog.completion(scope) if self.backlog else lambda _spin: True
 
     def complete(self, name: str, marks: Marks) -> Request[None]:
         return self._when(
