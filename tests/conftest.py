@@ -7,8 +7,21 @@ import pytest
 import harness
 
 TRANSFER = re.compile(r"\.(put|get|put_signal|atomic_\w+)\b")
-# These make their transfers out of the test's own sight.
-ALL_TRANSFERS = {"test_transfer_model", "test_examples", "test_docs", "test_bad_input"}
+# For --under-chaos. These make their transfers out of the test's own sight.
+WITH_TRANSFERS = {
+    *("test_transfer_model", "test_bad_input"),
+    *("test_example", "test_program", "test_snippet"),
+}
+NOT_UNDER_CHAOS = {
+    "test_chaos",  # has its own seeds
+    "test_fast_door",  # there are no doors
+    *("test_launcher", "test_pmi1", "test_remote"),  # theirs are the launcher's put and get
+    # About what the network does with a transfer at the call
+    "test_small_and_scattered_transfers_share_messages",
+    "test_memory_toward_a_stopped_peer_is_bounded",
+    "test_a_signal_interrupts_a_call_that_waits_for_room",
+    "test_an_interrupted_transfer_keeps_its_arrays_alive",
+}
 
 
 def pytest_addoption(parser):
@@ -37,8 +50,9 @@ def pytest_configure(config):
 
 
 def feels_chaos(item):
-    if item.module.__name__ in ALL_TRANSFERS:
-        return True
+    names = {item.module.__name__, item.originalname}
+    if names & (WITH_TRANSFERS | NOT_UNDER_CHAOS):
+        return names.isdisjoint(NOT_UNDER_CHAOS)
     return bool(TRANSFER.search(inspect.getsource(getattr(item.function, "body", item.function))))
 
 

@@ -198,8 +198,10 @@ def test_no_argument_crashes_a_pe_or_escapes_as_another_error(world):
                 else None
             ),
         ]:
+            world.quiet().wait()
             before = a.local.tobytes()
             try:
                 call()
             except pgas.PgasError:
+                world.quiet().wait()
                 assert a.local.tobytes() == before

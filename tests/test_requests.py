@@ -33,7 +33,7 @@ async def test_it_can_be_awaited_again_and_by_several_tasks(flag):
     flag.atomic_set(5, 0)
     tasks.pop().cancel()
     assert await asyncio.gather(*tasks) == [5, 5]
-    flag.atomic_set(0, 0)
+    await flag.atomic_set(0, 0)
     assert (await request, await request, request.wait(), request.done()) == (5, 5, 5, True)
 
 
@@ -42,6 +42,7 @@ async def test_it_works_with_asyncio(world, flag):
     assert isinstance(flag.get(0), collections.abc.Coroutine)
     assert inspect.isawaitable(flag.get(0))
     assert not asyncio.isfuture(flag.get(0))
+    await flag.put(3, 0)
     assert await asyncio.gather(flag.put(3, 0), flag.get(0), world.reduce(2)) == [None, 3, 2]
     assert await asyncio.wait_for(flag.get(0), 10) == 3
     async with asyncio.TaskGroup() as group:
@@ -68,10 +69,10 @@ async def test_a_wait_that_is_dropped_resumes_when_awaited_again(world, flag):
     request = flag.wait_until("==", 1)
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(request, 0.01)
-    flag.atomic_set(1, 0)
+    await flag.atomic_set(1, 0)
     for _ in range(5):
         await asyncio.sleep(0)
-    flag.atomic_set(0, 0)
+    await flag.atomic_set(0, 0)
     assert not request.done()
     asyncio.get_running_loop().call_soon(flag.atomic_set, 1, 0)
     assert await request == 1
@@ -95,7 +96,7 @@ async def test_wait_takes_a_timeout(flag):
     for timeout in (0, -1, 0.01):
         with pytest.raises(TimeoutError, match="wait_until is still waiting"):
             request.wait(timeout=timeout)
-    flag.put(1, 0)
+    await flag.put(1, 0)
     assert request.wait(0) == 1
     for timeout in ("soon", float("nan"), 10**400):
         with pytest.raises(TypeError, match="timeout must be"):

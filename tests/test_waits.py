@@ -181,6 +181,7 @@ async def test_no_receiver_of_signalled_payloads_sees_a_stale_byte(world):
             await taken.wait_until(">", i - slots)
             payload = np.full(size, i % 251, np.uint8)
             inbox.put_signal(payload, right_of(world), index=(i % slots, slice(size)), signal=sent)
+            world.fence()  # or the count would not say which payloads have come
 
     async def receive():
         for i, size in enumerate(sizes.tolist()):

@@ -1,0 +1,84 @@
+"""`--chaos` exposes mistakes, and keeps the promises. `--under-chaos` runs other tests with it."""
+
+import collections
+import concurrent.futures
+import re
+
+import pytest
+
+from harness import ROOT, TESTS, launch, program
+
+MISTAKES = [path.stem for path in (ROOT / "examples/mistakes").glob("*.py")]
+
+
+def failures_of_the_mistakes(seeds):
+    chaos = ["--chaos", seeds[0]] if seeds else []
+    job = launch("-n", 2, *chaos, TESTS / "chaos/mistakes.py", *seeds, env={"PGAS_CHAOS": ""})
+    assert job.returncode == 0, job.stderr
+    return [line.split()[0] for line in job.stdout.splitlines()]
+
+
+def test_the_mistakes_pass_without_it():
+    assert failures_of_the_mistakes([]) == []
+
+
+def test_it_exposes_each_mistake_with_nine_seeds_of_ten():
+    with concurrent.futures.ThreadPoolExecutor() as pool:  # these jobs mostly sleep
+        jobs = pool.map(failures_of_the_mistakes, [range(0, 3), range(3, 6), range(6, 10)])
+        exposed = collections.Counter(name for failures in jobs for name in failures)
+    assert len(MISTAKES) == 10
+    assert all(exposed[name] >= 9 for name in MISTAKES), exposed
+
+
+@pytest.mark.parametrize("n_nodes", [1, 2])
+def test_it_keeps_the_promises(n_nodes):
+    job = launch("-n", 3, "--virtual-nodes", n_nodes, "--chaos", 5, TESTS / "chaos/promises.py")
+    assert job.returncode == 0, job.stderr
+
+
+def test_a_changed_value_that_nothing_raises_fails_the_job():
+    code = program("""
+        with pgas.init() as world:
+            a, value = world.zeros(2).wait(), np.ones(2)
+            with world._progress.lock:  # so that the transfer cannot start before the change
+                a.put(value, 0)
+                value[0] = 2
+    """)
+    line = 1 + code[: code.index("a.put")].count("\n")
+    job = launch("-n", 1, "--chaos", 1, "-c", code)
+    assert job.returncode == 1
+    for reporter in ("pgas --chaos", "PgasError"):
+        assert re.search(f"{reporter}: PE 0: put: the value .* at <string>:{line} was", job.stderr)
+
+
+def test_an_exit_with_status_0_does_not_overtake_a_last_flag():
+    code = program("""
+        async def main(world):
+            flag = await world.zeros((), int)
+            if world.my_pe == 0:
+                flag.atomic_set(1, 1)
+                sys.exit(0)
+            print(await flag.wait_until("==", 1))
+            sys.exit(0)
+    """)
+    job = launch("-n", 2, "--chaos", 1, "-c", code)
+    assert (job.returncode, job.stdout, job.stderr) == (0, "1\n", "")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "message"),
+    [
+        ("-1", "-1", "PGAS_CHAOS must be a whole number of up to 20 digits, not '-1'"),
+        ("", "1", "PGAS_CHAOS cannot be set or unset once pgas has been imported"),
+    ],
+)
+def test_a_bad_setting_is_refused(before, after, message):
+    code = program(f"os.environ['PGAS_CHAOS'] = {after!r}; pgas.run(print)")
+    job = launch("-n", 1, "-c", code, env={"PGAS_CHAOS": before})
+    assert (job.returncode, job.stdout) == (1, "")
+    assert f"StateError: PE 0: init: {message}" in job.stderr
+
+
+def test_switched_off_it_is_not_even_imported():
+    code = program("pgas.run(lambda world: print([m for m in sys.modules if 'chaos' in m]))")
+    assert launch("-n", 1, "-c", code, env={"PGAS_CHAOS": ""}).stdout == "[]\n"
