@@ -16,6 +16,8 @@ NOT_UNDER_CHAOS = {
     "test_chaos",  # has its own seeds
     "test_fast_door",  # there are no doors
     *("test_launcher", "test_pmi1", "test_remote"),  # theirs are the launcher's put and get
+    *("test_transfers_beyond_32_bits", "test_small_arrays_share_mappings"),  # slow, and all awaited
+    "test_each_kind_of_completion_waits_for_its_own_transfers",  # needs the network's order
     # About what the network does with a transfer at the call
     "test_small_and_scattered_transfers_share_messages",
     "test_memory_toward_a_stopped_peer_is_bounded",

@@ -1,5 +1,7 @@
 """What the property tests draw from. Every PE draws the same examples, in the same order."""
 
+import os
+
 import numpy as np
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
@@ -13,12 +15,17 @@ MOVABLE = [*NUMERIC, np.dtype(bool), RECORD, PADDED, np.dtype("M8[s]")]
 STORABLE = [*MOVABLE, np.dtype("S3"), np.dtype("U2")]
 
 
+def repetitions(count):
+    """The pass under chaos is a second one, and must be short."""
+    return count // 5 if os.environ.get("PGAS_CHAOS") else count
+
+
 def for_examples(count):
     """Run the function now, on `draw`. Shrinking would let the PEs go different ways."""
 
     def run(function):
         @settings(
-            max_examples=count,
+            max_examples=repetitions(count),
             derandomize=True,
             database=None,
             deadline=None,

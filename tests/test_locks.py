@@ -6,6 +6,7 @@ import pytest
 
 import pgas
 from harness import BOTH_LOOPS, on_pes
+from strategies import repetitions
 
 
 @on_pes(8, loops=BOTH_LOOPS)
@@ -19,7 +20,7 @@ async def test_tasks_count_exactly_while_others_keep_timing_out(world):
         total.put(seen + amount, 0)
 
     async def count():
-        for _ in range(40):
+        for _ in range(repetitions(40)):
             async with lock:
                 await add(1)
 
@@ -40,7 +41,7 @@ async def test_tasks_count_exactly_while_others_keep_timing_out(world):
     counting = False
     await pests
     assert await world.reduce(timeouts) > 0
-    assert await total.get(0) == 8 * 4 * 40
+    assert await total.get(0) == 8 * 4 * repetitions(40)
 
 
 @on_pes(1, 3)

@@ -8,7 +8,7 @@ import pytest
 import pgas
 from harness import BOTH_LOOPS, left_of, on_pes, right_of
 from pgas import _driver
-from strategies import ATOMIC
+from strategies import ATOMIC, repetitions
 
 COMPARISONS = {
     "==": operator.eq,
@@ -174,7 +174,7 @@ async def test_no_receiver_of_signalled_payloads_sees_a_stale_byte(world):
     slots, longest = 4, 200_000
     inbox = await world.zeros((slots, longest), np.uint8)
     sent, taken = await world.zeros((), np.int64), await world.zeros((), np.int64)
-    sizes = (longest ** np.random.default_rng(0).random(10_000)).astype(int) - 1
+    sizes = (longest ** np.random.default_rng(0).random(repetitions(10_000))).astype(int) - 1
 
     async def send():
         for i, size in enumerate(sizes.tolist()):

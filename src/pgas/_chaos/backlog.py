@@ -56,12 +56,10 @@ class Backlog:
         witness: Witness | None,
         deliver: Callable[[], Any],
     ) -> Request[Any]:
-        """`legs` is told whether to tear the transfer in two."""
+        """`legs` is told whether to tear the transfer in two. It has the lock, and may refuse."""
         site = calling_site()
         self._make_room()
         with self._lock:
-            if self._is_closed:
-                raise self._progress.node.error_for(lib.PGAS_JOB_OVER, "array")
             gap = self._dice.tear(site) if cargo.may_tear else 0
             parcel = Parcel(cargo, site, legs(gap > 0), witness, deliver)
             parcel.serial, parcel.lot, parcel.gap = next(self._serials), self._dice.lot(), gap
@@ -92,7 +90,7 @@ class Backlog:
 
     def _rivals(self, parcel: Parcel) -> list[Parcel]:
         """The later ones that had best overtake it. Else `gather` would keep the calls' order."""
-        later = itertools.takewhile(lambda p: p.serial > parcel.serial, reversed(self._parcels))
+        later = itertools.takewhile(lambda p: p is not parcel, reversed(self._unfinished()))
         return [p for p in later if p.request() is not None or p.cargo.array == parcel.cargo.array]
 
     # Completion and order
@@ -102,8 +100,7 @@ class Backlog:
             self._fences.fence(ctx)
 
     def quiet(self, name: str, ctx: object, pes: Collection[int] | None = None) -> Request[None]:
-        with self._lock:
-            parcels = [p for p in self._parcels if p.cargo.ctx is ctx]
+        parcels = [p for p in self._unfinished() if p.cargo.ctx is ctx]
         if pes is not None:
             parcels = [p for p in parcels if not p.cargo.pes.isdisjoint(pes)]
         return self._request(name, parcels, self.raise_failure)
@@ -111,20 +108,18 @@ class Backlog:
     def completion(self, scope: int) -> Callable[[bool], bool]:
         """For what acts whether awaited or not: a barrier, a release, a free, and leaving."""
         with self._lock:
-            parcels = [
-                p for p in self._parcels if p.cargo.ctx is None or scope >= lib.PGAS_FOR_FREE
-            ]
+            takes_all = scope >= lib.PGAS_FOR_FREE
+            parcels = [p for p in self._unfinished() if takes_all or p.cargo.ctx is None]
             self._want(parcels)
         return lambda spin: self._are_complete(parcels, spin)
 
     def drain(self, name: str) -> Request[None]:
-        with self._lock:
-            return self._request(name, list(self._parcels), lambda: None)
+        return self._request(name, self._unfinished(), lambda: None)
 
     def overtake(self) -> None:
         """This PE is about to tell others something, and has not completed what it holds."""
         with self._lock:
-            if held := [p for p in self._parcels if p not in self._wanted]:
+            if held := self._held():
                 self._leave_behind(held, calling_site())
 
     def raise_failure(self, _result: object = None) -> None:
@@ -134,11 +129,13 @@ class Backlog:
             raise error
 
     def close(self) -> None:
-        """What is still held, because this PE has failed, never starts."""
+        """What is still held, because a PE has failed, never starts."""
         with self._lock:
             self._is_closed = True
-            for parcel in list(self._parcels):
-                parcel.error = self._progress.node.error_for(lib.PGAS_JOB_OVER, "transfer")
+            node = self._progress.node
+            status = lib.PGAS_JOB_OVER if node.is_whole() else lib.PGAS_PEER_FAILED
+            for parcel in self._unfinished():
+                parcel.error = node.error_for(status, "transfer")
                 self._complete(parcel)
             self._lock.notify()
 
@@ -172,6 +169,14 @@ class Backlog:
                 self._advance(spin)
         return all(parcel.is_complete for parcel in parcels)
 
+    def _unfinished(self) -> list[Parcel]:
+        """A copy, since a signal handler may call at any line."""
+        with self._lock:
+            return list(self._parcels)
+
+    def _held(self) -> list[Parcel]:
+        return [parcel for parcel in self._unfinished() if parcel not in self._wanted]
+
     # Moving parcels on
 
     def _want(self, parcels: Iterable[Parcel]) -> None:
@@ -197,7 +202,7 @@ class Backlog:
     def _expire(self) -> None:
         """When a parcel's time is up, all later ones overtake it."""
         now, self._alarm = time.monotonic(), math.inf
-        held = [parcel for parcel in list(self._parcels) if parcel not in self._wanted]
+        held = self._held()
         expired = list(itertools.dropwhile(lambda parcel: parcel.due > now, held))
         for site in {parcel.site for parcel in expired}:
             self._dice.expiries.count(site)
@@ -226,7 +231,14 @@ class Backlog:
                 self._reported.add(parcel.site)
                 print(f"pgas --chaos: {complaint}", file=sys.stderr, flush=True)
             self._fail(parcel, complaint)
-        parcel.marks |= parcel.legs.pop(0)()
+        try:
+            parcel.marks |= parcel.legs.pop(0)()
+        except (PgasError, MemoryError):
+            raise
+        except BaseException as error:  # a signal handler's, which is not this transfer's to keep
+            lost = PgasError(f"{error!r} cut the transfer short as it started")
+            self._fail(parcel, label(lost, parcel.cargo.name))
+            raise
         if parcel.legs:
             parcel.not_before = time.monotonic() + parcel.gap
             return
@@ -236,7 +248,7 @@ class Backlog:
 
     def _overtaken_by(self, flag: Parcel) -> Iterable[Parcel]:
         """One site's flags for several PEs do not hold each other up."""
-        for parcel in list(self._parcels):
+        for parcel in self._unfinished():
             if parcel is flag:
                 return
             if parcel.legs and (parcel.site != flag.site or parcel.cargo.pes & flag.cargo.pes):

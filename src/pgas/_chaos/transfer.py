@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class LateTransfer(Transfer):
         if op == lib.PGAS_COMPARE_SWAP:
             value, expected = operands
             operands = value, _values.convert(expected, targets.dtype).copy()
+        self._allocation = targets.allocation
         super().__init__(_detached(targets), op, operands, ctx)
         self._witness = witness_of(operands[0]) if operands else None
 
@@ -43,6 +44,8 @@ class LateTransfer(Transfer):
         is_small = all(n == 1 for n in targets.core_shape[is_many:])
 
         def legs(torn: bool) -> list[Leg]:
+            for transfer in transfers:  # another thread may have freed it meanwhile
+                cast(LateTransfer, transfer)._allocation.pin()
             if torn:
                 last, rest = range(length - 1, length), range(length - 1)
                 return [self._part(last)._leg(), self._part(rest)._leg()]
