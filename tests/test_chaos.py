@@ -24,7 +24,7 @@ def test_the_mistakes_pass_without_it():
 
 def test_it_exposes_each_mistake_with_nine_seeds_of_ten():
     with concurrent.futures.ThreadPoolExecutor() as pool:  # these jobs mostly sleep
-        jobs = pool.map(failures_of_the_mistakes, [range(0, 3), range(3, 6), range(6, 10)])
+        jobs = pool.map(failures_of_the_mistakes, [range(3), range(3, 6), range(6, 10)])
         exposed = collections.Counter(name for failures in jobs for name in failures)
     assert len(MISTAKES) == 10
     assert all(exposed[name] >= 9 for name in MISTAKES), exposed

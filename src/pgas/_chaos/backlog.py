@@ -44,6 +44,7 @@ class Backlog:
         self._reported: set[Site] = set()
         self._is_advancing = self._is_closed = False
         self._alarm = math.inf
+        self._torn_until = 0.0  # nothing starts within a tear, which would undo the chosen order
         self._lock = threading.Condition(progress.lock)
         threading.Thread(target=self._run_courier, name="pgas-chaos", daemon=True).start()
 
@@ -190,18 +191,18 @@ class Backlog:
             return
         self._is_advancing, n_parcels = True, len(self._parcels)
         try:
-            if time.monotonic() >= self._alarm:
-                self._expire()
+            if (now := time.monotonic()) >= self._alarm:
+                self._expire(now)
             for parcel in list(self._wanted):
-                self._move(parcel, spin and len(self._wanted) == 1)
+                self._move(parcel, now, spin and len(self._wanted) == 1)
         finally:
             self._is_advancing = False
             if len(self._parcels) < n_parcels:
                 lib.pgas_bell_ring_own(self._progress.node.core, ALL_TOPICS)
 
-    def _expire(self) -> None:
+    def _expire(self, now: float) -> None:
         """When a parcel's time is up, all later ones overtake it."""
-        now, self._alarm = time.monotonic(), math.inf
+        self._alarm = math.inf
         held = self._held()
         expired = list(itertools.dropwhile(lambda parcel: parcel.due > now, held))
         for site in {parcel.site for parcel in expired}:
@@ -209,13 +210,13 @@ class Backlog:
         self._want(expired)
         self._set_alarm(min((p.due for p in held if p not in self._wanted), default=math.inf))
 
-    def _move(self, parcel: Parcel, spin: bool) -> None:
+    def _move(self, parcel: Parcel, now: float, spin: bool) -> None:
         try:
             while parcel.legs:
                 if any(parcel.behind):
                     return
-                if time.monotonic() < parcel.not_before:
-                    self._set_alarm(parcel.not_before)
+                if now < (moment := max(parcel.not_before, self._torn_until)):
+                    self._set_alarm(moment)
                     return
                 self._start_leg(parcel)
             if parcel.marks and not self._flights.are_complete(parcel.marks, spin):
@@ -240,7 +241,7 @@ class Backlog:
             self._fail(parcel, label(lost, parcel.cargo.name))
             raise
         if parcel.legs:
-            parcel.not_before = time.monotonic() + parcel.gap
+            self._torn_until = time.monotonic() + parcel.gap
             return
         self._fences.leave(parcel)
         if parcel.cargo.may_be_flag and next(iter(self._parcels)) is not parcel:
