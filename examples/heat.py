@@ -46,6 +46,7 @@ async def main(world: pgas.World) -> None:
             new.put_signal(new[1], me - 1, index=heights[me - 1] + 1, signal=halos_in[1])
         if has_below:
             new.put_signal(new[last], me + 1, index=0, signal=halos_in[0])
+        world.fence()  # or the next step's halo could be counted before this one
         relax(old, new.local, 2, last)
         await halos_in.wait_until_all(">=", step, where=[has_above, has_below])
 

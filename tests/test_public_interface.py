@@ -7,18 +7,20 @@ import importlib
 import inspect
 import pkgutil
 import re
+import subprocess
+import sys
 
-import pgas
-from harness import ROOT, TESTS
-from pgas.bench.isx import _options as isx_options
+import pgas.bench
+from harness import DEADLINE, ROOT, TESTS
 from pgasrun import options
 from pytest_pgas import _marker
 
 LISTING = TESTS / "public_interface.txt"
 
 # The modules whose `__all__` is pinned, and those that are only run with -m
-MODULES = ["pgas"]
-PROGRAMS = ["pgas.bench"]
+MODULES = ["pgas", "pgas.shmem"]
+BENCHMARKS = ["histogram", "index_gather", "isx", "micro"]
+PROGRAMS = ["pgas.trace", *(f"pgas.bench.{name}" for name in BENCHMARKS)]
 
 PROTOCOLS = {"__aenter__", "__await__", "__enter__", "__getitem__", "__len__"}
 
@@ -52,7 +54,9 @@ def describe_class(name, cls, exported):
     bases = [b for b in cls.__bases__ if b in exported or b.__module__ == "builtins"]
     names = ", ".join(base.__name__ for base in bases if base is not object)
     yield f"class {name}({names})" if names else f"class {name}"
-    own = set(dir(cls)).difference(*map(dir, bases))
+    foreign = [base for base in cls.__mro__ if base.__module__ in ("builtins", "enum")]
+    own = set(dir(cls)).difference(*map(dir, bases + foreign))
+    own -= set(dir(type(cls))) & PROTOCOLS  # an enum lists its metaclass's
     for member in sorted(member for member in own if member[0] != "_" or member in PROTOCOLS):
         value = inspect.getattr_static(cls, member)
         if callable(value):
@@ -78,6 +82,11 @@ def describe_options(parser):
         yield ", ".join(action.option_strings) + f" {value}" * (action.nargs != 0)
 
 
+def options_in_help(program):
+    text = subprocess.check_output([sys.executable, "-m", program, "--help"], timeout=DEADLINE)
+    return sorted(set(re.findall(r"--[a-z][\w-]*", text.decode())))
+
+
 def variables():
     """Wherever they are read. Private ones start with an underscore."""
     python = [path.read_text() for path in ROOT.glob("src/**/*.py")]
@@ -89,7 +98,7 @@ def variables():
 def listing():
     sections = {f"module {name}": describe_module(name) for name in MODULES} | {
         "options of pgasrun": describe_options(options._make_parser()[0]),
-        "options of pgas.bench.isx": describe_options(isx_options._make_parser()),
+        **{f"options of {name}": options_in_help(name) for name in PROGRAMS},
         "variables": variables(),
         "arguments of pytest.mark.pgas": _marker._KINDS,
     }
@@ -101,8 +110,13 @@ def test_the_interface_is_as_listed():
 
 
 def test_no_public_module_is_left_out():
-    found = {module.name for module in pkgutil.iter_modules(pgas.__path__, "pgas.")}
-    assert {name for name in found if "._" not in name} == {*MODULES, *PROGRAMS} - {"pgas"}
+    found = {
+        module.name
+        for package in (pgas, pgas.bench)
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+        if "._" not in module.name
+    }
+    assert found ^ {*MODULES, *PROGRAMS} == {"pgas", "pgas.bench"}
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Whole shmem4py programs: how they find pgas, how they start and end, and the examples."""
 
+import json
 import os
 import subprocess
 import sys
@@ -58,9 +59,17 @@ def run_examples(*python):
     return [*python, "-c", ALL_EXAMPLES, *(EXAMPLES / name for name in OUTPUTS)]
 
 
-@pytest.mark.parametrize("layout", [ONE_NODE, TWO_NODES])
+@pytest.mark.parametrize("layout", [ONE_NODE, TWO_NODES, (*ONE_NODE, "--chaos", 1)])
 def test_examples(layout):
     assert_prints(launch(*run_examples(*layout, "--shmem4py")), "".join(OUTPUTS.values()))
+
+
+def test_a_trace_has_its_calls(tmp_path):
+    trace = tmp_path / "trace.json"
+    source = "shmem.atomic_inc(flag, 0); shmem.get(np.zeros(1, int), flag, 0)"
+    assert_prints(run((*ONE_NODE, "--trace", trace), source), "")
+    names = {event["name"] for event in json.loads(trace.read_text())["traceEvents"]}
+    assert {"atomic_add", "get"} <= names
 
 
 @pytest.mark.cluster

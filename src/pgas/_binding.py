@@ -3,17 +3,23 @@
 import functools
 import importlib.util
 import inspect
+import os
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
+from pgasrun import settings
+
 from . import _native
 from ._native import ffi, lib
 
-__all__ = ["CData", "Request", "door_before", "fast", "fast_door", "ffi", "lib"]
+__all__ = ["UNDER_CHAOS", "CData", "Request", "door_before", "fast", "fast_door", "ffi", "lib"]
 
 CData: TypeAlias = Any
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+# There are no fast doors then, since every transfer, fence and collective must be seen in Python.
+UNDER_CHAOS = bool(os.environ.get(settings.CHAOS))
 
 if TYPE_CHECKING:
     from . import _fast as fast
@@ -35,6 +41,8 @@ def fast_door(method: Method) -> Method:
 
 def door_before(method: Method, name: str, dtypes: str = "") -> Method:
     """`dtypes` has the characters of those that the door may let in, if it has to be told."""
+    if UNDER_CHAOS:
+        return method
     parameters = inspect.signature(method).parameters
     n_positional = sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters.values())
     door = fast.Door(method, name, tuple(parameters), n_positional, dtypes)

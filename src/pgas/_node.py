@@ -9,6 +9,8 @@ import secrets
 import socket
 import struct
 
+from pgasrun.libc import memfd_create
+
 from ._binding import ffi, lib
 from ._errors import FreedError, OutOfMemoryError, PeerError, PgasError, StateError
 from ._link import Joining, Link
@@ -106,7 +108,7 @@ def _is_same_user(peer: socket.socket) -> bool:
 
 
 def _hand_out(link: Link, n_pes: int) -> Joining[list[int]]:
-    descriptors = [os.memfd_create("pgas-heap")]
+    descriptors = [memfd_create("pgas-heap")]
     descriptors += [os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK) for _ in range(n_pes)]
     with socket.socket(socket.AF_UNIX) as listener:
         name = f"\0pgas-{secrets.token_hex(16)}"

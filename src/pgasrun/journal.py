@@ -16,6 +16,8 @@ import os
 import struct
 from typing import Any, NamedTuple, Self
 
+from .libc import memfd_create
+
 MOST_EVENTS_OF_A_JOB = 200_000
 MOST_EVENTS_OF_A_PE = 50_000
 FEWEST_EVENTS_OF_A_PE = 200
@@ -154,7 +156,7 @@ class Shelf:
 
     def __init__(self, pes: range, n_pes: int) -> None:
         self._pes, self._layout = pes, Layout(n_pes)
-        self.fd = os.memfd_create("pgas-journals")
+        self.fd = memfd_create("pgas-journals")
         os.ftruncate(self.fd, len(pes) * self._layout.nbytes)
 
     def address_of(self, pe: int) -> str:

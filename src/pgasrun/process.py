@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import functools
 import os
 import resource
 import signal
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING
 from . import protocol
 from .errors import LaunchError
 from .host import Order, TerminalSize
+from .libc import libc
 
 if TYPE_CHECKING:
     from .journal import Shelf
@@ -113,7 +113,7 @@ def _open_pipe_to(terminal: TerminalSize | None) -> tuple[int, int]:
 
 def child_setup(cpu: int | None = None, shares_terminal: bool = False) -> Callable[[], None]:
     """A `preexec_fn` that makes the child die with this process, even if that gets SIGKILL."""
-    parent, libc = os.getpid(), _libc()
+    parent = os.getpid()
 
     def set_up() -> None:
         libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
@@ -125,8 +125,3 @@ def child_setup(cpu: int | None = None, shares_terminal: bool = False) -> Callab
             signal.signal(signal.SIGQUIT, signal.SIG_IGN)
 
     return set_up
-
-
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)

@@ -3,10 +3,13 @@
 import array
 import enum
 import operator
+import os
 from collections.abc import Callable
 from typing import Any, SupportsIndex, TypeAlias, TypeVar, cast
 
 import numpy as np
+
+from pgasrun import settings
 
 from .._arguments import show
 from .._binding import Method, door_before
@@ -31,7 +34,10 @@ def fast_door(dtypes: str = "") -> Callable[[Method], Method]:
     """An `operation` behind its door in shmem_door.c, which may let these dtypes in."""
 
     def decorate(function: Method) -> Method:
-        return door_before(cast(Method, operation(function)), f"shmem.{function.__name__}", dtypes)
+        python_path = cast(Method, operation(function))
+        if os.environ.get(settings.TRACE):  # the door would pass by the methods that record
+            return python_path
+        return door_before(python_path, f"shmem.{function.__name__}", dtypes)
 
     return decorate
 

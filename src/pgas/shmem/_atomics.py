@@ -2,7 +2,6 @@
 
 from typing import Any, TypeAlias
 
-from .._array import SymmetricArray
 from .._binding import Request
 from .._errors import operation
 from .._values import Array
@@ -20,6 +19,7 @@ from ._arguments import (
 from ._blocks import find_element
 from ._constants import AMO
 from ._handles import Ctx, world_pe
+from ._transfers import keep_in_order
 
 Number: TypeAlias = Any  # Python's, NumPy's, or an array of one element
 
@@ -27,11 +27,11 @@ Number: TypeAlias = Any  # Python's, NumPy's, or an array of one element
 class _Atomic:
     """One of SymmetricArray's, and the dtypes that OpenSHMEM has it for."""
 
-    def __init__(self, dtypes: str, fetching: Any, silent: Any = None) -> None:
+    def __init__(self, dtypes: str, fetching: str, silent: str = "") -> None:
         self.dtypes, self._fetching, self._silent = dtypes, fetching, silent
 
     def apply(self, target: Array, pe: Integer, ctx: Ctx | None, *operands: Number) -> None:
-        self._start(self._silent, self._element(target, operands), pe, ctx, operands)
+        keep_in_order(self._start(self._silent, self._element(target, operands), pe, ctx, operands))
 
     def fetch(self, target: Array, pe: Integer, ctx: Ctx | None, *operands: Number) -> Number:
         return self._start(
@@ -52,7 +52,7 @@ class _Atomic:
 
     @staticmethod
     def _start(
-        method: Any,
+        method: str,
         element: Array,
         pe: Integer,
         ctx: Ctx | None,
@@ -61,17 +61,19 @@ class _Atomic:
     ) -> Request[Any]:
         numbers = [as_operand(operand, element.dtype, "an operand") for operand in operands]
         array, index = find_element(element, "target" if operands else "source")
-        request: Request[Any] = method(array, *numbers, world_pe(pe, ctx), index=index, **out)
+        request: Request[Any] = getattr(array, method)(
+            *numbers, world_pe(pe, ctx), index=index, **out
+        )
         return request
 
 
-_FETCH = _Atomic(SWAPPED, SymmetricArray.atomic_fetch)
-_SET = _Atomic(SWAPPED, SymmetricArray.atomic_swap, SymmetricArray.atomic_set)
-_COMPARE_SWAP = _Atomic(COUNTED, SymmetricArray.atomic_compare_swap)
-_ADD = _Atomic(COUNTED, SymmetricArray.atomic_fetch_add, SymmetricArray.atomic_add)
-_AND = _Atomic(BITWISE, SymmetricArray.atomic_fetch_and, SymmetricArray.atomic_and)
-_OR = _Atomic(BITWISE, SymmetricArray.atomic_fetch_or, SymmetricArray.atomic_or)
-_XOR = _Atomic(BITWISE, SymmetricArray.atomic_fetch_xor, SymmetricArray.atomic_xor)
+_FETCH = _Atomic(SWAPPED, "atomic_fetch")
+_SET = _Atomic(SWAPPED, "atomic_swap", "atomic_set")
+_COMPARE_SWAP = _Atomic(COUNTED, "atomic_compare_swap")
+_ADD = _Atomic(COUNTED, "atomic_fetch_add", "atomic_add")
+_AND = _Atomic(BITWISE, "atomic_fetch_and", "atomic_and")
+_OR = _Atomic(BITWISE, "atomic_fetch_or", "atomic_or")
+_XOR = _Atomic(BITWISE, "atomic_fetch_xor", "atomic_xor")
 
 
 @fast_door(_FETCH.dtypes)

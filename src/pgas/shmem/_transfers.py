@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._binding import Request
+from .._binding import UNDER_CHAOS, Request
 from .._errors import operation
 from .._values import Array
 from ._arguments import ANY, REAL, Integer, as_pair, as_stride, cut_to, fast_door
@@ -16,6 +16,12 @@ from ._blocks import find_bytes, locate
 from ._handles import Ctx, world_pe
 
 _LARGEST_COPIED = 32 << 10  # bytes; a copy of so many takes less time than a round trip
+
+
+def keep_in_order(request: Request[Any]) -> None:
+    """For a blocking call. Programs rely on their order, which only chaos would break."""
+    if UNDER_CHAOS:
+        request.wait()
 
 
 def start_put(
@@ -36,6 +42,8 @@ def start_put(
     request = send(data.copy() if is_copied else data, world_pe(pe, ctx), index=index, **signal)
     if frees_source and not is_copied:
         request.wait()
+    elif frees_source:
+        keep_in_order(request)
 
 
 def _start_get(
@@ -97,7 +105,7 @@ def iput(
 ) -> None:
     """`put` of every `sst`-th element of `source` to every `tst`-th of `target`."""
     into, out_of = _strided(target, source, tst, sst, size)
-    locate(target, "target")[0].share(into).put(out_of.copy(), world_pe(pe, ctx))
+    keep_in_order(locate(target, "target")[0].share(into).put(out_of.copy(), world_pe(pe, ctx)))
 
 
 @operation
