@@ -84,7 +84,7 @@ def describe_options(parser):
 
 def options_in_help(program):
     text = subprocess.check_output([sys.executable, "-m", program, "--help"], timeout=DEADLINE)
-    return sorted(set(re.findall(r"--[a-z][\w-]*", text.decode())))
+    return sorted(set(re.findall(r"^  (?:-\w.*?, )?(--[\w-]+)", text.decode(), re.M)))
 
 
 def variables():
