@@ -2,7 +2,7 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
-C_FILES := $(wildcard native/*.[ch] native/*/*.[ch] tests/fuzz/*.[ch])
+C_FILES := $(wildcard native/*.[ch] native/*/*.[ch] native/*/*/*.[ch] tests/*/*.[ch])
 EXTENSION_FILES := $(filter-out native/tests/% tests/%,$(C_FILES))
 
 .PHONY: isx setup test test-nodes test-cluster test-packaging lint format soak bench clean

@@ -3,6 +3,8 @@
 import os
 import re
 import shlex
+import subprocess
+import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,26 @@ FLAGS = ["-std=gnu11", "-O3", "-fvisibility=hidden", "-Wall", "-Wextra"]
 MORE_FLAGS = shlex.split(os.environ.get("PGAS_BUILD_CFLAGS", ""))
 
 
-def builder(module: str, header: Path, folders: list[Path]) -> FFI:
+def has_libfabric() -> bool:
+    """Whether the compiler finds its headers, and they are new enough."""
+    compiler = os.environ.get("CC") or sysconfig.get_config_var("CC")
+    flags = (os.environ.get(name, "") for name in ("CFLAGS", "CPPFLAGS"))
+    command = [*shlex.split(" ".join([compiler, *flags])), *MORE_FLAGS, f"-I{NATIVE}"]
+    probe = """
+        #include <rdma/fabric.h>
+        #include "pgas.h"
+        #if FI_MAJOR_VERSION == 1 && FI_MINOR_VERSION < PGAS_OFI_OLDEST_MINOR
+        #error
+        #endif
+    """
+    try:
+        subprocess.run([*command, "-E", "-"], input=probe.encode(), capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return False
+    return True
+
+
+def builder(module: str, header: Path, folders: list[Path], *macros: str) -> FFI:
     """cffi has no preprocessor, and understands only a #define that has a value."""
     ffi = FFI()
     ffi.cdef(re.sub(r"^#(?!define \w+ \d).*$", "", header.read_text(), flags=re.MULTILINE))
@@ -26,7 +47,7 @@ def builder(module: str, header: Path, folders: list[Path]) -> FFI:
         depends=sorted(str(path) for folder in folders for path in folder.glob("*.h")),
         include_dirs=[str(header.parent)],
         # The fast door needs more of Python's C API than its stable part.
-        define_macros=[("_GNU_SOURCE", "1"), ("_CFFI_NO_LIMITED_API", "1")],
+        define_macros=[(name, "1") for name in ("_GNU_SOURCE", "_CFFI_NO_LIMITED_API", *macros)],
         py_limited_api=False,
         libraries=["dl", "pthread"],  # part of the C library itself only from glibc 2.34
         extra_compile_args=[*FLAGS, *MORE_FLAGS, "-isystem", np.get_include()],
@@ -35,7 +56,13 @@ def builder(module: str, header: Path, folders: list[Path]) -> FFI:
     return ffi
 
 
-core = builder(
-    "pgas._native", NATIVE / "pgas.h", [NATIVE, *(NATIVE / name for name in CORE_FOLDERS)]
-)
+def core_builder() -> FFI:
+    folders, macros = [NATIVE, *(NATIVE / name for name in CORE_FOLDERS)], []
+    if has_libfabric():
+        folders.append(NATIVE / "transport/ofi")
+        macros.append("PGAS_WITH_OFI")
+    return builder("pgas._native", NATIVE / "pgas.h", folders, *macros)
+
+
+core = core_builder()
 isx = builder("pgas.bench.isx._native", NATIVE / "isx/isx.h", [NATIVE / "isx"])

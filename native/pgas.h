@@ -302,8 +302,26 @@ pgas_status_t pgas_lock_poll(const pgas_block_t *block, bool spin, int64_t *ahea
  * Whatever a PE sends to one peer takes effect there in order. So one number, a mark, stands for a
  * request and all before it. 0 stands for none. */
 
-/* These two give NULL with the reason in `error`, which has PGAS_ERROR_CAPACITY. */
+#define PGAS_OFI_OLDEST_MINOR 15 /* of libfabric 1 */
+
+/* A provider that has all that pgas needs, on one of its devices. */
+typedef struct {
+    const char *provider, *device;
+    bool is_loopback;
+} pgas_ofi_route_t;
+
+/* What libfabric has on this host. Providers and routes count from 0, until NULL or false. */
+typedef struct {
+    const char *version;
+    const char *(*provider)(int32_t n);
+    const char *(*lack_of)(const char *provider); /* NULL if it lacks nothing */
+    bool (*route)(int32_t n, pgas_ofi_route_t *route);
+    pgas_transport_t *(*choose)(int32_t route);
+} pgas_ofi_t;
+
+/* These three give NULL with the reason in `error`, which has PGAS_ERROR_CAPACITY. */
 pgas_transport_t *pgas_ucx_load(const char *path, char *error);
+const pgas_ofi_t *pgas_ofi_load(char *error);
 pgas_net_t *pgas_net_open(pgas_node_t *node, pgas_transport_t *transport, const char *key,
                           int32_t my_pe, int32_t n_pes, char *error);
 void pgas_net_close(pgas_net_t *net);

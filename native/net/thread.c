@@ -2,7 +2,7 @@
  *
  * Handing a message from one thread to another costs as much as the message. So while the PE
  * attends to the network, our thread stands by, and only looks in now and then. Otherwise it
- * sleeps on the transport's descriptor. It never needs the GIL.
+ * sleeps as the transport tells it to. It never needs the GIL.
  */
 #include <errno.h>
 #include <poll.h>
@@ -21,8 +21,9 @@ enum {
     LONGEST_NAP = 100000000, /* the library may have timers that its descriptor does not show */
 };
 
-static void nap(pgas_net_t *net, int transport_fd, long nanoseconds) {
-    struct pollfd fds[] = {{net->thread_bell, POLLIN, 0}, {transport_fd, POLLIN, 0}};
+static void nap(pgas_net_t *net, pgas_nap_t how, long longest) {
+    struct pollfd fds[] = {{net->thread_bell, POLLIN, 0}, {how.fd, POLLIN, 0}};
+    long nanoseconds = how.nanoseconds < longest ? how.nanoseconds : longest;
     eventfd_t rings;
     if (ppoll(fds, 2, &(struct timespec){.tv_nsec = nanoseconds}, NULL) > 0 && fds[0].revents)
         eventfd_read(net->thread_bell, &rings);
@@ -32,22 +33,23 @@ static void nap(pgas_net_t *net, int transport_fd, long nanoseconds) {
 /* With more PEs than cores, the PE may be waiting for one, and spinning takes it from another. */
 static bool is_crowded(const pgas_net_t *net) { return net->node->pes_per_core > 1; }
 
-/* Sends all that is left, and gives the descriptor to sleep on, or -1. */
-static int arm(pgas_net_t *net) {
+/* Sends all that is left, and says how to sleep. False if there is work instead. */
+static bool arm(pgas_net_t *net, pgas_nap_t *how) {
     serve_pay_debts(net);
-    return STAILQ_EMPTY(&net->events) ? net->transport->arm(net->transport) : -1;
+    return STAILQ_EMPTY(&net->events) && net->transport->arm(net->transport, how);
 }
 
 static void stand_by(pgas_net_t *net) {
-    int fd = -1;
+    pgas_nap_t how;
+    bool is_armed = false;
     if (pthread_mutex_trylock(&net->lock) == 0) {
         requests_flush(net);
         serve_pay_debts(net);
         while (net_step(net) && is_crowded(net)) {}
-        if (is_crowded(net)) fd = arm(net);
+        is_armed = is_crowded(net) && arm(net, &how);
         pthread_mutex_unlock(&net->lock);
     }
-    nap(net, fd, STAND_BY);
+    nap(net, is_armed ? how : (pgas_nap_t){-1, STAND_BY}, STAND_BY);
 }
 
 static void drive(pgas_net_t *net, int64_t *linger_until) {
@@ -57,11 +59,12 @@ static void drive(pgas_net_t *net, int64_t *linger_until) {
     int64_t now = pgas_nanoseconds();
     /* Only on a core that the PE has left free. Yielding one to it would lose milliseconds. */
     if (worked && !is_crowded(net) && pgas_bell_is_armed(net->node)) *linger_until = now + LINGER;
-    int fd = worked || now < *linger_until || net->attended ? -1 : arm(net);
+    pgas_nap_t how;
+    bool is_armed = !worked && now >= *linger_until && !net->attended && arm(net, &how);
     /* Set under the lock, so that whoever sends next finds it so, and rings. */
-    if (fd >= 0) net->thread_state = THREAD_ASLEEP;
+    if (is_armed) net->thread_state = THREAD_ASLEEP;
     pthread_mutex_unlock(&net->lock);
-    if (fd >= 0) nap(net, fd, LONGEST_NAP);
+    if (is_armed) nap(net, how, LONGEST_NAP);
     if (!worked && now < *linger_until) sched_yield();
 }
 

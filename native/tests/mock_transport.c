@@ -254,14 +254,14 @@ static bool poll_port(pgas_transport_t *self) {
     return parcel != NULL;
 }
 
-static int arm(pgas_transport_t *self) {
+static bool arm(pgas_transport_t *self, pgas_nap_t *nap) {
     port_t *port = enter(self);
     if (port->fd < 0) port->fd = eventfd(0, EFD_NONBLOCK);
     eventfd_read(port->fd, &(eventfd_t){0});
-    port->is_armed = !may_have_work(port);
-    int fd = port->is_armed ? port->fd : -1;
+    bool is_armed = port->is_armed = !may_have_work(port);
+    *nap = (pgas_nap_t){port->fd, INT64_MAX};
     leave(port);
-    return fd;
+    return is_armed;
 }
 
 static void disconnect(pgas_transport_t *self, pgas_connection_t *connection) {

@@ -46,6 +46,11 @@ typedef bool (*pgas_receiver_t)(void *context, const pgas_arrival_t *arrival);
 
 typedef struct pgas_connection pgas_connection_t;
 
+typedef struct {
+    int fd;              /* becomes readable when there is work; -1 if there is no such thing */
+    int64_t nanoseconds; /* after which the transport must be polled in any case */
+} pgas_nap_t;
+
 struct pgas_transport {
     /* Returns false, with the reason in `error`. */
     bool (*open)(pgas_transport_t *self, pgas_receiver_t receiver, void *context, char *error);
@@ -61,9 +66,10 @@ struct pgas_transport {
     void (*decline)(pgas_transport_t *self, void *offer);
     /* Whether anything happened. */
     bool (*poll)(pgas_transport_t *self);
-    /* A descriptor that becomes readable when there is work, or -1 if there is some already. */
-    int (*arm)(pgas_transport_t *self);
-    /* Whatever is under way on the connection ends with an error. */
+    /* Says how to sleep until there is work. False if there is some already. */
+    bool (*arm)(pgas_transport_t *self, pgas_nap_t *nap);
+    /* Whatever is under way on the connection ends with an error. Bulk data that the library
+     * cannot call back may go on moving instead, until `close` at the latest. */
     void (*disconnect)(pgas_transport_t *self, pgas_connection_t *connection);
     void (*close)(pgas_transport_t *self);
     char version[32];

@@ -150,9 +150,10 @@ static bool poll_ucx(pgas_transport_t *self) {
     return ucx.ucp_worker_progress(ucx.worker) > 0;
 }
 
-static int arm(pgas_transport_t *self) {
+static bool arm(pgas_transport_t *self, pgas_nap_t *nap) {
     (void)self;
-    return ucx.ucp_worker_arm(ucx.worker) == UCX_BUSY ? -1 : ucx.fd;
+    *nap = (pgas_nap_t){ucx.fd, INT64_MAX};
+    return ucx.ucp_worker_arm(ucx.worker) != UCX_BUSY;
 }
 
 static void disconnect(pgas_transport_t *self, pgas_connection_t *connection) {

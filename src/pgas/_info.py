@@ -5,22 +5,19 @@ import sys
 from pgasrun import __version__
 from pgasrun.errors import printable
 
-from ._network import libraries
+from ._network import ofi, ucx
+from ._network.libraries import UnavailableError
 
 
 def main() -> None:
-    try:
-        with libraries.configured(interface=None):
-            library = libraries.load_ucx()
-    except LookupError as error:
-        ucx = f"{error}. {libraries.HOW_TO_GET_UCX}"
-    else:
-        reach = ", which has TCP only" if library.origin == "wheel" else ""
-        ucx = f"{library.name} ({library.origin}{reach})"
     print(f"pgas {__version__} on {printable(sys.executable)}")
     print("within a node: shared memory")
-    print(f"ucx: {printable(ucx)}")
-    print("ofi: not in this version of pgas")
+    for transport, describe in [("ucx", ucx.describe), ("ofi", ofi.describe)]:
+        try:
+            lines = describe()
+        except UnavailableError as error:
+            lines = [str(error)]
+        print(f"{transport}: " + "\n  ".join(map(printable, lines)))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 from ._heap import Heap
 from ._link import Joining, Link
-from ._network import Flights, Network, libraries
+from ._network import Flights, Network, choice
 from ._node import join_node
 from ._placement import Members, Placement
 from ._progress import Progress
@@ -24,12 +24,11 @@ class Process(NamedTuple):
         everybody = Members(placement, range(link.n_pes))
         library = network = None
         if everybody.spans_nodes:
-            with libraries.configured(interface=None):
-                library = libraries.load()
+            library = choice.load(placement, link.n_pes)
             if link.my_pe == 0:
                 Network.propose(link, library)
         node = yield from join_node(link, placement)
         if library is not None:
-            network = yield from Network.open(node, link, placement, library)
+            network = yield from Network.open(node, link, library)
         progress = Progress(node)
         return cls(link, everybody, Heap(node), progress, Flights(progress), network)

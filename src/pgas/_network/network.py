@@ -6,10 +6,8 @@ import functools
 import os
 import resource
 import secrets
-import socket
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, Self
 
 from pgasrun import __version__, settings
@@ -19,7 +17,7 @@ from .._binding import CData, ffi, lib
 from .._errors import StateError
 from .._link import Joining, Link
 from .._node import Node
-from .._placement import Members, Placement, host_cpus
+from .._placement import Members, host_cpus
 from . import libraries
 from .flights import Marks
 
@@ -51,29 +49,27 @@ class Network:
         link.put("network", [secrets.token_hex(lib.PGAS_KEY_NBYTES), _software(library)])
 
     @classmethod
-    def open(
-        cls, node: Node, link: Link, placement: Placement, library: libraries.Library
-    ) -> Joining[Self]:
+    def open(cls, node: Node, link: Link, library: libraries.Library) -> Joining[Self]:
         """Peers can reach this PE after the next barrier."""
         key, software = yield from link.get(0, "network")
         if software != _software(library):
             raise StateError(
                 f"this host has {_software(library)}, and PE 0's has {software}. Install the same "
-                f"on all; {libraries.UCX_VARIABLE} chooses among the UCX libraries of a host"
+                "on all, or choose what all have, with --transport and PGAS_UCX or FI_PROVIDER"
             )
         parse = functools.partial(settings.parse_seconds, or_zero=True)
         timeout = setting(settings.PEER_TIMEOUT, parse, _PEER_TIMEOUT)
         _allow_descriptors_for(link.n_pes)
-        interface, error = _interface_for(placement), libraries.error_buffer()
-        with libraries.configured(interface), _unbound():
+        error = libraries.error_buffer()
+        with libraries.environment(library.variables), _unbound():
             core = lib.pgas_net_open(
                 node.core, library.transport, bytes.fromhex(key), link.my_pe, link.n_pes, error
             )
         if not core:
-            on = f" on {interface!r}" if interface else ""
+            on = f" on {library.device!r}" if library.device else ""
             raise StateError(
                 f"cannot open {library.name}{on}: {libraries.text_of(error)}. "
-                "--interface chooses the network device, and UCX_LOG_LEVEL=warn has UCX explain"
+                f"--interface chooses the network device, and {library.how_to_ask}"
             )
         lib.pgas_net_set_timeout(core, timeout)
         nbytes = ffi.new("int64_t *")
@@ -161,20 +157,6 @@ class Network:
         # News of a failure leaves connections half made, and UCX 1.13 aborts if it is closed then.
         has_failed = lib.pgas_node_has_failed(self.node.core)
         (lib.pgas_net_abandon if has_failed else lib.pgas_net_close)(self.core)
-
-
-def _interface_for(placement: Placement) -> str | None:
-    """UCX would only warn of a device that is not there, and then reach nobody."""
-    chosen = "lo" if placement.is_virtual else os.environ.get(settings.INTERFACE)
-    present = [name for _, name in socket.if_nameindex()]
-    present += sorted(card.name for card in Path("/sys/class/infiniband").glob("*"))
-    for device in chosen.split(",") if chosen else ():
-        if device.partition(":")[0] not in present:  # a card is named with its port, as mlx5_0:1
-            raise StateError(
-                f"{socket.gethostname()} has no network interface {device!r}, only "
-                f"{', '.join(present)}"
-            )
-    return chosen
 
 
 def _allow_descriptors_for(n_pes: int) -> None:

@@ -1,0 +1,163 @@
+/* Messages. Each is copied into packets, of which it takes one unless the provider's are small.
+ * Packets arrive in any order. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "ofi.h"
+
+enum {
+    N_RECEIVES = 32,
+    LONGEST_MESSAGE = 1 << 20,
+};
+
+typedef struct {
+    uint64_t sender;
+    uint32_t serial, kind;
+    uint32_t offset, total; /* of this packet's part in the message, and the message's size */
+} header_t;
+
+/* ---- Sending ---- */
+
+/* Not fi_inject, which has no context, so that its failure could not be put down to a peer. */
+static ssize_t post_send(ofi_operation_t *operation) {
+    ofi_buffer_t *packet = (ofi_buffer_t *)operation;
+    void *descriptor = ofi_descriptor(packet->registration);
+    struct fi_msg message = {.msg_iov = &(struct iovec){packet->data, packet->nbytes},
+                             .desc = &descriptor,
+                             .iov_count = 1,
+                             .addr = operation->connection->address,
+                             .context = operation};
+    uint64_t inject = packet->nbytes <= ofi.info->tx_attr->inject_size ? FI_INJECT : 0;
+    return fi_sendmsg(ofi.endpoint, &message, inject | FI_COMPLETION | FI_INJECT_COMPLETE);
+}
+
+static void on_sent(ofi_operation_t *operation, ssize_t status, size_t unused) {
+    (void)unused;
+    if (status != 0) ofi_break(operation->connection, ofi_error(status));
+    ofi_buffer_give_back((ofi_buffer_t *)operation);
+}
+
+static void gather(char *to, const struct iovec *parts, size_t offset, size_t nbytes) {
+    for (; nbytes > 0; parts++) {
+        size_t skipped = MIN(offset, parts->iov_len), taken = MIN(nbytes, parts->iov_len - skipped);
+        if (taken > 0) memcpy(to, (const char *)parts->iov_base + skipped, taken);
+        to += taken, offset -= skipped, nbytes -= taken;
+    }
+}
+
+int ofi_send(pgas_connection_t *connection, ofi_kind_t kind, const struct iovec parts[2]) {
+    static uint32_t n_sent;
+    size_t total = parts[0].iov_len + parts[1].iov_len;
+    if (total > LONGEST_MESSAGE) return -FI_EMSGSIZE;
+    header_t header = {ofi.self.id, n_sent++, kind, .total = (uint32_t)total};
+    do {
+        size_t nbytes = MIN(total - header.offset, connection->packet_capacity - sizeof header);
+        ofi_buffer_t *packet;
+        int status = ofi_buffer_take(sizeof header + nbytes, &packet);
+        if (status != 0) return status;
+        memcpy(packet->data, &header, sizeof header);
+        gather(packet->data + sizeof header, parts, header.offset, nbytes);
+        packet->operation =
+            (ofi_operation_t){.connection = connection, .post = post_send, .end = on_sent};
+        ofi_submit(&packet->operation);
+        header.offset += nbytes;
+    } while (header.offset < total);
+    return 0;
+}
+
+/* ---- Receiving ---- */
+
+typedef struct partial {
+    LIST_ENTRY(partial) in_list;
+    header_t header;
+    size_t n_arrived;
+    char data[];
+} partial_t;
+
+static LIST_HEAD(, partial) partials;
+
+static void deliver(const header_t *header, const char *data) {
+    if (header->kind == OFI_PLAIN)
+        ofi.receiver(ofi.receiver_context, &(pgas_arrival_t){data, header->total, NULL, 0});
+    else if (header->kind == OFI_OFFER)
+        ofi_on_offer(header->sender, data, header->total);
+    else if (header->kind == OFI_RETURN)
+        ofi_on_return(header->sender, data, header->total);
+}
+
+static partial_t *partial_for(const header_t *header) {
+    partial_t *partial;
+    LIST_FOREACH (partial, &partials, in_list)
+        if (partial->header.sender == header->sender && partial->header.serial == header->serial &&
+            partial->header.total == header->total)
+            return partial;
+    partial = malloc(sizeof *partial + header->total);
+    if (partial == NULL) return NULL;
+    *partial = (partial_t){.header = *header};
+    LIST_INSERT_HEAD(&partials, partial, in_list);
+    return partial;
+}
+
+static void assemble(const header_t *header, const char *data, size_t nbytes) {
+    partial_t *partial = partial_for(header);
+    if (partial == NULL) {
+        ofi_break_all(ofi_error(-FI_ENOMEM));
+        return;
+    }
+    memcpy(partial->data + header->offset, data, nbytes);
+    partial->n_arrived += nbytes;
+    if (partial->n_arrived < header->total) return;
+    LIST_REMOVE(partial, in_list);
+    deliver(header, partial->data);
+    free(partial);
+}
+
+static void unpack(const char *packet, size_t nbytes) {
+    header_t header;
+    if (nbytes < sizeof header) return;
+    memcpy(&header, packet, sizeof header);
+    nbytes -= sizeof header;
+    if (header.total > LONGEST_MESSAGE || header.offset + nbytes > header.total) return;
+    if (nbytes == header.total)
+        deliver(&header, packet + sizeof header);
+    else
+        assemble(&header, packet + sizeof header, nbytes);
+}
+
+static void on_received(ofi_operation_t *operation, ssize_t status, size_t nbytes) {
+    ofi_buffer_t *buffer = (ofi_buffer_t *)operation;
+    /* A receive fails if its sender goes away meanwhile, or is a stranger with a long packet. */
+    if (status == 0) unpack(buffer->data, nbytes);
+    if (ofi.endpoint)
+        ofi_submit(operation);
+    else
+        ofi_buffer_give_back(buffer);
+}
+
+static ssize_t post_receive(ofi_operation_t *operation) {
+    ofi_buffer_t *buffer = (ofi_buffer_t *)operation;
+    ssize_t status = fi_recv(ofi.endpoint, buffer->data, buffer->nbytes,
+                             ofi_descriptor(buffer->registration), FI_ADDR_UNSPEC, operation);
+    if (status == 0) return 0;
+    if (status != -FI_EAGAIN) ofi_break_all(ofi_error(status));
+    return -FI_EAGAIN; /* if it ended, it would only be submitted again */
+}
+
+int ofi_start_receiving(void) {
+    for (size_t i = 0; i < MIN(N_RECEIVES, ofi.info->rx_attr->size); i++) {
+        ofi_buffer_t *buffer;
+        int status = ofi_buffer_take(ofi.self.packet_capacity, &buffer);
+        if (status != 0) return status;
+        buffer->operation = (ofi_operation_t){.post = post_receive, .end = on_received};
+        ofi_submit(&buffer->operation);
+    }
+    return 0;
+}
+
+void ofi_drop_partial_messages(void) {
+    for (partial_t *partial = LIST_FIRST(&partials), *next; partial; partial = next) {
+        next = LIST_NEXT(partial, in_list);
+        free(partial);
+    }
+    LIST_INIT(&partials);
+}

@@ -1,0 +1,144 @@
+/* The transport on libfabric: what its files share. A process has one reliable datagram endpoint.
+ *
+ *   provider.c    loads the library, and finds the providers that will do
+ *   endpoint.c    the table: opening, connecting, sleeping and closing
+ *   operations.c  posting, retrying and completing
+ *   memory.c      registration, and buffers that stay registered
+ *   messages.c    messages, as packets
+ *   bulk.c        bulk data, which its sender lends and its receiver reads
+ */
+#ifndef PGAS_OFI_H
+#define PGAS_OFI_H
+
+#include <rdma/fabric.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
+#include <stdalign.h>
+#include <sys/param.h>
+
+#include "../transport.h"
+
+/* All else in libfabric is reached through its objects. */
+#define OFI_FUNCTIONS(X)                                                                           \
+    X(fi_version) X(fi_getinfo) X(fi_dupinfo) X(fi_freeinfo) X(fi_fabric) X(fi_strerror)
+
+enum {
+    OFI_SMALLEST_PACKET = 256,
+    OFI_LARGEST_PACKET = (64 << 10) + 256, /* 64 KiB with everybody's headers */
+};
+
+typedef struct {
+    uint64_t id; /* random; packets name their sender by it, since few providers tell cheaply */
+    uint32_t format, packet_capacity;
+    char name[256];
+} ofi_address_t;
+
+typedef struct ofi_operation ofi_operation_t;
+typedef TAILQ_HEAD(, ofi_operation) ofi_operations_t;
+
+/* It lasts until the endpoint closes, since the provider may still complete its operations. */
+struct pgas_connection {
+    uint64_t id;
+    fi_addr_t address;
+    size_t packet_capacity;
+    pgas_event_t *broken; /* NULL once disconnected */
+    ofi_operations_t waiting;
+    LIST_ENTRY(pgas_connection) in_stalled; /* while any are waiting */
+};
+
+typedef struct {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): this declares a member
+#define X(name) __typeof__(name) *name;
+    OFI_FUNCTIONS(X)
+#undef X
+    struct fi_info *info; /* the chosen one */
+    struct fid_fabric *fabric;
+    struct fid_domain *domain;
+    struct fid_av *addresses;
+    struct fid_cq *completions;
+    struct fid_ep *endpoint;
+    ofi_address_t self;
+    pgas_receiver_t receiver;
+    void *receiver_context;
+} ofi_t;
+
+extern ofi_t ofi;
+extern pgas_transport_t ofi_table;
+
+/* NULL for success. */
+static inline const char *ofi_error(ssize_t status) {
+    return status == 0 ? NULL : ofi.fi_strerror((int)-status);
+}
+
+/* ---- Connections ---- */
+
+/* NULL if this PE has never connected to it. */
+pgas_connection_t *ofi_connection_to(uint64_t id);
+void ofi_break(pgas_connection_t *connection, const char *why);
+void ofi_break_all(const char *why);
+
+/* ---- Operations ---- */
+
+struct ofi_operation {
+    struct fi_context2 context; /* first; the provider's, if it asks for FI_CONTEXT or FI_CONTEXT2 */
+    TAILQ_ENTRY(ofi_operation) in_list;
+    pgas_connection_t *connection; /* NULL for a receive */
+    ssize_t (*post)(ofi_operation_t *self);
+    /* `nbytes` is only for a receive. */
+    void (*end)(ofi_operation_t *self, ssize_t status, size_t nbytes);
+};
+
+/* Posts it, now or when the provider has room. It always ends, and may do so within this call. */
+void ofi_submit(ofi_operation_t *operation);
+bool ofi_progress(void);
+/* Whether anything but receives has yet to end. */
+bool ofi_is_busy(void);
+void ofi_cancel_waiting(pgas_connection_t *connection);
+/* Only once the endpoint is closed. */
+void ofi_cancel_all(void);
+
+/* ---- Memory ---- */
+
+typedef struct ofi_buffer {
+    ofi_operation_t operation; /* first */
+    SLIST_ENTRY(ofi_buffer) in_spares;
+    struct fid_mr *registration;
+    size_t nbytes;
+    alignas(16) char data[];
+} ofi_buffer_t;
+
+/* Leaves NULL for memory that no peer reads, unless the provider wants that registered too. */
+int ofi_register(void *start, size_t nbytes, uint64_t access, struct fid_mr **registration);
+void ofi_deregister(struct fid_mr *registration);
+static inline void *ofi_descriptor(struct fid_mr *registration) {
+    return registration ? fi_mr_desc(registration) : NULL;
+}
+/* What a peer calls the first byte of a registration. */
+uint64_t ofi_remote_address(const void *start);
+int ofi_buffer_take(size_t nbytes, ofi_buffer_t **buffer);
+void ofi_buffer_give_back(ofi_buffer_t *buffer);
+void ofi_free_spare_buffers(void);
+
+/* ---- Messages ---- */
+
+typedef enum { OFI_PLAIN = 1, OFI_OFFER, OFI_RETURN } ofi_kind_t;
+
+/* Sends a copy of the two parts, as one message. */
+int ofi_send(pgas_connection_t *connection, ofi_kind_t kind, const struct iovec parts[2]);
+int ofi_start_receiving(void);
+void ofi_drop_partial_messages(void);
+
+/* ---- Bulk data ---- */
+
+void ofi_lend(pgas_connection_t *connection, struct iovec message, struct iovec bulk,
+              pgas_event_t *done);
+void ofi_on_offer(uint64_t sender, const char *data, size_t nbytes);
+void ofi_on_return(uint64_t sender, const char *data, size_t nbytes);
+void ofi_land(pgas_transport_t *self, void *offer, void *destination, size_t nbytes,
+              pgas_event_t *done);
+void ofi_decline(pgas_transport_t *self, void *offer);
+/* Only once the endpoint is closed. */
+void ofi_cancel_loans(void);
+
+#endif

@@ -1,0 +1,105 @@
+/* Operations, from being submitted to their end.
+ *
+ * A provider says FI_EAGAIN when its queue is full, and some say it until they have connected. So
+ * operations wait in a queue for each peer, where a silent peer holds up no other.
+ */
+#include "ofi.h"
+
+enum { COMPLETIONS_AT_ONCE = 16 };
+
+static ofi_operations_t posted = TAILQ_HEAD_INITIALIZER(posted);
+static LIST_HEAD(, pgas_connection) stalled;
+/* Receives wait here. */
+static pgas_connection_t anybody = {.waiting = TAILQ_HEAD_INITIALIZER(anybody.waiting)};
+static int64_t n_outgoing; /* among the posted */
+
+/* False if the provider has no room. Otherwise the caller must go on to `follow` it. */
+static bool try_to_post(ofi_operation_t *operation, ssize_t *status) {
+    *status = operation->post(operation);
+    return *status != -FI_EAGAIN;
+}
+
+static void follow(ofi_operation_t *operation, ssize_t status) {
+    if (status != 0) {
+        operation->end(operation, status, 0);
+        return;
+    }
+    TAILQ_INSERT_TAIL(&posted, operation, in_list);
+    n_outgoing += operation->connection != NULL;
+}
+
+static void complete(ofi_operation_t *operation, ssize_t status, size_t nbytes) {
+    TAILQ_REMOVE(&posted, operation, in_list);
+    n_outgoing -= operation->connection != NULL;
+    operation->end(operation, status, nbytes);
+}
+
+void ofi_submit(ofi_operation_t *operation) {
+    pgas_connection_t *queue = operation->connection ? operation->connection : &anybody;
+    ssize_t status = -FI_ECANCELED;
+    if (ofi.endpoint == NULL || (queue != &anybody && queue->broken == NULL)) {
+        follow(operation, status);
+    } else if (!TAILQ_EMPTY(&queue->waiting)) {
+        TAILQ_INSERT_TAIL(&queue->waiting, operation, in_list);
+    } else if (try_to_post(operation, &status)) {
+        follow(operation, status);
+    } else {
+        TAILQ_INSERT_TAIL(&queue->waiting, operation, in_list);
+        LIST_INSERT_HEAD(&stalled, queue, in_stalled);
+    }
+}
+
+static void stop_waiting(pgas_connection_t *queue, ofi_operation_t *operation, ssize_t status) {
+    TAILQ_REMOVE(&queue->waiting, operation, in_list);
+    if (TAILQ_EMPTY(&queue->waiting)) LIST_REMOVE(queue, in_stalled);
+    follow(operation, status);
+}
+
+static bool retry(void) {
+    bool worked = false;
+    for (pgas_connection_t *queue = LIST_FIRST(&stalled), *next; queue; queue = next) {
+        next = LIST_NEXT(queue, in_stalled);
+        ofi_operation_t *operation;
+        ssize_t status;
+        while ((operation = TAILQ_FIRST(&queue->waiting)) && try_to_post(operation, &status)) {
+            stop_waiting(queue, operation, status);
+            worked = true;
+        }
+    }
+    return worked;
+}
+
+static bool read_failure(void) {
+    struct fi_cq_err_entry failure = {0};
+    if (fi_cq_readerr(ofi.completions, &failure, 0) != 1) return false;
+    /* With no context it is about no operation. If a peer is gone, its silence will show which. */
+    if (failure.op_context) complete(failure.op_context, failure.err ? -failure.err : -FI_EIO, 0);
+    return true;
+}
+
+static bool read_completions(void) {
+    struct fi_cq_msg_entry entries[COMPLETIONS_AT_ONCE];
+    ssize_t count = fi_cq_read(ofi.completions, entries, COMPLETIONS_AT_ONCE);
+    if (count == -FI_EAVAIL) return read_failure();
+    if (count < 0 && count != -FI_EAGAIN && count != -FI_EINTR) ofi_break_all(ofi_error(count));
+    for (ssize_t i = 0; i < count; i++) complete(entries[i].op_context, 0, entries[i].len);
+    return count > 0;
+}
+
+bool ofi_progress(void) {
+    bool worked = read_completions();
+    return retry() || worked;
+}
+
+bool ofi_is_busy(void) { return n_outgoing > 0 || !LIST_EMPTY(&stalled); }
+
+void ofi_cancel_waiting(pgas_connection_t *connection) {
+    ofi_operation_t *operation;
+    while ((operation = TAILQ_FIRST(&connection->waiting)))
+        stop_waiting(connection, operation, -FI_ECANCELED);
+}
+
+void ofi_cancel_all(void) {
+    while (!LIST_EMPTY(&stalled)) ofi_cancel_waiting(LIST_FIRST(&stalled));
+    while (!TAILQ_EMPTY(&posted)) complete(TAILQ_FIRST(&posted), -FI_ECANCELED, 0);
+}
