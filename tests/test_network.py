@@ -271,7 +271,7 @@ def test_a_message_from_another_job_is_refused():
 
 @on_pes("1+1")
 async def test_the_library_leaves_the_process_alone(world):
-    assert [name for name in os.environ if name.startswith("UCX_")] == []
+    assert [name for name in os.environ if name.startswith(("UCX_", "FI_MR_"))] == []
     status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
     assert not int(status["SigCgt"], 16) >> signal.SIGHUP - 1 & 1
 
@@ -283,7 +283,8 @@ def test_only_a_job_of_several_nodes_loads_a_library_or_opens_a_port(layout, use
             links = [os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")]
             tcp = {line.split()[9]: line.split()[1] for line in open("/proc/self/net/tcp")}
             ours = [tcp[inode][:8] for inode in tcp if any(f"[{inode}]" in x for x in links)]
-            print("libucp" in open("/proc/self/maps").read(), set(ours))
+            maps = open("/proc/self/maps").read()
+            print("libucp" in maps or "libfabric" in maps, set(ours))
     """)  # fmt: skip
     assert set(job.stdout.splitlines()) == {"True {'0100007F'}" if uses_network else "False set()"}
 

@@ -18,7 +18,7 @@ typedef struct {
 
 /* ---- Sending ---- */
 
-/* Not fi_inject, which has no context, so that its failure could not be put down to a peer. */
+/* No injection: it would save no copy, and without a context a failure names no peer. */
 static ssize_t post_send(ofi_operation_t *operation) {
     ofi_buffer_t *packet = (ofi_buffer_t *)operation;
     void *descriptor = ofi_descriptor(packet->registration);
@@ -27,8 +27,7 @@ static ssize_t post_send(ofi_operation_t *operation) {
                              .iov_count = 1,
                              .addr = operation->connection->address,
                              .context = operation};
-    uint64_t inject = packet->nbytes <= ofi.info->tx_attr->inject_size ? FI_INJECT : 0;
-    return fi_sendmsg(ofi.endpoint, &message, inject | FI_COMPLETION | FI_INJECT_COMPLETE);
+    return fi_sendmsg(ofi.endpoint, &message, FI_COMPLETION | FI_INJECT_COMPLETE);
 }
 
 static void on_sent(ofi_operation_t *operation, ssize_t status, size_t unused) {

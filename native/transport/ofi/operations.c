@@ -82,9 +82,7 @@ static bool read_completions(void) {
     ssize_t count = fi_cq_read(ofi.completions, entries, COMPLETIONS_AT_ONCE);
     if (count == -FI_EAVAIL) return read_failure();
     if (count < 0 && count != -FI_EAGAIN && count != -FI_EINTR) ofi_break_all(ofi_error(count));
-    /* ofi_rxd also reports a peer's read, with no context. */
-    for (ssize_t i = 0; i < count; i++)
-        if (entries[i].op_context) complete(entries[i].op_context, 0, entries[i].len);
+    for (ssize_t i = 0; i < count; i++) complete(entries[i].op_context, 0, entries[i].len);
     return count > 0;
 }
 
