@@ -5,7 +5,7 @@ BIN := .venv/bin
 C_FILES := $(wildcard native/*.[ch] native/*/*.[ch] native/*/*/*.[ch] tests/*/*.[ch])
 EXTENSION_FILES := $(filter-out native/tests/% tests/%,$(C_FILES))
 
-.PHONY: isx setup test test-nodes test-cluster test-packaging lint format soak bench clean
+.PHONY: isx setup test test-nodes test-ofi test-cluster test-packaging lint format soak bench clean
 
 isx: setup
 	$(BIN)/pgasrun -n 2 -m pgas.bench.isx
@@ -17,6 +17,13 @@ test: .venv/test-tools
 
 test-nodes: .venv/test-tools
 	$(BIN)/pytest --between-nodes
+
+# Needs libfabric's headers. The last line has the tests that name their nodes, as in "2+1".
+FI_PROVIDER ?= tcp
+test-ofi: .venv/test-tools
+	$(BIN)/pytest -m ofi tests/ofi
+	PGAS_TRANSPORT=ofi FI_PROVIDER='$(FI_PROVIDER)' $(BIN)/pytest --between-nodes
+	PGAS_TRANSPORT=ofi FI_PROVIDER='$(FI_PROVIDER)' $(BIN)/pytest -k +
 
 # Needs root, and the launchers and daemons that .ci/run installs.
 test-cluster: .venv/test-tools .venv/open-mpi-5

@@ -14,6 +14,9 @@ from launchers import NAMES, Launchers
 from namespaces import DEADLINE, TMPDIR, two_hosts, wait_for
 
 pytestmark = pytest.mark.cluster
+on_each_library = pytest.mark.parametrize(
+    "library", ["PGAS_UCX=system", "PGAS_UCX=wheel", "PGAS_TRANSPORT=ofi"]
+)
 ISX = ["-m", "pgas.bench.isx", "--keys", 2**20, "--json"]
 WHERE = program("""
     async def main(world):
@@ -43,10 +46,10 @@ def assert_sorted(job, n_pes):
     assert (result["verified"], result["n_pes"], sum(result["received"])) == (True, n_pes, 2**20)
 
 
-@pytest.mark.parametrize("ucx", ["system", "wheel"])
+@on_each_library
 @pytest.mark.parametrize("choice", [[], ["--interface", "pgas0", "--bind-to", "core"]])
-def test_isx_through_ssh(cluster, ucx, choice):
-    job = pgasrun(cluster, "-H", "alpha:1,beta:3", *choice, *ISX, env={"PGAS_UCX": ucx})
+def test_isx_through_ssh(cluster, library, choice):
+    job = pgasrun(cluster, "-H", "alpha:1,beta:3", "-x", library, *choice, *ISX)
     assert_sorted(job, 4)
     assert job.stderr == ""
 
@@ -118,14 +121,14 @@ def test_nothing_survives_the_death_of_pgasrun_ssh_or_an_agent(host, mark):
             assert "0x" not in each.run("ipcs", "-m").stdout
 
 
-@pytest.mark.parametrize("ucx", ["system", "wheel"])
-def test_a_cut_link_ends_in_peer_error_within_the_timeout(ucx):
+@on_each_library
+def test_a_cut_link_ends_in_peer_error_within_the_timeout(library):
     chains = (
         f"chain {x} {{ type filter hook {x} priority 0; policy drop; }};"
         for x in ("input", "output")
     )
     rules = f"table inet cut {{ {' '.join(chains)} }}"
-    variables = ["-x", "PGAS_PEER_TIMEOUT=1", "-x", f"PGAS_UCX={ucx}"]
+    variables = ["-x", "PGAS_PEER_TIMEOUT=1", "-x", library]
     with two_hosts() as cluster, waiting_job(cluster, *variables) as job:
         cluster.hosts[1].run("nft", "-f", "-", input=rules, check=True)
         began = time.monotonic()

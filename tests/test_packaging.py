@@ -41,7 +41,12 @@ def test_an_installed_pgasrun_sorts(sources, source, tmp_path):
 
 
 def test_the_extra_is_all_that_several_nodes_need(sources, tmp_path, monkeypatch):
+    (tmp_path / "rdma").mkdir()
+    (tmp_path / "rdma/fabric.h").write_text("#error as if libfabric's headers were missing\n")
+    monkeypatch.setenv("CPPFLAGS", f"-I{tmp_path}")
     programs = new_environment(tmp_path, f"{sources['sdist']}[ucx]")
+    info = run(programs / "pgasrun", "--info", cwd=tmp_path)
+    assert "built without its headers). Install libfabric" in info
     monkeypatch.setenv("PGAS_UCX", "wheel")
     options = ["-n", "3", "--virtual-nodes", "2"]
     output = run(programs / "pgasrun", *options, "-m", "pgas.bench.isx", "--json", cwd=tmp_path)

@@ -8,6 +8,7 @@ import numpy as np
 
 # Those that have mmap and its kin, or call them for pgas
 WATCHED = re.compile(r"/(libc\.so|libc-|libasan|libpython|python3|_native\.)[^/]*$")
+PATCHERS = re.compile("/libucm|/libfabric")
 
 
 class Mapping(NamedTuple):
@@ -37,9 +38,9 @@ def mappings():
 
 
 def patched_files():
-    """UCX's libucm either rewrites a function's code, or points a caller's table at its own."""
-    hooks = [each for each in mappings() if each.is_code and "/libucm" in each.path]
-    assert hooks, "UCX is not loaded"
+    """A library either rewrites a function's code, or points a caller's table at its own."""
+    hooks = [each for each in mappings() if each.is_code and PATCHERS.search(each.path)]
+    assert hooks, "no network library is loaded"
 
     def is_patched(mapping):
         if mapping.is_code:

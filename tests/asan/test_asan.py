@@ -13,11 +13,17 @@ pytestmark = pytest.mark.asan
 
 INSTRUMENTED = ROOT / "build/asan/packages"
 # A library that has been unloaded has no name, and may have been a part of UCX.
-OURS = re.compile(r"/pgas/.*_native\.|/libuc[mpst]|<unknown module>")
+OURS = re.compile(r"/pgas/.*_native\.|/libuc[mpst]|/libfabric|<unknown module>")
 THEIRS = re.compile("_PyEval_EvalFrame|b_init_cffi")  # Python code; the module's definition
 LEAK = re.compile(r"^(?:Direct|Indirect) leak of .*\n(?:#.*\n)+", re.MULTILINE)
 # It is slow, but sees through the interpreter to a fast door that leaks a Python object.
 WHOLE_STACKS = "fast_unwind_on_malloc=0:malloc_context_size=12"
+LIBRARIES = {
+    "": {},
+    "system": {"PGAS_UCX": "system"},
+    "wheel": {"PGAS_UCX": "wheel"},
+    "ofi": {"PGAS_TRANSPORT": "ofi"},
+}
 
 
 class Findings(NamedTuple):
@@ -38,7 +44,7 @@ def compilers(library):
 
 @pytest.fixture(autouse=True)
 def _no_variable_for_the_user_to_find(monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("UCX_", "PGAS_"))]:
+    for name in [name for name in os.environ if name.startswith(("UCX_", "FI_", "PGAS_"))]:
         monkeypatch.delenv(name)
 
 
@@ -54,12 +60,12 @@ def sanitized(tmp_path):
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }
 
-    def run(layout, source, ucx="", options=""):
+    def run(layout, source, library="", options=""):
         variables["ASAN_OPTIONS"] += f":{options}"
         exports = [f"-x={name}={value}" for name, value in variables.items()]
         code = program(source)
         check = f"import pgas._native as core; assert core.__file__.startswith('{INSTRUMENTED}')\n"
-        job = launch(*options_for(layout), *exports, "-c", check + code, env={"PGAS_UCX": ucx})
+        job = launch(*options_for(layout), *exports, "-c", check + code, env=LIBRARIES[library])
         logs = [path.read_text() for path in tmp_path.glob("pe.*")]
         return Findings(
             job,
@@ -77,22 +83,22 @@ def assert_no_faults(findings):
 
 
 @pytest.mark.parametrize(
-    ("layout", "ucx", "options"),
-    [(3, "", ""), ("2+1", "system", WHOLE_STACKS), ("2+1", "wheel", "")],
+    ("layout", "library", "options"),
+    [(3, "", ""), ("2+1", "system", WHOLE_STACKS), ("2+1", "wheel", ""), ("2+1", "ofi", "")],
 )
-def test_a_job_runs_clean(sanitized, layout, ucx, options):
-    findings = sanitized(layout, "import tour; tour.main()", ucx, options)
+def test_a_job_runs_clean(sanitized, layout, library, options):
+    findings = sanitized(layout, "import tour; tour.main()", library, options)
     assert_no_faults(findings)
     # UCX keeps requests and messages in pools, and warns at the end of any that are still out.
     assert (findings.job.returncode, findings.job.stdout + findings.job.stderr) == (0, "")
     assert findings.n_checked_for_leaks == 3
 
 
-@pytest.mark.parametrize(("layout", "ucx"), [(2, ""), ("1+1", "system"), ("1+1", "wheel")])
-def test_a_job_that_fails_reports_only_its_own_error(sanitized, layout, ucx):
-    findings = sanitized(layout, "import tour; pgas.run(tour.failure)", ucx)
-    # After a failure UCX is left open on purpose, so what it has allocated stays.
-    leaks = [leak for leak in findings.leaks if not re.search(r"^#1 \S*/libuc", leak, re.M)]
+@pytest.mark.parametrize(("layout", "library"), [(2, ""), ("1+1", "system"), ("1+1", "wheel"), ("1+1", "ofi")])
+def test_a_job_that_fails_reports_only_its_own_error(sanitized, layout, library):
+    findings = sanitized(layout, "import tour; pgas.run(tour.failure)", library)
+    # After a failure the library is left open on purpose, so what it has allocated stays.
+    leaks = [leak for leak in findings.leaks if not re.search(r"^#1 \S*/lib(uc|fab)", leak, re.M)]
     assert_no_faults(findings._replace(leaks=leaks))
     assert findings.job.returncode == 1
     assert "ZeroDivisionError: on purpose" in findings.job.stderr
@@ -113,10 +119,10 @@ def patches_without_sanitizer(**variables):
     return set(job.stdout.splitlines())
 
 
-@pytest.mark.parametrize("ucx", ["system", "wheel"])
-def test_no_function_of_the_c_library_is_patched(sanitized, ucx):
-    assert patches_without_sanitizer(PGAS_UCX=ucx) == {"[]"}
-    assert sanitized("1+1", PRINT_PATCHES, ucx).job.stdout == "[]\n[]\n"
+@pytest.mark.parametrize("library", ["system", "wheel", "ofi"])
+def test_no_function_of_the_c_library_is_patched(sanitized, library):
+    assert patches_without_sanitizer(**LIBRARIES[library]) == {"[]"}
+    assert sanitized("1+1", PRINT_PATCHES, library).job.stdout == "[]\n[]\n"
 
 
 # The checks above can fail.
