@@ -94,7 +94,9 @@ def test_a_job_runs_clean(sanitized, layout, library, options):
     assert findings.n_checked_for_leaks == 3
 
 
-@pytest.mark.parametrize(("layout", "library"), [(2, ""), ("1+1", "system"), ("1+1", "wheel"), ("1+1", "ofi")])
+@pytest.mark.parametrize(
+    ("layout", "library"), [(2, ""), ("1+1", "system"), ("1+1", "wheel"), ("1+1", "ofi")]
+)
 def test_a_job_that_fails_reports_only_its_own_error(sanitized, layout, library):
     findings = sanitized(layout, "import tour; pgas.run(tour.failure)", library)
     # After a failure the library is left open on purpose, so what it has allocated stays.

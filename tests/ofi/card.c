@@ -310,6 +310,8 @@ int fi_fabric(struct fi_fabric_attr *attributes, struct fid_fabric **made, void 
 }
 
 uint32_t fi_version(void) { return has("ancient") ? FI_VERSION(1, 9) : REAL(fi_version)(); }
-struct fi_info *fi_dupinfo(const struct fi_info *info) { return REAL(fi_dupinfo)(info); }
+struct fi_info *fi_dupinfo(const struct fi_info *info) {
+    return REAL(fi_dupinfo)(info);
+}
 void fi_freeinfo(struct fi_info *info) { REAL(fi_freeinfo)(info); }
 const char *fi_strerror(int number) { return REAL(fi_strerror)(number); }

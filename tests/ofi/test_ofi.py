@@ -97,7 +97,8 @@ def test_a_read_that_fails_ends_the_job(card):
 
 
 @pytest.mark.parametrize(
-    ("chosen", "seen"), [({}, "disabled 0"), ({"FI_MR_CACHE_MONITOR": "memhooks"}, "memhooks unset")]
+    ("chosen", "seen"),
+    [({}, "disabled 0"), ({"FI_MR_CACHE_MONITOR": "memhooks"}, "memhooks unset")],
 )
 def test_memory_is_watched_only_if_the_user_has_chosen_how(card, chosen, seen):
     job = run_program("1+1", """

@@ -81,7 +81,7 @@ void ofi_break_all(const char *why);
 /* ---- Operations ---- */
 
 struct ofi_operation {
-    struct fi_context2 context; /* first; the provider's, if it asks for FI_CONTEXT or FI_CONTEXT2 */
+    struct fi_context2 context; /* first; scratch space that a provider may ask for */
     TAILQ_ENTRY(ofi_operation) in_list;
     pgas_connection_t *connection; /* NULL for a receive */
     ssize_t (*post)(ofi_operation_t *self);

@@ -11,7 +11,7 @@ ofi_t ofi;
 static uint32_t api_version;
 static struct fi_info *providers, *routes;
 
-/* ---- What pgas needs. Each need narrows the one before, so the first to fail is the reason. ---- */
+/* ---- What pgas needs. Needs add up, so the first that finds nothing is the reason. ---- */
 
 typedef enum {
     A_DEVICE,
@@ -124,8 +124,8 @@ static bool describe_route(int32_t n, pgas_ofi_route_t *route) {
     const struct fi_info *info = nth(routes, n);
     if (info == NULL) return false;
     const char *device = info->domain_attr->name;
-    *route = (pgas_ofi_route_t){info->fabric_attr->prov_name, device ? device : "",
-                                is_loopback(info)};
+    *route =
+        (pgas_ofi_route_t){info->fabric_attr->prov_name, device ? device : "", is_loopback(info)};
     return true;
 }
 
@@ -151,9 +151,8 @@ static bool bind_functions(void *library, char *error) {
     uint32_t of_headers = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION);
     api_version = version < of_headers ? version : of_headers;
     if (ofi.fi_version && version < FI_VERSION(1, PGAS_OFI_OLDEST_MINOR))
-        (void)snprintf(error, PGAS_ERROR_CAPACITY,
-                       "it is version %s, and pgas needs 1.%d or later", ofi_table.version,
-                       PGAS_OFI_OLDEST_MINOR);
+        (void)snprintf(error, PGAS_ERROR_CAPACITY, "it is version %s, and pgas needs 1.%d or later",
+                       ofi_table.version, PGAS_OFI_OLDEST_MINOR);
     else if (missing)
         (void)snprintf(error, PGAS_ERROR_CAPACITY, "it lacks %s", missing);
     else
