@@ -13,12 +13,6 @@ static LIST_HEAD(, pgas_connection) stalled;
 static pgas_connection_t anybody = {.waiting = TAILQ_HEAD_INITIALIZER(anybody.waiting)};
 static int64_t n_outgoing; /* among the posted */
 
-/* False if the provider has no room. Otherwise the caller must go on to `follow` it. */
-static bool try_to_post(ofi_operation_t *operation, ssize_t *status) {
-    *status = operation->post(operation);
-    return *status != -FI_EAGAIN;
-}
-
 static void follow(ofi_operation_t *operation, ssize_t status) {
     if (status != 0) {
         operation->end(operation, status, 0);
@@ -36,17 +30,16 @@ static void complete(ofi_operation_t *operation, ssize_t status, size_t nbytes) 
 
 void ofi_submit(ofi_operation_t *operation) {
     pgas_connection_t *queue = operation->connection ? operation->connection : &anybody;
+    bool is_first = TAILQ_EMPTY(&queue->waiting);
     ssize_t status = -FI_ECANCELED;
-    if (ofi.endpoint == NULL || (queue != &anybody && queue->broken == NULL)) {
+    if (ofi.endpoint && (queue == &anybody || queue->broken))
+        status = is_first ? operation->post(operation) : -FI_EAGAIN;
+    if (status != -FI_EAGAIN) {
         follow(operation, status);
-    } else if (!TAILQ_EMPTY(&queue->waiting)) {
-        TAILQ_INSERT_TAIL(&queue->waiting, operation, in_list);
-    } else if (try_to_post(operation, &status)) {
-        follow(operation, status);
-    } else {
-        TAILQ_INSERT_TAIL(&queue->waiting, operation, in_list);
-        LIST_INSERT_HEAD(&stalled, queue, in_stalled);
+        return;
     }
+    TAILQ_INSERT_TAIL(&queue->waiting, operation, in_list);
+    if (is_first) LIST_INSERT_HEAD(&stalled, queue, in_stalled);
 }
 
 static void stop_waiting(pgas_connection_t *queue, ofi_operation_t *operation, ssize_t status) {
@@ -60,8 +53,9 @@ static bool retry(void) {
     for (pgas_connection_t *queue = LIST_FIRST(&stalled), *next; queue; queue = next) {
         next = LIST_NEXT(queue, in_stalled);
         ofi_operation_t *operation;
-        ssize_t status;
-        while ((operation = TAILQ_FIRST(&queue->waiting)) && try_to_post(operation, &status)) {
+        while ((operation = TAILQ_FIRST(&queue->waiting))) {
+            ssize_t status = operation->post(operation);
+            if (status == -FI_EAGAIN) break;
             stop_waiting(queue, operation, status);
             worked = true;
         }
