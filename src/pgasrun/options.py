@@ -74,7 +74,9 @@ def _matching(pattern: str, expected: str) -> Callable[[str], str]:
     return check
 
 
-def _setting(parse: Callable[[str], object]) -> Callable[[str], object]:
+def parsed_by(parse: Callable[[str], object]) -> Callable[[str], object]:
+    """An argparse type that keeps the words of a ValueError, which argparse would replace."""
+
     def check(text: str) -> object:
         try:
             return parse(text)
@@ -184,13 +186,13 @@ def _make_parser() -> tuple[_Parser, dict[str, argparse.Action]]:
         "--heap-size",
         "a cap on each PE's symmetric arrays, such as 2G (default: none)",
         metavar="SIZE",
-        type=_setting(lambda text: str(settings.parse_size(text))),
+        type=parsed_by(lambda text: str(settings.parse_size(text))),
     )
     add(
         "--chaos",
         "deliver transfers late and out of order, to expose a missing quiet or fence",
         metavar="SEED",
-        type=_setting(lambda text: str(settings.parse_seed(text))),
+        type=parsed_by(lambda text: str(settings.parse_seed(text))),
     )
     add(
         "--trace",
@@ -202,7 +204,7 @@ def _make_parser() -> tuple[_Parser, dict[str, argparse.Action]]:
         "--timeout",
         "end the job after so long, and say what each PE was doing; Ctrl-\\ only says it",
         metavar="SECONDS",
-        type=_setting(settings.parse_seconds),
+        type=parsed_by(settings.parse_seconds),
     )
     add("--shmem4py", "run a shmem4py program: its imports give pgas.shmem", action="store_true")
     add("--tag-output", "start each line with its PE", action="store_true")

@@ -1,9 +1,9 @@
 """The command line of the micro-benchmarks."""
 
-import argparse
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pgasrun.options import parsed_by
 from pgasrun.settings import parse_size
 
 from .._command import Parser, check_room
@@ -17,12 +17,9 @@ class Options(NamedTuple):
 
 
 def _size(text: str) -> int:
-    try:
-        size = parse_size(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+    size = parse_size(text)
     if size < WORD:
-        raise argparse.ArgumentTypeError(f"must be at least {WORD} bytes, not {text!r}")
+        raise ValueError(f"must be at least {WORD} bytes, not {text!r}")
     return size
 
 
@@ -39,7 +36,7 @@ def parse(arguments: Sequence[str], n_pes_on_node: int) -> Options:
     parser.add_argument(
         "--max-size",
         metavar="SIZE",
-        type=_size,
+        type=parsed_by(_size),
         default="4M",
         help=f"sizes double from {WORD} bytes up to this (default: %(default)s)",
     )
