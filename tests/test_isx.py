@@ -2,11 +2,14 @@ import functools
 import json
 import re
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from harness import DEADLINE, MIXED_LAYOUTS, ROOT, Terminal, launch, on_pes, options_for
+from pgas.bench._command import UsageError
+from pgas.bench.isx import _options
 from pgas.bench.isx._kernels import KERNELS
 from pgas.bench.isx._problem import Problem
 from pgas.bench.isx._sort import PHASES, Sorter
@@ -112,7 +115,15 @@ async def test_verification_notices_each_kind_of_fault(world, kernels):
     sorter._inbox.local[0] = -1
     [fault] = await sorter.verify(result)
     assert "keys from -1" in fault
-    KERNELS[kernels].tally(sorter._inbox.local, 0, result.counts)  # and it does not crash
+    sorter._inbox = SimpleNamespace(local=sorter._inbox.local, put=lambda *_, **__: world.quiet())
+    assert "keys from -1 to -1" in (await sorter.verify(await sorter.sort()))[0]
+
+
+def test_only_this_nodes_share_must_fit_its_memory():
+    arguments = ["--scaling", "weak_iso", "--keys", "10000000"]
+    assert _options.parse(arguments, 100_000, 1).problem.total_keys == 10**12
+    with pytest.raises(UsageError, match="is available"):
+        _options.parse(arguments, 100_000, 100_000)
 
 
 @both_kernels

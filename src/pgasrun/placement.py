@@ -31,8 +31,11 @@ class Layout:
         return bisect.bisect(self.shares, pe, key=lambda share: share.pes.stop)
 
     def describe(self, pe: int) -> str:
+        return f"PE {pe} on {self.host_of(pe)}"
+
+    def host_of(self, pe: int) -> str:
         share = self.shares[self.host_number_of(pe)]
-        return f"PE {pe} on {os.uname().nodename if share.is_local else share.host}"
+        return os.uname().nodename if share.is_local else share.host
 
 
 def is_this_machine(host: str) -> bool:

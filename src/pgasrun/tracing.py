@@ -1,6 +1,5 @@
 """The supervisor's part in --trace: it collects the journals, and writes the file at the end."""
 
-import os
 import time
 
 from . import timeline
@@ -41,7 +40,7 @@ class Trace:
         lost = time.monotonic_ns(), "was lost with its host"
         accounts = []
         for share in self._layout.shares:
-            host = os.uname().nodename if share.is_local else share.host
+            host = self._layout.host_of(share.pes[0])
             for pe in share.pes:
                 snapshot, clock = self._journals.get(pe, (None, Clock()))
                 accounts.append(Account(host, snapshot, clock, *self._exits.get(pe, lost)))

@@ -16,7 +16,7 @@ _NAME = "isx"
 
 async def main(world: pgas.World) -> None:
     options = await _command.read_options(
-        world, _NAME, lambda arguments: _options.parse(arguments, world.n_pes)
+        world, _NAME, lambda arguments: _options.parse(arguments, world.n_pes, world.node.n_pes)
     )
     if world.my_pe == 0 and not options.json:
         print(_report.heading(options), flush=True)

@@ -54,7 +54,7 @@ def _make_parser() -> Parser:
     return parser
 
 
-def parse(arguments: Sequence[str], n_pes: int) -> Options:
+def parse(arguments: Sequence[str], n_pes: int, n_pes_on_node: int) -> Options:
     """Raises UsageError for all that can be known to fail before the sort starts."""
     parsed = _make_parser().parse_args(arguments)
     max_key = parsed.max_key or DEFAULT_MAX_KEY
@@ -67,7 +67,7 @@ def parse(arguments: Sequence[str], n_pes: int) -> Options:
     keys_per_pe = -(-parsed.keys // n_pes) if parsed.scaling == "strong" else parsed.keys
     problem = Problem(parsed.scaling, n_pes, keys_per_pe, max_key)
 
-    check_room(problem.peak_nbytes, "this sort", "--keys or --max-key")
+    check_room(problem.peak_nbytes_per_pe * n_pes_on_node, "this sort", "--keys or --max-key")
     if parsed.log is not None:
         _check_writable(parsed.log)
     return Options(problem, parsed.iterations, parsed.kernels, parsed.log, parsed.json)

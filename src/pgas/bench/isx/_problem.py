@@ -23,6 +23,6 @@ class Problem(NamedTuple):
         return self.keys_per_pe * self.n_pes
 
     @property
-    def peak_nbytes(self) -> int:
-        """On all PEs together: two copies of the keys, and the histograms."""
-        return 4 * (2 * self.total_keys + self.n_pes * self.bucket_width)
+    def peak_nbytes_per_pe(self) -> int:
+        """Two copies of the keys, and the histogram."""
+        return 4 * (2 * self.keys_per_pe + self.bucket_width)

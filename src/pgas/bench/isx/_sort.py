@@ -69,6 +69,7 @@ class Sorter:
             seconds[phase] = time.monotonic() - began
 
         self._filled.local[...] = 0
+        self._inbox.local[...] = -1  # or the last sort's keys would hide a lost put
         await team.barrier()
         with timing("total"):
             with timing("make_input"):
