@@ -376,3 +376,54 @@ def test_reductions(world):
                 s.reduce(word, word)
         else:
             s.reduce(word, word)
+
+
+@on_pes(2, "2+2")
+def test_a_lock_stays_held_until_all_delete_it(world):
+    from pgas import shmem
+
+    lock = shmem.new_lock()
+    if world.my_pe == 0:
+        shmem.set_lock(lock)
+    shmem.barrier_all()
+    assert world.my_pe == 0 or all(shmem.test_lock(lock) for _ in range(50))
+    shmem.del_lock(lock)
+    with pytest.raises(KeyError, match="deleted already"):
+        shmem.del_lock(lock)
+
+
+@on_pes("2+2")
+def test_a_context_that_is_left_by_an_exception_completes_its_transfers(world):
+    from pgas import shmem
+
+    a, seen = shmem.ones(1 << 16, int), np.zeros(1 << 16, int)
+
+    def get_and_fail():
+        with shmem.Ctx.create() as ctx:
+            shmem.get_nbi(seen, a, (world.my_pe + 2) % 4, ctx=ctx)
+            raise LookupError
+
+    with pytest.raises(LookupError):
+        get_and_fail()
+    assert seen.all()
+    shmem.free(a)
+
+
+@on_pes(2)
+def test_an_error_names_the_call_that_the_program_made(world):
+    from pgas import shmem
+
+    a, lock = shmem.zeros(2, int), shmem.new_lock()
+    misaligned = a.view("B")[1:9].view(int)
+    for call, *arguments in [
+        (shmem.iput, a, a, 9),
+        (shmem.put_nbi, a, a, 9),
+        (shmem.atomic_inc, a[:1], 9),
+        (shmem.ptr, a, 9),
+        (shmem.test, misaligned, "==", 0),
+        (shmem.clear_lock, lock),
+        (shmem.alloc, 1 << 60),
+    ]:
+        with pytest.raises(pgas.PgasError, match=rf"^PE {world.my_pe}: {call.__name__}: "):
+            call(*arguments)
+    shmem.del_lock(lock)

@@ -13,9 +13,9 @@ from pgasrun import settings
 
 from .._arguments import show
 from .._binding import Method, door_before
-from .._errors import ArgumentError, DTypeError, operation
+from .._errors import ArgumentError, DTypeError
 from .._values import Array, DType
-from ._errors import RangeError, RuleError, SizeError, UnknownError, UnsupportedError
+from ._errors import RangeError, RuleError, SizeError, UnknownError, UnsupportedError, operation
 
 Integer: TypeAlias = SupportsIndex
 Word = TypeVar("Word", bound=enum.StrEnum)

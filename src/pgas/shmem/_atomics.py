@@ -3,7 +3,6 @@
 from typing import Any, TypeAlias
 
 from .._binding import Request
-from .._errors import operation
 from .._values import Array
 from ._arguments import (
     BITWISE,
@@ -18,6 +17,7 @@ from ._arguments import (
 )
 from ._blocks import find_element
 from ._constants import AMO
+from ._errors import operation
 from ._handles import Ctx, world_pe
 from ._transfers import keep_in_order
 

@@ -4,10 +4,11 @@ import numpy as np
 
 from .._arguments import show
 from .._array import SymmetricArray
-from .._errors import ArgumentError, DTypeError, operation
+from .._errors import ArgumentError, DTypeError
 from .._layout import as_dtype
 from .._values import Array
 from ._blocks import Block, locate
+from ._errors import operation
 from ._stay import world
 
 

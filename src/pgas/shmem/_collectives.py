@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _team
 from .._arguments import show
-from .._errors import MismatchError, operation
+from .._errors import MismatchError
 from .._values import Array
 from ._arguments import (
     ANY,
@@ -25,7 +25,7 @@ from ._arguments import (
 )
 from ._blocks import locate
 from ._constants import OP, OP_SUM
-from ._errors import SizeError
+from ._errors import SizeError, operation
 from ._handles import Team, as_team, quiet
 from ._stay import world
 

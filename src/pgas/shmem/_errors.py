@@ -1,6 +1,14 @@
 """Errors that are pgas's, and also of the built-in class that shmem4py programs catch."""
 
-from .._errors import BoundsError, PgasError
+import functools
+import re
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from .._errors import BoundsError, PeerError, PgasError, label
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class RuleError(PgasError, AssertionError):
@@ -27,3 +35,21 @@ class RangeError(PgasError, OverflowError):
 
 class HandleError(PgasError, RuntimeError):
     """A team or context is invalid, or cannot do what is asked."""
+
+
+def operation(function: Callable[P, T]) -> Callable[P, T]:
+    """Label errors with the name that the program called, not that of the pgas call below it."""
+    name = function.__name__
+
+    @functools.wraps(function)
+    def labelled(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except PgasError as error:
+            # The frames below are of no use to the caller, and would keep arrays pinned.
+            label(error, name).__traceback__ = None
+            if not isinstance(error, PeerError):  # that may be an earlier transfer's
+                error.args = (re.sub(r"^(PE \d+: |)\w+: ", rf"\g<1>{name}: ", str(error)),)
+            raise
+
+    return labelled

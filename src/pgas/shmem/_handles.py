@@ -1,14 +1,15 @@
 """Teams and contexts, with fence and quiet. Each object wraps a handle, which its aliases share."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Generic, Self, TypeVar
 
 from .. import _team
 from .._arguments import show
-from .._errors import ArgumentError, BoundsError, DTypeError, operation
+from .._errors import ArgumentError, BoundsError, DTypeError, PgasError
 from ._arguments import Integer, as_count, as_integer, fast_door
-from ._errors import HandleError, UnsupportedError
+from ._errors import HandleError, UnsupportedError, operation
 from ._stay import is_in_job, world
 
 
@@ -75,8 +76,11 @@ class _Wrapper(Generic[Handle]):
     ) -> None:
         if error is None:
             self.destroy()
-        else:  # the other PEs should hear of the error, and not of a member that has gone
-            self._invalidate()
+        # The other PEs should hear of the error, and not of a member that has gone. But the
+        # program may catch it, and then counts on its transfers.
+        elif self._invalidate() is not None and isinstance(error, Exception):
+            with contextlib.suppress(PgasError):  # it would bury the first error
+                quiet()
 
     @operation
     def destroy(self) -> None:

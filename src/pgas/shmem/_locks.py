@@ -4,9 +4,10 @@ from types import TracebackType
 
 from .. import _lock
 from .._arguments import show
-from .._errors import DTypeError, operation
-from ._errors import RuleError
-from ._stay import is_in_job, world
+from .._binding import lib
+from .._errors import DTypeError
+from ._errors import RuleError, UnknownError, operation
+from ._stay import world
 from ._waits import give_way_unless
 
 
@@ -35,8 +36,11 @@ def new_lock() -> _lock.Lock:
 @operation
 def del_lock(lock: _lock.Lock) -> None:
     """Release a lock's memory. Collective."""
-    _checked(lock)
-    if is_in_job():
+    state = lib.pgas_block_state(_checked(lock)._allocation.core)
+    if state == lib.PGAS_FREED:
+        raise UnknownError("this lock has been deleted already")
+    if state != lib.PGAS_JOB_OVER:
+        world().barrier().wait()  # `free` gives up the lock at once, while others may still ask
         lock.free().wait()
 
 

@@ -9,14 +9,14 @@ from numpy.typing import DTypeLike
 
 from .._arguments import choose, show
 from .._binding import fast, lib
-from .._errors import DTypeError, ShapeError, operation
+from .._errors import DTypeError, ShapeError
 from .._heap import CACHE_LINE
 from .._layout import as_layout
 from .._values import Array, DType, Shape, broadcast
 from . import _blocks
 from ._arguments import Integer, as_count, as_flat, as_integer
 from ._blocks import Block, Bytes
-from ._errors import RuleError, UnknownError
+from ._errors import RuleError, UnknownError, operation
 from ._setup import pe_accessible
 from ._stay import world
 

@@ -3,12 +3,13 @@
 import numpy as np
 
 from .._arguments import show
-from .._errors import ArgumentError, DTypeError, operation
+from .._errors import ArgumentError, DTypeError
 from .._values import Array
 from ._arguments import Integer, as_integer, as_operand
 from ._atomics import Number, atomic_fetch
 from ._blocks import find_element
 from ._constants import SIGNAL
+from ._errors import operation
 from ._handles import Ctx
 from ._memory import free, zeros
 from ._stay import world

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from .._binding import UNDER_CHAOS, Request
-from .._errors import operation
 from .._values import Array
 from ._arguments import ANY, REAL, Integer, as_pair, as_stride, cut_to, fast_door
 from ._blocks import find_bytes, locate
+from ._errors import operation
 from ._handles import Ctx, world_pe
 
 _LARGEST_COPIED = 32 << 10  # bytes; a copy of so many takes less time than a round trip

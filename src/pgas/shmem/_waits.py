@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from .._arguments import show
 from .._array import SymmetricArray
-from .._errors import DTypeError, operation
+from .._errors import DTypeError
 from .._values import Array
 from ._arguments import (
     COUNTED,
@@ -24,7 +24,7 @@ from ._arguments import (
 from ._atomics import Number
 from ._blocks import as_symmetric, find_element
 from ._constants import CMP
-from ._errors import UnsupportedError
+from ._errors import UnsupportedError, operation
 
 T = TypeVar("T")
 
