@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import json
 import re
 
 import pytest
@@ -49,6 +50,21 @@ def test_a_changed_value_that_nothing_raises_fails_the_job():
     assert job.returncode == 1
     for reporter in ("pgas --chaos", "PgasError"):
         assert re.search(f"{reporter}: PE 0: put: the value .* at <string>:{line} was", job.stderr)
+
+
+def test_a_trace_of_it_has_the_programs_own_calls(tmp_path):
+    code = program("""
+        async def main(world):
+            a = await world.zeros(4)
+            await a.put(np.ones(4), 0)  # torn in two, which must not count twice
+    """)
+    line, trace = 1 + code[: code.index("a.put")].count("\n"), tmp_path / "trace.json"
+    job = launch("-n", 1, "--chaos", 1, "--trace", trace, "-c", code)
+    assert job.returncode == 0, job.stderr
+    [pe] = json.loads(trace.read_text())["otherData"]["pes"]
+    [put] = [place for place in pe["places"] if place["category"] == "transfer"]
+    assert (put["source"], put["calls"], put["waits"]) == (f"<string>:{line}", 1, 1)
+    assert pe["traffic"] == [{"pe": 0, "calls": 1, "sent": 32, "fetched": 0}]
 
 
 def test_an_exit_with_status_0_does_not_overtake_a_last_flag():

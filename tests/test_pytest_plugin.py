@@ -221,6 +221,42 @@ def test_each_argument_comes_from_the_closest_marker(project):
     run(project, *ALONE).assert_outcomes(passed=1)
 
 
+def test_chaos_exposes_mistakes_and_passes_what_is_correct(project):
+    write(
+        project,
+        """
+        pytestmark = pytest.mark.pgas(chaos=1)
+
+        @pytest.mark.parametrize("meet", ["barrier", "sync"])
+        async def test_put(world, meet):
+            inbox = await world.zeros((), int)
+            for _ in range(20):  # on a loaded machine, a PE may look too late in some
+                inbox.local[...] = 0
+                await world.barrier()
+                inbox.put(7, 1 - world.my_pe)
+                await getattr(world, meet)()
+                assert inbox.local == 7, "not arrived"
+                await world.barrier()
+
+        @pytest.mark.pgas(n_pes=1)
+        def test_reuse(world):
+            a, value = world.zeros(2).wait(), np.ones(2)
+            with world._progress.lock:  # so that the transfer cannot start before the change
+                a.put(value, 0)  # reused
+                value[0] = 2
+        """,
+    )
+    result = run(project, *ALONE)
+    result.assert_outcomes(passed=1, failed=2)
+    result.stdout.fnmatch_lines(
+        [
+            "*_ test_put[[]sync] _*",
+            "E*AssertionError: not arrived",
+            f"E*put: the value array of the call {at(project, 'reused')} was changed*",
+        ]
+    )
+
+
 def test_a_failure_on_one_pe(project):
     write(
         project,

@@ -17,7 +17,7 @@ async def attempt(program, seed, world):
     except AssertionError:
         has_failed = True
     except pgas.PgasError as error:
-        has_failed = f"{program}:" in str(error)
+        has_failed = f"{program.name}:" in str(error)
     else:
         has_failed = False
     if await world.reduce(has_failed) and world.my_pe == 0:

@@ -124,6 +124,22 @@ async def a_changed_value_is_raised_once_with_its_line(world):
 
 
 @check
+async def neither_polling_nor_catching_another_hides_a_changed_value(world):
+    a, value = await world.zeros(2), np.ones(2)
+    for n_caught in (0, 1, 2):
+        with no_courier():
+            older = a.put(value, world.my_pe)
+            newer = a.put(value, world.my_pe)
+            value[0] += 1
+        while not (older.done() and newer.done()):
+            await asyncio.sleep(0)
+        for request in (newer, older)[:n_caught]:
+            assert await error_of(lambda request=request: request)
+        assert bool(await error_of(world.quiet)) == (n_caught < 2)
+    await world.barrier()
+
+
+@check
 async def gather_and_lists_of_targets_keep_no_order(world):
     a, me = await world.zeros(2, np.int64), world.my_pe
     with no_courier():

@@ -17,15 +17,16 @@ from .._binding import Request, lib
 from .._condition import NOT_YET, when
 from .._driver import LONGEST_NAP
 from .._errors import PgasError, label
+from .._lines import Site, calling_site
 from .._network import Flights
 from .._progress import ALL_TOPICS, Progress
 from .dice import Dice
 from .order import Fences, worst_order
 from .parcel import Cargo, Leg, Parcel
-from .sites import Site, calling_site
 from .witness import Witness
 
 _MOST_PARCELS = 512
+_MOST_FAILURES_KEPT = 64
 _MOST_NBYTES: int = lib.PGAS_NET_ROOM
 
 
@@ -40,7 +41,7 @@ class Backlog:
         self._parcels: dict[Parcel, None] = {}  # all that are not complete, oldest first
         self._wanted: dict[Parcel, None] = {}  # some of them, in the order of their starts
         self._nbytes = 0
-        self._unraised: Exception | None = None
+        self._failed: list[Parcel] = []  # oldest first
         self._reported: set[Site] = set()
         self._is_advancing = self._is_closed = False
         self._alarm = math.inf
@@ -73,8 +74,7 @@ class Backlog:
             def outcome() -> Any:
                 if parcel.error is None:
                     return parcel.result
-                if self._unraised is parcel.error:
-                    self._unraised = None
+                parcel.failed_request = parcel.request()
                 raise parcel.error
 
             request = self._request(cargo.name, [parcel], outcome, lambda: self._rivals(parcel))
@@ -124,10 +124,12 @@ class Backlog:
                 self._leave_behind(held, calling_site())
 
     def raise_failure(self, _result: object = None) -> None:
-        """The first that no request has raised, once."""
-        error, self._unraised = self._unraised, None
-        if error is not None:
-            raise error
+        """The first that no request has raised, once. It stands for the later ones."""
+        with self._lock:
+            failed, self._failed = self._failed, []
+        for parcel in failed:
+            if parcel.error is not None and not parcel.has_raised():
+                raise parcel.error
 
     def close(self) -> None:
         """What is still held, because a PE has failed, never starts."""
@@ -269,7 +271,8 @@ class Backlog:
 
     def _fail(self, parcel: Parcel, error: Exception) -> None:
         parcel.error = error
-        self._unraised = self._unraised or error
+        unraised = [other for other in self._failed if not other.has_raised()]
+        self._failed = [*unraised[:_MOST_FAILURES_KEPT], parcel]
 
     def _complete(self, parcel: Parcel) -> None:
         parcel.complete()

@@ -8,7 +8,7 @@ rarely, and the time that chaos adds grows with the logarithm of the number of c
 import collections
 import random
 
-from .sites import Site
+from .._lines import Site
 
 # In seconds
 _LONG_HOLD = (0.1, 0.2)

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
+from .._binding import Request, fast
 from .._errors import PgasError, label
+from .._lines import Site
 from .._network import Marks
-from .sites import Site
 from .witness import Witness
 
 # Starts a transfer, or a piece of one, on the ordinary path.
@@ -37,7 +38,7 @@ class Parcel:
         self.cargo, self.site, self.legs = cargo, site, legs
         self._witness = witness
         self._deliver: Callable[[], Any] | None = deliver
-        self.request: Callable[[], object] = lambda: None  # weak
+        self.request: Callable[[], Request[Any] | None] = lambda: None  # weak
 
         self.serial = 0
         self.lot = 0.0  # its place among those of its site
@@ -50,10 +51,15 @@ class Parcel:
         self.marks: Marks = {}
         self.result: Any = None
         self.error: Exception | None = None
+        self.failed_request: Request[Any] | None = None  # once it has been given the error
 
     @property
     def is_complete(self) -> bool:
         return self._deliver is None
+
+    def has_raised(self) -> bool:
+        """`done()` gives the request the error too, but raises nothing."""
+        return self.failed_request is not None and fast.has_raised(self.failed_request)
 
     def complaint(self) -> PgasError | None:
         """It looks just once, before the start, since a transfer may write over its own value."""

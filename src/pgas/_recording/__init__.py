@@ -4,7 +4,6 @@ writer      the rows of this PE's journal, whose layout is in `pgasrun.journal`
 recorder    calls and waits, as events
 wrappers    in front of the public methods
 extents     the bytes and targets of a call
-lines       the program's line
 gathering   the file, in a job that pgasrun has not started
 """
 

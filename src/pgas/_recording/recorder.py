@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 from pgasrun.journal import FAILED, FINISHED, GIVEN_UP, NEVER_ENDED, Event
 
 from .._binding import Request, fast
+from .._lines import UNKNOWN, current_line
 from .extents import Extent
-from .lines import UNKNOWN, current_line
 from .writer import Place, Writer
 
 _OUTCOMES = {"finished": FINISHED, "failed": FAILED, "pending": GIVEN_UP}

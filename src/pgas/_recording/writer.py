@@ -7,7 +7,7 @@ import os
 from pgasrun import journal
 from pgasrun.journal import EVENT, HEADER, PLACE, PLACE_TOTALS, TRAFFIC, Event, Layout
 
-from .lines import UNKNOWN, Line
+from .._lines import UNKNOWN, Line
 
 _PLACES_KEPT_BACK = 128  # more than there are operations, so each can have one with no line
 _LARGEST = 2**63 - 1

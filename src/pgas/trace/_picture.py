@@ -16,7 +16,7 @@ from ._summary import headline, unit_for
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and greys.
 _KINDS = {
-    "job": ("joining, leaving", "#999999"),
+    "job": ("joining, leaving, other", "#999999"),
     "collective": ("collective", "#0072b2"),
     "condition": ("wait_until", "#e69f00"),
     "lock": ("lock", "#cc79a7"),

@@ -1,19 +1,25 @@
-"""The line of the program that a call or a wait comes from."""
+"""The line of the program that a call or a wait comes from, for --trace and --chaos."""
 
 import enum
 import functools
 import os
 import sys
 from types import FrameType
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from pgasrun.inquiry import is_the_users
 
 Line: TypeAlias = tuple[str, int]
 UNKNOWN: Line = ("", 0)
 
-_RUNTIME = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+_RUNTIME = os.path.join(os.path.dirname(__file__), "")
 _START_DIRECTORY = os.path.join(os.environ.get("PWD") or "/.", "")
+
+
+class Site(NamedTuple):
+    file: str
+    line: int
+    instruction: int  # a line may have several calls
 
 
 class _Owner(enum.Enum):
@@ -37,6 +43,16 @@ def current_line() -> Line:
             found = path, frame.f_lineno or 0
         frame = frame.f_back
     return found
+
+
+def calling_site() -> Site:
+    """The call itself, even in a library, whose several calls must be told apart."""
+    frame = sys._getframe()
+    owner, path = _classify(frame.f_code.co_filename)
+    while owner is _Owner.PLUMBING and frame.f_back is not None:
+        frame = frame.f_back
+        owner, path = _classify(frame.f_code.co_filename)
+    return Site(path, frame.f_lineno, frame.f_lasti)
 
 
 @functools.lru_cache(maxsize=4096)
