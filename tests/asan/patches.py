@@ -8,7 +8,6 @@ import numpy as np
 
 # Those that have mmap and its kin, or call them for pgas
 WATCHED = re.compile(r"/(libc\.so|libc-|libasan|libpython|python3|_native\.)[^/]*$")
-PATCHERS = re.compile("/libucm|/libfabric")
 
 
 class Mapping(NamedTuple):
@@ -38,9 +37,9 @@ def mappings():
 
 
 def patched_files():
-    """A library either rewrites a function's code, or points a caller's table at its own."""
-    hooks = [each for each in mappings() if each.is_code and PATCHERS.search(each.path)]
-    assert hooks, "no network library is loaded"
+    """Both libraries can rewrite a function's code. UCX can also redirect a caller's table."""
+    hooks = [each for each in mappings() if each.is_code and "/libucm" in each.path]
+    assert hooks or any("/libfabric" in each.path for each in mappings()), "no library is loaded"
 
     def is_patched(mapping):
         if mapping.is_code:
