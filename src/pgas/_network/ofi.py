@@ -31,7 +31,6 @@ _DEFAULTS = {
 # Its registration cache would patch mmap and its kin, to hear of memory that goes away.
 _MONITOR = "FI_MR_CACHE_MONITOR"
 _NO_CACHE = {_MONITOR: "disabled", "FI_MR_CACHE_MAX_COUNT": "0"}
-_DEFAULT_UNIVERSE = 256
 
 
 class _Route(NamedTuple):
@@ -85,9 +84,8 @@ def describe() -> list[str]:
 
 def _variables(n_pes: int) -> dict[str, str]:
     defaults = _DEFAULTS | ({} if _MONITOR in os.environ else _NO_CACHE)
-    if n_pes > _DEFAULT_UNIVERSE:
-        defaults["FI_UNIVERSE_SIZE"] = str(n_pes)  # or else ofi_rxm's queues may overrun
-    return unless_set(defaults)
+    # ofi_rxm sizes a queue by this. It would overrun in a large job, and waste 12 MiB in a small.
+    return unless_set(defaults | {"FI_UNIVERSE_SIZE": str(n_pes)})
 
 
 def _survey() -> CData:
