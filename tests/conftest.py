@@ -1,8 +1,29 @@
+import inspect
 import os
+import re
 
 import pytest
 
 import harness
+
+TRANSFER = re.compile(r"\.(put|get|put_signal|atomic_\w+)\b")
+# For --under-chaos. These make their transfers out of the test's own sight.
+WITH_TRANSFERS = {
+    *("test_transfer_model", "test_bad_input"),
+    *("test_example", "test_program", "test_snippet"),
+}
+NOT_UNDER_CHAOS = {
+    "test_chaos",  # has its own seeds
+    "test_fast_door",  # there are no doors
+    *("test_launcher", "test_pmi1", "test_remote"),  # theirs are the launcher's put and get
+    *("test_transfers_beyond_32_bits", "test_small_arrays_share_mappings"),  # slow, and all awaited
+    "test_each_kind_of_completion_waits_for_its_own_transfers",  # needs the network's order
+    # About what the network does with a transfer at the call
+    "test_small_and_scattered_transfers_share_messages",
+    "test_memory_toward_a_stopped_peer_is_bounded",
+    "test_a_signal_interrupts_a_call_that_waits_for_room",
+    "test_an_interrupted_transfer_keeps_its_arrays_alive",
+}
 
 
 def pytest_addoption(parser):
@@ -10,6 +31,11 @@ def pytest_addoption(parser):
         "--between-nodes",
         action="store_true",
         help="run the tests that have several PEs with those in several virtual nodes",
+    )
+    parser.addoption(
+        "--under-chaos",
+        metavar="SEED",
+        help="run the tests that make transfers with PGAS_CHAOS=SEED",
     )
 
 
@@ -21,6 +47,15 @@ def pytest_configure(config):
     if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
         os.environ["PYTHONPYCACHEPREFIX"] = str(harness.ROOT / "build/bytecode")
     harness.between_nodes = config.getoption("between_nodes")
+    if seed := config.getoption("under_chaos"):
+        os.environ["PGAS_CHAOS"] = seed
+
+
+def feels_chaos(item):
+    names = {item.module.__name__, item.originalname}
+    if names & (WITH_TRANSFERS | NOT_UNDER_CHAOS):
+        return names.isdisjoint(NOT_UNDER_CHAOS)
+    return bool(TRANSFER.search(inspect.getsource(getattr(item.function, "body", item.function))))
 
 
 def pytest_collection_modifyitems(config, items):
@@ -35,6 +70,8 @@ def pytest_collection_modifyitems(config, items):
         return not {"run_program", "succeeds", "options_for", "isx"}.isdisjoint(names)
 
     def runs(item):
+        if config.getoption("under_chaos") and not feels_chaos(item):
+            return False
         return (
             differs(item) if harness.between_nodes else not item.get_closest_marker("between_nodes")
         )

@@ -72,7 +72,8 @@ class Lock:
         if error is None or self._allocation.memory is not None:
             await self.release()
 
-    async def _take(self, name: str, patient: bool) -> bool:
+    async def _take(self, name: str, patient: bool, blocks: bool = False) -> bool:
+        """If it `blocks` its thread, it never suspends, and so needs no loop."""
         ticket, granted = None, False
         try:
             self._allocation.pin()  # before the lock, which a forked child may never get
@@ -83,7 +84,7 @@ class Lock:
                 request = when(
                     self._progress, self._allocation.topic, name, look, whom=self._queue.ahead
                 )
-            granted = bool(await request)
+            granted = bool(request.wait() if blocks else await request)
         except PgasError as error:
             label(error, name)
             raise
@@ -112,6 +113,9 @@ class _Release:
         self._flights = allocation.process.flights
         self._pinned = allocation.pin()
         self._marks = self._flights.unfinished()
+        self._is_delivered = self._flights.delivery(lib.PGAS_FOR_QUIET)
+        if self._flights.backlog:
+            self._flights.backlog.overtake()
         self.has_left = False
 
     def whom(self) -> list[int]:
@@ -119,7 +123,7 @@ class _Release:
 
     def look(self, spin: bool) -> Any:
         self._flights.releases.discard(self)  # for good, if this look ends the release
-        while self._flights.are_complete(self._marks, spin):
+        while self._is_delivered(spin) and self._flights.are_complete(self._marks, spin):
             if self.has_left:
                 return None
             self._marks, self.has_left = self._queue.leave(self._ticket), True

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import functools
 import os
 import resource
 import signal
@@ -11,10 +10,15 @@ import subprocess
 import termios
 import tty
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from . import protocol
 from .errors import LaunchError
 from .host import Order, TerminalSize
+from .libc import libc
+
+if TYPE_CHECKING:
+    from .journal import Shelf
 
 _PR_SET_PDEATHSIG = 1
 _SPARE_DESCRIPTORS = 64
@@ -42,6 +46,7 @@ class Process:
         environment: Mapping[str, str],
         pipes: Sequence[int],
         cpu: int | None,
+        journals: "Shelf | None",
     ) -> None:
         # Only the foreground group may read a terminal, so then PE 0 stays in the launcher's.
         self.shares_terminal = pe == 0 and os.isatty(0)
@@ -53,14 +58,19 @@ class Process:
         address = protocol.Address(
             pe, order.n_pes, theirs.fileno(), inode, their_whereabouts.fileno(), *pipes
         )
+        fds = [address.fd, address.whereabouts_fd, *pipes]
+        variables = {**environment, protocol.VARIABLE: str(address)}
+        if journals is not None:
+            fds.append(journals.fd)
+            variables[protocol.JOURNAL] = journals.address_of(pe)
         try:
             self._popen = subprocess.Popen(
                 command,
                 stdin=None if pe == 0 else subprocess.DEVNULL,
                 stdout=their_stdout,
                 stderr=their_stderr,
-                pass_fds=[address.fd, address.whereabouts_fd, *pipes],
-                env={**environment, protocol.VARIABLE: str(address)},
+                pass_fds=fds,
+                env=variables,
                 process_group=None if self.shares_terminal else 0,
                 preexec_fn=child_setup(cpu, self.shares_terminal),
             )
@@ -103,7 +113,7 @@ def _open_pipe_to(terminal: TerminalSize | None) -> tuple[int, int]:
 
 def child_setup(cpu: int | None = None, shares_terminal: bool = False) -> Callable[[], None]:
     """A `preexec_fn` that makes the child die with this process, even if that gets SIGKILL."""
-    parent, libc = os.getpid(), _libc()
+    parent = os.getpid()
 
     def set_up() -> None:
         libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
@@ -115,8 +125,3 @@ def child_setup(cpu: int | None = None, shares_terminal: bool = False) -> Callab
             signal.signal(signal.SIGQUIT, signal.SIG_IGN)
 
     return set_up
-
-
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
