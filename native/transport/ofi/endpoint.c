@@ -95,8 +95,9 @@ static void close_ofi(pgas_transport_t *self) {
     ofi_cancel_all();
     ofi_cancel_loans();
     ofi_drop_partial_messages();
-    ofi_free_spare_buffers();
+    ofi_deregister_spare_buffers();
     if (is_open) fi_close(&endpoint->fid);
+    ofi_free_spare_buffers();
     tdestroy(connections, free);
     if (ofi.completions) fi_close(&ofi.completions->fid);
     if (ofi.addresses) fi_close(&ofi.addresses->fid);

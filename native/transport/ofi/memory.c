@@ -93,12 +93,26 @@ int ofi_buffer_take(size_t nbytes, ofi_buffer_t **taken) {
 
 void ofi_buffer_give_back(ofi_buffer_t *buffer) {
     spares_t *spares = spares_for(buffer->nbytes);
-    if (spares->count == MOST_SPARES) {
+    /* An endpoint that is being closed may still hold it. */
+    if (spares->count >= MOST_SPARES && ofi.endpoint) {
         destroy(buffer);
         return;
     }
     SLIST_INSERT_HEAD(&spares->buffers, buffer, in_spares);
     spares->count++;
+}
+
+static void deregister_all(spares_t *spares) {
+    ofi_buffer_t *buffer;
+    SLIST_FOREACH (buffer, &spares->buffers, in_spares) {
+        ofi_deregister(buffer->registration);
+        buffer->registration = NULL;
+    }
+}
+
+void ofi_deregister_spare_buffers(void) {
+    deregister_all(&small_spares);
+    deregister_all(&large_spares);
 }
 
 void ofi_free_spare_buffers(void) {

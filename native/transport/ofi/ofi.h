@@ -118,6 +118,7 @@ static inline void *ofi_descriptor(struct fid_mr *registration) {
 uint64_t ofi_remote_address(const void *start);
 int ofi_buffer_take(size_t nbytes, ofi_buffer_t **buffer);
 void ofi_buffer_give_back(ofi_buffer_t *buffer);
+void ofi_deregister_spare_buffers(void);
 void ofi_free_spare_buffers(void);
 
 /* ---- Messages ---- */

@@ -90,9 +90,16 @@ static struct fi_info *find(const char *provider, need_t need, uint64_t reach) {
     return found;
 }
 
+/* efa-direct sends only about 8 KiB at once. The same cards also come as efa, which has no limit.
+ */
+static bool is_not_efa_direct(const struct fi_info *info) {
+    return info->fabric_attr->name == NULL || strcmp(info->fabric_attr->name, "efa-direct") != 0;
+}
+
 /* Loopback does not reach other hosts, but virtual nodes need it. */
 static void find_routes(void) {
     routes = find(NULL, N_NEEDS, FI_REMOTE_COMM);
+    keep_if(&routes, is_not_efa_direct);
     struct fi_info **end = &routes;
     while (*end) end = &(*end)->next;
     *end = find(NULL, N_NEEDS, FI_LOCAL_COMM);

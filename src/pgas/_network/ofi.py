@@ -26,6 +26,7 @@ _DEFAULTS = {
     # Over TCP, ofi_rxm would fill 4,096 buffers, and look for new connections only every 10 ms.
     "FI_OFI_RXM_MSG_RX_SIZE": "128",
     "FI_OFI_RXM_CM_PROGRESS_INTERVAL": "1000",
+    "FI_EFA_FORK_SAFE": "1",  # or EFA may abort a PE that starts a subprocess
     "FI_SOCKETS_PE_WAITTIME": "0",  # its thread would spin for 10 ms after each message
 }
 # Its registration cache would patch mmap and its kin, to hear of memory that goes away.
