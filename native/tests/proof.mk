@@ -37,8 +37,8 @@ build/asan/built: setup.py native/build.py $(EXTENSION_FILES) $(shell find src -
                   | .venv/test-tools
 	rm -rf $(@D) && mkdir -p $(@D)/sources
 	cp -r README.md pyproject.toml setup.py native src $(@D)/sources
-	PGAS_BUILD_CFLAGS='$(PGAS_BUILD_CFLAGS) $(ASAN_FLAGS) -O1 -g -fno-wrapv' $(BIN)/pip install \
-	    --quiet --disable-pip-version-check --no-deps --target $(@D)/packages $(@D)/sources
+	PGAS_BUILD_CFLAGS='$(PGAS_BUILD_CFLAGS) $(ASAN_FLAGS) -O1 -g -fno-wrapv' $(PIP_INSTALL) \
+	    --no-deps --target $(@D)/packages $(@D)/sources
 	@touch $@
 
 # ---- Fuzzing. An input that fails is saved as build/fuzz/TARGET-crash-*. ----
