@@ -40,7 +40,7 @@ def test_the_readme_shows_the_first_example():
 
 def test_the_reference_has_every_public_name():
     submodules = {"bench", "shmem", "trace"}
-    assert {name for name in vars(pgas) if name[0] != "_"} - submodules <= set(pgas.__all__)
+    assert {name for name in vars(pgas) if name[0].isalpha()} - submodules <= set(pgas.__all__)
     names = set(pgas.__all__)
     for cls in (pgas.Request, pgas.World, pgas.SymmetricArray, pgas.Lock, pgas.Context):
         names |= {name for name in dir(cls) if name[0] != "_"}

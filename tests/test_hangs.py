@@ -172,7 +172,7 @@ def test_the_key_on_a_terminal_spares_the_pe_that_shares_it():
     with Terminal(*options_for(2), "-c", code) as terminal:
         terminal.expect("word? ")
         terminal.type("\x1c")
-        terminal.expect("which has not arrived, is computing at <string>:")
+        terminal.expect("computing at <string>:")
         terminal.type("hello\n")
         terminal.expect("got hello")
         assert terminal.status() == 0

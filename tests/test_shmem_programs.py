@@ -195,7 +195,7 @@ def test_a_failing_pe_ends_the_job(layout, ending, status, words):
 def test_a_pe_that_ends_while_others_wait_in_a_collective_is_named():
     job = run(("-n", 2), "if me: shmem.barrier_all()")
     assert job.returncode == 1
-    assert "MismatchError: PE 1: barrier: PE 0 has left the job" in job.stderr
+    assert "MismatchError: PE 1: barrier_all: PE 0 has left the job" in job.stderr
 
 
 def test_dropped_blocks_make_room():

@@ -5,7 +5,6 @@ system, so they vanish with the last PE, however it ends.
 """
 
 import os
-import secrets
 import socket
 import struct
 
@@ -111,7 +110,7 @@ def _hand_out(link: Link, n_pes: int) -> Joining[list[int]]:
     descriptors = [memfd_create("pgas-heap")]
     descriptors += [os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK) for _ in range(n_pes)]
     with socket.socket(socket.AF_UNIX) as listener:
-        name = f"\0pgas-{secrets.token_hex(16)}"
+        name = f"\0pgas-{os.urandom(16).hex()}"
         listener.bind(name)
         listener.listen(n_pes)
         link.put("node", name)

@@ -5,7 +5,6 @@ import contextlib
 import functools
 import os
 import resource
-import secrets
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -46,7 +45,7 @@ class Network:
     @staticmethod
     def propose(link: Link, library: libraries.Library) -> None:
         """PE 0's part, before a barrier. The key keeps other jobs' messages out."""
-        link.put("network", [secrets.token_hex(lib.PGAS_KEY_NBYTES), _software(library)])
+        link.put("network", [os.urandom(lib.PGAS_KEY_NBYTES).hex(), _software(library)])
 
     @classmethod
     def open(cls, node: Node, link: Link, library: libraries.Library) -> Joining[Self]:
