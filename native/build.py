@@ -12,7 +12,7 @@ from cffi import FFI
 
 NATIVE = Path("native")
 CORE_FOLDERS = ("net", "transport", "python")
-FLAGS = ["-std=gnu11", "-O3", "-fvisibility=hidden", "-Wall", "-Wextra"]
+FLAGS = ["-std=gnu11", "-O3", "-fvisibility=hidden", "-fno-plt", "-Wall", "-Wextra"]
 # CFLAGS would replace Python's own flags, and with them its optimisation.
 MORE_FLAGS = shlex.split(os.environ.get("PGAS_BUILD_CFLAGS", ""))
 

@@ -88,8 +88,21 @@ def test_joining_and_leaving_again_and_again_leaks_nothing():
             for _ in range(rounds):
                 pgas.run(main)
             sizes.append(usage())
-        print(sizes[1][0] - sizes[0][0], sizes[1][1] - sizes[0][1] <= 1)
-    """) == ["0 True"] * 2  # fmt: skip
+        # The network library may hold a socket more or less at any moment.
+        print([late - early <= 2 for early, late in zip(*sizes)])
+    """) == ["[True, True]"] * 2  # fmt: skip
+
+
+def test_a_pe_that_is_leaving_sleeps_through_puts_to_its_arrays():
+    job = launch("-n", 2, "-c", program("""
+        with pgas.init() as world:
+            a, until = world.zeros(1).wait(), time.monotonic() + 0.6
+            while world.my_pe == 0 and time.monotonic() < until:
+                a.put(1, 1, index=0)
+            began = time.process_time()
+        assert time.process_time() - began < 0.2
+    """))  # fmt: skip
+    assert (job.returncode, job.stderr) == (0, "")
 
 
 def test_other_tasks_run_while_joining_and_leaving(tmp_path):

@@ -9,6 +9,7 @@ import pkgutil
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pgas.bench
 from harness import DEADLINE, ROOT, TESTS
@@ -82,6 +83,13 @@ def describe_options(parser):
         yield ", ".join(action.option_strings) + f" {value}" * (action.nargs != 0)
 
 
+def describe_elsewhere(name):
+    """In a process of its own, since importing pgas.shmem joins a job."""
+    code = f"import {Path(__file__).stem} as t; print(*t.describe_module({name!r}), sep='\\n')"
+    command = [sys.executable, "-c", code]
+    return subprocess.check_output(command, cwd=TESTS, text=True, timeout=DEADLINE).splitlines()
+
+
 def options_in_help(program):
     text = subprocess.check_output([sys.executable, "-m", program, "--help"], timeout=DEADLINE)
     return sorted(set(re.findall(r"^  (?:-\w.*?, )?(--[\w-]+)", text.decode(), re.M)))
@@ -96,7 +104,7 @@ def variables():
 
 
 def listing():
-    sections = {f"module {name}": describe_module(name) for name in MODULES} | {
+    sections = {f"module {name}": describe_elsewhere(name) for name in MODULES} | {
         "options of pgasrun": describe_options(options._make_parser()[0]),
         **{f"options of {name}": options_in_help(name) for name in PROGRAMS},
         "variables": variables(),

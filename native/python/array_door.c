@@ -3,8 +3,11 @@
 
 #include "../block.h"
 #include "../element.h"
+#include "scalar.h"
 
 enum { DOOR_MAX_DIMS = 6 };
+
+#define HOT inline __attribute__((always_inline))
 
 typedef struct {
     int64_t offset;
@@ -22,10 +25,9 @@ typedef struct {
 } array_t;
 
 static array_t *as_array(PyObject *object) {
-    /* The first test settles SymmetricArray itself without a call. */
-    bool is_array =
-        Py_TYPE(object)->tp_base == &ArrayBaseType || PyObject_TypeCheck(object, &ArrayBaseType);
-    return is_array && ((array_t *)object)->block != NULL ? (array_t *)object : NULL;
+    const PyTypeObject *type = Py_TYPE(object); /* PyObject_TypeCheck would make a call */
+    while (type != NULL && type != &ArrayBaseType) type = type->tp_base;
+    return type != NULL && ((array_t *)object)->block != NULL ? (array_t *)object : NULL;
 }
 
 /* ---- Arguments ---- */
@@ -38,7 +40,7 @@ static bool read_slice(const PySliceObject *object, pgas_slice_t *slice) {
 }
 
 /* Knows integers, slices without a step, and tuples of those. */
-static bool select_part(const layout_t *whole, PyObject *index, layout_t *part) {
+static HOT bool select_part(const layout_t *whole, PyObject *index, layout_t *part) {
     PyObject *const *items = &index;
     Py_ssize_t n_items = index == NULL || index == Py_Ellipsis ? 0 : 1;
     if (n_items && PyTuple_CheckExact(index))
@@ -86,8 +88,8 @@ typedef struct {
     remote_t sent; /* has a network if the transfer is under way to another node */
 } target_t;
 
-static bool read_target(PyObject *self, PyObject *pe, PyObject *index, PyObject *ctx,
-                        target_t *target) {
+static HOT bool read_target(PyObject *self, PyObject *pe, PyObject *index, PyObject *ctx,
+                            target_t *target) {
     target->array = as_array(self);
     if (target->array == NULL || pe == NULL || !is_omitted(ctx) ||
         !scalar_to_integer(pe, &target->pe) ||
@@ -157,7 +159,7 @@ static pgas_status_t copy_now(pgas_op_t op, const target_t *target, void *data) 
                           : pgas_get(block, target->pe, target->part.offset, data, target->nbytes);
 }
 
-static bool copy(pgas_op_t op, target_t *target, void *data, PyObject *array) {
+static HOT bool copy(pgas_op_t op, target_t *target, void *data, PyObject *array) {
     if (is_remote(target))
         return send_away(target, op, op == PGAS_PUT ? data : NULL, NULL,
                          op == PGAS_GET ? data : NULL, array);
@@ -174,7 +176,7 @@ static bool copy(pgas_op_t op, target_t *target, void *data, PyObject *array) {
     return status == PGAS_OK;
 }
 
-static bool put_value(target_t *target, PyObject *value) {
+static HOT bool put_value(target_t *target, PyObject *value) {
     if (value == NULL) return false;
     void *data = twin_data(value, target, 0);
     if (data != NULL) return copy(PGAS_PUT, target, data, value);

@@ -1,24 +1,6 @@
 /* Door: a method that tries its C handler first, and then the Python function that it wraps. */
 #include "door.h"
 
-bool door_bind(const door_t *door, const call_t *call, PyObject *bound[MAX_PARAMETERS]) {
-    if (call->n_positional < 1 || call->n_positional > door->max_positional) return false;
-    for (Py_ssize_t i = 0; i < MAX_PARAMETERS; i++)
-        bound[i] = i < call->n_positional ? call->args[i] : NULL;
-    if (call->keywords == NULL) return true;
-
-    /* Names in source code are interned, so identity finds them. */
-    Py_ssize_t n_parameters = PyTuple_GET_SIZE(door->parameters);
-    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(call->keywords); k++) {
-        PyObject *name = PyTuple_GET_ITEM(call->keywords, k);
-        Py_ssize_t i = call->n_positional;
-        while (i < n_parameters && PyTuple_GET_ITEM(door->parameters, i) != name) i++;
-        if (i == n_parameters) return false;
-        bound[i] = call->args[call->n_positional + k];
-    }
-    return true;
-}
-
 int door_find_word(PyObject *word, const char *const *words) {
     for (int i = 0; PyUnicode_CheckExact(word) && words[i] != NULL; i++)
         if (PyUnicode_CompareWithASCIIString(word, words[i]) == 0) return i;

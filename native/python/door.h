@@ -61,7 +61,24 @@ extern PyTypeObject DoorType, ArrayBaseType, TeamBaseType, RequestType;
 extern const door_spec_t array_doors[], team_doors[], shmem_doors[];
 
 /* Lays a call out in the order of the Python method's parameters; those not given are NULL. */
-bool door_bind(const door_t *door, const call_t *call, PyObject *bound[MAX_PARAMETERS]);
+static inline bool door_bind(const door_t *door, const call_t *call,
+                             PyObject *bound[MAX_PARAMETERS]) {
+    if (call->n_positional < 1 || call->n_positional > door->max_positional) return false;
+    for (Py_ssize_t i = 0; i < MAX_PARAMETERS; i++)
+        bound[i] = i < call->n_positional ? call->args[i] : NULL;
+    if (call->keywords == NULL) return true;
+
+    /* Names in source code are interned, so identity finds them. */
+    Py_ssize_t n_parameters = PyTuple_GET_SIZE(door->parameters);
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(call->keywords); k++) {
+        PyObject *name = PyTuple_GET_ITEM(call->keywords, k);
+        Py_ssize_t i = call->n_positional;
+        while (i < n_parameters && PyTuple_GET_ITEM(door->parameters, i) != name) i++;
+        if (i == n_parameters) return false;
+        bound[i] = call->args[call->n_positional + k];
+    }
+    return true;
+}
 
 static inline bool is_omitted(const PyObject *argument) {
     return argument == NULL || argument == Py_None;
@@ -69,13 +86,6 @@ static inline bool is_omitted(const PyObject *argument) {
 
 /* The position of a str in a list that ends with NULL, or -1. */
 int door_find_word(PyObject *word, const char *const *words);
-
-/* ---- Scalars ---- */
-
-bool scalar_to_integer(PyObject *object, int64_t *integer);
-/* Succeeds only for a number that the type plainly holds. */
-bool scalar_to_bits(PyObject *object, pgas_type_t type, uint64_t *bits);
-PyObject *scalar_from_bits(pgas_type_t type, uint64_t bits);
 
 /* ---- Requests ---- */
 

@@ -3,6 +3,7 @@
 #include "door.h"
 
 #include "../element.h"
+#include "scalar.h"
 
 enum { BETWEEN_TIDYINGS = 64, LARGE = 1 << 16 };
 

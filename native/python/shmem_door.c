@@ -3,6 +3,7 @@
 #include "door.h"
 
 #include "../element.h"
+#include "scalar.h"
 
 /* ---- Arguments ---- */
 

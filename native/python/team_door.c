@@ -7,6 +7,7 @@
 #include "door.h"
 
 #include "../element.h"
+#include "scalar.h"
 
 typedef struct {
     PyObject ob_base;

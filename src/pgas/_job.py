@@ -14,7 +14,6 @@ from ._collectives.channel import Channel
 from ._condition import NOT_YET, when
 from ._errors import PgasError, StateError
 from ._process import Process
-from ._progress import ALL_TOPICS
 from ._world import World
 
 if TYPE_CHECKING:
@@ -47,8 +46,10 @@ class Job:
                 return None
             return NOT_YET
 
+        # Not the arrays' topics: others may go on writing to them, and each put would wake this PE.
+        topics = self.world._channel.topic | (self._farewell.topic if self._farewell else 0)
         with self.progress.lock:
-            return when(self.progress, ALL_TOPICS, _LEAVING, look, whom=self._awaited_pes)
+            return when(self.progress, topics, _LEAVING, look, whom=self._awaited_pes)
 
     def _awaited_pes(self) -> list[int]:
         channels = [team._channel for team in self.world._job_teams]
