@@ -346,6 +346,8 @@ void pgas_net_drop_out(pgas_net_t *net, bool orderly, const char *note);
 
 /* A waiting thread drives the network, and hands it over before it sleeps. */
 bool pgas_net_attend(pgas_net_t *net);
+/* Whether this PE's unfinished requests are so large that their peers are silent for a while. */
+bool pgas_net_is_moving_much(const pgas_net_t *net);
 void pgas_net_hand_over(pgas_net_t *net);
 /* Unless it is turned off very soon, the PE's bell will be rung, armed or not. */
 void pgas_net_remind(pgas_net_t *net, bool on);

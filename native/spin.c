@@ -43,9 +43,9 @@ static pgas_status_t keep_looking(const pgas_node_t *node, pgas_look_t look, voi
     int64_t now = pgas_nanoseconds(), deadline = now + turns * SPIN_NANOSECONDS;
     int64_t last_extension = now + BUSY_NETWORK_NANOSECONDS;
     do {
-        if (!node->net || !pgas_net_attend(node->net))
-            sched_yield();
-        else if (now < last_extension)
+        bool worked = node->net && pgas_net_attend(node->net);
+        if (!worked) sched_yield();
+        if (now < last_extension && (worked || (node->net && pgas_net_is_moving_much(node->net))))
             deadline = now + turns * SPIN_NANOSECONDS;
         status = look(subject);
     } while (status == PGAS_PENDING && (now = pgas_nanoseconds()) < deadline);

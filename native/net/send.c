@@ -69,6 +69,8 @@ bool pgas_net_is_one_request(int64_t nbytes) {
            (nbytes >= SMALLEST_BULK && nbytes <= WIRE_BULK_CAPACITY);
 }
 
+bool pgas_net_is_moving_much(const pgas_net_t *net) { return net->charge >= SMALLEST_BULK; }
+
 /* A run of bytes that no message holds. */
 static pgas_status_t send_in_pieces(sender_t *sender, peer_t *peer, pgas_cursor_t start) {
     int64_t *sent = &sender->sending->byte, nbytes = sender->record.size;

@@ -169,5 +169,5 @@ def as_out(out: Any) -> Array:
 def check_out(out: Array, shape: Shape, dtype: DType) -> None:
     if out.shape != shape:
         raise ShapeError(f"out has shape {out.shape}, and the result has shape {shape}")
-    if out.dtype.hasobject or not np.can_cast(dtype, out.dtype, "safe"):
+    if out.dtype.hasobject or not (out.dtype is dtype or np.can_cast(dtype, out.dtype, "safe")):
         raise DTypeError(f"out has dtype {out.dtype}, which does not safely hold {dtype}")

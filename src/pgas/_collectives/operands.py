@@ -33,12 +33,15 @@ class Operand(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        dtype = self.array.dtype
-        return dtype if dtype.isbuiltin == 1 else dtype.newbyteorder("=")
+        return _in_native_order(self.array.dtype)
 
     @property
     def is_promotable(self) -> bool:
         return _is_promotable(self.type)
+
+
+def _in_native_order(dtype: DType) -> DType:
+    return dtype if dtype.isbuiltin == 1 else dtype.newbyteorder("=")
 
 
 def _is_promotable(type_name: str) -> bool:
@@ -64,8 +67,7 @@ def as_operand(value: Any, *, keep_bool: bool = False) -> Operand:
             f"it takes numbers and numeric or structured arrays, not {show(value)}; "
             "use broadcast_object or collect_objects for other objects"
         )
-    untyped = Operand(array, "", is_scalar)
-    return untyped._replace(type=calls.type_of(untyped.dtype))
+    return Operand(array, calls.type_of(_in_native_order(array.dtype)), is_scalar)
 
 
 def _from_python(value: Any, keep_bool: bool) -> Array:
@@ -128,6 +130,8 @@ def meet(
             if mine.nbytes <= limit:
                 payload += mine.astype(operand.dtype, copy=False).tobytes()
     theirs, payloads = yield from calls.announce(channel, call, payload)
+    if operand is not None and not operand.is_promotable and theirs.count(call) == len(theirs):
+        return Meeting(theirs, payloads, operand.dtype, mine, limit)  # the usual case, in short
     calls.require_same(channel, theirs, same)
     calls.require_same(channel, theirs, _fixed_dtype)
 

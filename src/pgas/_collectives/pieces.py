@@ -38,6 +38,9 @@ def read(array: Array, start: int, buffer: Array) -> None:
 
 def write(array: Array, start: int, buffer: Array) -> None:
     """The reverse of `read`."""
+    if array.ndim == 1:
+        array[start : start + len(buffer)] = buffer[: max(0, len(array) - start)]
+        return
     used = 0
     for block in blocks(array, start, start + len(buffer)):
         block[...] = buffer[used : used + block.size].reshape(block.shape)

@@ -2,7 +2,7 @@
 
 import bisect
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -76,10 +76,12 @@ def _identity(op: str, dtype: DType) -> Any:
     return np.iinfo(dtype).max if op == "min" else np.iinfo(dtype).min
 
 
-def _accumulate(ufunc: np.ufunc, rows: Array) -> None:
-    """Replace each row by the combination of the rows up to it."""
+def _accumulate(ufunc: np.ufunc, rows: Sequence[Array] | Array, outs: Array) -> None:
+    """Fill each of `outs` but the first with the combination of the rows up to it."""
+    total = rows[0]
     with np.errstate(all="ignore"):
-        functools.reduce(lambda total, row: ufunc(total, row, out=row), rows)
+        for i in range(1, len(rows)):
+            total = ufunc(total, rows[i], out=outs[i])
 
 
 def _combine(
@@ -97,14 +99,20 @@ def _combine(
     if meeting.fits_inline(value.size):
         shape, joined = (len(meeting.calls), value.size), b"".join(meeting.payloads)
         rows = np.ndarray(shape, meeting.dtype, joined).astype(dtype)
-        _accumulate(ufunc, rows)
+        _accumulate(ufunc, rows, rows)
         if result is not None and row >= 0:
             result[...] = rows[row].reshape(value.shape)
     else:
-        finish = _finish_scan if call.name == "scan" else _finish_reduction
-        yield from _combine_in_pieces(
-            channel, ufunc, dtype, value, result if row >= 0 else None, row, finish
-        )
+        if result is not None:
+            value = operands.safe_from(value, result, result)
+        for start in range(0, value.size, staging.ROW_NBYTES // dtype.itemsize):
+            sheet = (yield from staging.next_sheet(channel, dtype))[:, : value.size - start]
+            if call.name == "scan":
+                piece = yield from _scan_piece(channel, ufunc, value, start, sheet, row)
+            else:
+                piece = yield from _reduce_piece(channel, ufunc, value, start, sheet)
+            if result is not None and row >= 0:
+                pieces.write(result, start, piece)
     if destination is None or result is None:
         return None
     if row < 0:
@@ -112,32 +120,10 @@ def _combine(
     return destination.deliver(result, as_scalar=operand.is_scalar)
 
 
-def _combine_in_pieces(
-    channel: Channel,
-    ufunc: np.ufunc,
-    dtype: DType,
-    value: Array,
-    result: Array | None,
-    row: int,
-    finish: Callable[[Channel, np.ufunc, Array, int], Steps[Array]],
-) -> Steps[None]:
-    if result is not None:
-        value = operands.safe_from(value, result, result)
-    width = staging.ROW_NBYTES // dtype.itemsize
-    for start in range(0, value.size, width):
-        sheet = (yield from staging.next_sheet(channel, dtype))[:, : value.size - start]
-        pieces.read(value, start, sheet[channel.members.my_part])
-        yield from channel.meet_here()
-        piece = yield from finish(channel, ufunc, sheet, row)
-        if result is not None:
-            pieces.write(result, start, piece)
-
-
-def _accumulate_together(channel: Channel, ufunc: np.ufunc, rows: Array, me: int) -> Steps[None]:
-    """The owner of each row takes a share of the columns, so all get the very same bits."""
+def _share_of(rows: Array, me: int) -> slice:
+    """The owner of each row combines a share of the columns, so all get the very same bits."""
     n_rows, width = rows.shape
-    _accumulate(ufunc, rows[:, width * me // n_rows : width * (me + 1) // n_rows])
-    yield from channel.meet_here()
+    return slice(width * me // n_rows, width * (me + 1) // n_rows)
 
 
 def _apply(ufunc: np.ufunc, earlier: Array, later: Array, out: Array | None = None) -> Array:
@@ -146,8 +132,22 @@ def _apply(ufunc: np.ufunc, earlier: Array, later: Array, out: Array | None = No
     return combined
 
 
-def _finish_reduction(channel: Channel, ufunc: np.ufunc, sheet: Array, _row: int) -> Steps[Array]:
-    yield from _accumulate_together(channel, ufunc, sheet, channel.members.my_part)
+def _reduce_piece(
+    channel: Channel, ufunc: np.ufunc, value: Array, start: int, sheet: Array
+) -> Steps[Array]:
+    me = channel.members.my_part
+    share, mine = _share_of(sheet, me), sheet[me]
+    outs = sheet[:, share]
+    rows = [outs[part] for part in range(len(outs))]
+    if len(rows) > 1 and value.flags.c_contiguous and value.dtype == sheet.dtype:
+        piece = value.reshape(-1)[start : start + len(mine)]
+        rows[me] = piece[share]  # nobody else reads it, so it need not be copied
+        mine[: share.start], mine[share.stop :] = piece[: share.start], piece[share.stop :]
+    else:
+        pieces.read(value, start, mine)
+    yield from channel.meet_here()
+    _accumulate(ufunc, rows, outs)
+    yield from channel.meet_here()
     total: Array = sheet[-1]
     if channel.members.spans_nodes:
         if channel.members.my_part == 0:
@@ -158,13 +158,19 @@ def _finish_reduction(channel: Channel, ufunc: np.ufunc, sheet: Array, _row: int
     return total
 
 
-def _finish_scan(channel: Channel, ufunc: np.ufunc, sheet: Array, row: int) -> Steps[Array]:
+def _scan_piece(
+    channel: Channel, ufunc: np.ufunc, value: Array, start: int, sheet: Array, row: int
+) -> Steps[Array]:
     """A scan must keep the members' order, so it goes by runs of members that share a node."""
     members, starts = channel.members, channel.members.run_starts
     run = bisect.bisect_right(starts, members.my_pe) - 1
     first, end = [*starts, members.n_pes][run : run + 2]
     rows = sheet[members.parts[first] :][: end - first]
-    yield from _accumulate_together(channel, ufunc, rows, members.my_pe - first)
+    pieces.read(value, start, sheet[members.my_part])
+    yield from channel.meet_here()
+    share = rows[:, _share_of(rows, members.my_pe - first)]
+    _accumulate(ufunc, share, share)
+    yield from channel.meet_here()
     before = None
     if members.spans_nodes:
         before = yield from _total_of_earlier_runs(channel, ufunc, run, rows[-1])
