@@ -22,6 +22,7 @@ TOGETHER = {
     "barrier": 50_000,
     "pingpong": 20_000,
     "reduce8": 20_000,
+    "reduce64": 2000,
     "reduce1m": 200,
     "histogram1m": 3,
 }
@@ -68,6 +69,11 @@ async def main(world: pgas.World, divisor: int, names: list[str]) -> None:
         for _ in range(n):
             await world.reduce(1)
 
+    async def reduce64(n: int) -> None:
+        few, few_out = block[:8], block_out[:8]
+        for _ in range(n):
+            await world.reduce(few, out=few_out)
+
     async def reduce1m(n: int) -> None:
         for _ in range(n):
             await world.reduce(block, out=block_out)
@@ -83,7 +89,7 @@ async def main(world: pgas.World, divisor: int, names: list[str]) -> None:
         await world.quiet()
 
     one_sided = [put8, get8, fetch_add, put1m, put8_stream]
-    together = [barrier, pingpong, reduce8, reduce1m, histogram1m]
+    together = [barrier, pingpong, reduce8, reduce64, reduce1m, histogram1m]
     cases = {case.__name__: case for case in one_sided + together}
     nanoseconds = {}
     for name in names:

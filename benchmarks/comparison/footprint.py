@@ -10,6 +10,7 @@ from .section import Makers, Program, Section, Settings
 HELLO_TARGET = 0.6  # of mpi4py's time
 MEMORY_TARGET = 16  # MiB
 WAITING_TARGET = 2  # percent of a core
+OURS = "pgas hello"
 LAYOUTS = {"one node": 1, "two nodes": 2}
 
 
@@ -23,13 +24,16 @@ def _makers(settings: Settings) -> Makers:
         return Program(pgasrun("--virtual-nodes", LAYOUTS[layout], *program))
 
     return {
-        "pgas hello": lambda: Program(
+        OURS: lambda: Program(
             pgasrun(BENCHMARKS / "pgas_hello.py"), _whole_run, peers.describe_python()
         ),
         "mpi4py hello": lambda: Program(
             [*peers.mpi4py(peers.MPI_MEMORY), BENCHMARKS / "peers/mpi4py_hello.py"],
             _whole_run,
             peers.describe_mpi4py(),
+        ),
+        "mpi4py hello with NumPy": lambda: Program(
+            [*peers.mpi4py(peers.MPI_MEMORY), "-c", "import numpy, mpi4py.MPI"], _whole_run
         ),
         "NumPy alone": lambda: Program([sys.executable, BENCHMARKS / "resident.py"]),
         "one node": lambda: idle("one node"),
@@ -44,11 +48,12 @@ def _report(runs: Runs) -> Report:
         scores.append(Score(label, values, target, less_is_better=True, unit=unit))
         rows.append([label, source, *scores[-1].cells()])
 
-    hellos = "pgas hello", "mpi4py hello"
-    times = " over ".join(show_median(runs.of(each, "seconds"), show_seconds) for each in hellos)
-    add(
-        "a 2-PE hello, time over mpi4py's", times, runs.ratios(*hellos, "seconds"), HELLO_TARGET, ""
-    )
+    for peer, label, target in [
+        ("mpi4py hello", "a 2-PE hello, time over mpi4py's", HELLO_TARGET),
+        ("mpi4py hello with NumPy", "the same, if mpi4py's imports NumPy too", None),
+    ]:
+        times = (show_median(runs.of(each, "seconds"), show_seconds) for each in (OURS, peer))
+        add(label, " over ".join(times), runs.ratios(OURS, peer, "seconds"), target, "")
     for layout in LAYOUTS:
         sizes = runs.of(layout, "bytes"), runs.of("NumPy alone", "bytes")
         add(

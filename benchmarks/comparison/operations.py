@@ -21,6 +21,7 @@ CASES = {
     "pingpong": "ping-pong",
     "barrier": "barrier",
     "reduce8": "8-byte reduction",
+    "reduce64": "reduction of an array of 8 floats",
     "reduce1m": "1 MiB reduction",
     "put1m": "1 MiB put",
     "histogram1m": "histogram of a million updates",
@@ -107,7 +108,7 @@ def _one_node(settings: Settings) -> Makers:
 def _report_one_node(runs: Runs) -> Report:
     programs = ["pgas", "mpi4py", "pgas.shmem", "shmem4py", "C OpenSHMEM", "memcpy"]
     everyone = _race(runs, programs, ONE_NODE_TARGETS, "one node")
-    shared_cases = {case: name for case, name in CASES.items() if case != "histogram1m"}
+    shared_cases = {case: None for case in CASES if case not in ("reduce64", "histogram1m")}
     shmem = _race(
         runs, ["pgas.shmem", "shmem4py"], SHMEM_TARGETS, "pgas.shmem against shmem4py", shared_cases
     )

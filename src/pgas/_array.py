@@ -32,6 +32,8 @@ class SymmetricArray(ArrayViews):
     nothing. Cancelling an await ends the wait, not the transfer.
     """
 
+    __slots__ = ()
+
     @operation
     def free(self) -> Request[None]:
         """Collective on `self.team`. From the call on, operations and waits raise FreedError."""

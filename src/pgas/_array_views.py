@@ -30,6 +30,18 @@ def _refuse(use: str) -> Callable[..., NoReturn]:
 
 
 class ArrayViews(fast.ArrayBase):
+    # With a __dict__, CPython 3.13 would search it on every call of a method.
+    __slots__ = (
+        "__weakref__",
+        "_allocation",
+        "_dtype",
+        "_is_view",
+        "_offset",
+        "_shape",
+        "_strides",
+        "_team",
+    )
+
     def __init__(self, team: "Team", allocation: Allocation, local: Array, is_view: bool) -> None:
         # Only the layout is kept: an ndarray would pin the memory beyond `free`.
         self._team, self._allocation, self._is_view = team, allocation, is_view
