@@ -21,11 +21,16 @@ test-nodes: .venv/test-tools
 	$(BIN)/pytest --between-nodes
 
 # Needs libfabric's headers. The last line has the tests that name their nodes, as in "2+1".
+# Loading libfabric doubles a job's start, so it leaves out the many jobs that only try the launcher
+# or a tool; `NOT_ON_OFI=` runs those too.
 FI_PROVIDER ?= tcp
+NOT_ON_OFI ?= benchmarks chaos examples launcher manners pytest_plugin scaling trace
+ON_OFI = PGAS_TRANSPORT=ofi FI_PROVIDER='$(FI_PROVIDER)' $(BIN)/pytest \
+         $(NOT_ON_OFI:%=--ignore tests/test_%.py)
 test-ofi: .venv/test-tools
 	$(BIN)/pytest -m ofi tests/ofi
-	PGAS_TRANSPORT=ofi FI_PROVIDER='$(FI_PROVIDER)' $(BIN)/pytest --between-nodes
-	PGAS_TRANSPORT=ofi FI_PROVIDER='$(FI_PROVIDER)' $(BIN)/pytest -k +
+	$(ON_OFI) --between-nodes
+	$(ON_OFI) -k +
 
 test-chaos: .venv/test-tools
 	$(BIN)/pytest --under-chaos 1

@@ -67,7 +67,7 @@ def pytest_collection_modifyitems(config, items):
         if "layout" in item.fixturenames:
             return item.callspec.params["layout"] in harness.NODES_FOR
         names = item.function.__code__.co_names
-        return not {"run_program", "succeeds", "options_for", "isx"}.isdisjoint(names)
+        return not {"run_program", "succeeds", "options_for"}.isdisjoint(names)
 
     def runs(item):
         if config.getoption("under_chaos") and not feels_chaos(item):

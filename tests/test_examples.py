@@ -8,10 +8,10 @@ from harness import ROOT, Terminal, launch, options_for
 EXAMPLES = ROOT / "examples"
 
 
-@pytest.mark.parametrize("n_pes", [1, 2, 5])
+@pytest.mark.parametrize("layout", [1, 2, 5])
 @pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
-def test_example(name, n_pes):
-    job = launch(*options_for(n_pes), EXAMPLES / name)
+def test_example(name, layout):
+    job = launch(*options_for(layout), EXAMPLES / name)
     assert (job.returncode, job.stderr) == (0, "")
     assert job.stdout
 

@@ -26,8 +26,8 @@ KEY_COUNTS = [
 ]  # fmt: skip
 
 
-def isx(n_pes, *arguments, **options):
-    return launch(*options_for(n_pes), "-m", "pgas.bench.isx", *arguments, **options)
+def isx(layout, *arguments, **options):
+    return launch(*options_for(layout), "-m", "pgas.bench.isx", *arguments, **options)
 
 
 def keys_of(kernels, n_keys, pe, max_key):
@@ -41,7 +41,8 @@ def oracle(tmp_path_factory):
     binary = tmp_path_factory.mktemp("oracle") / "isx_plain"
     source = ROOT / "benchmarks/peers/isx_plain.c"
     subprocess.run(["cc", "-O2", "-pthread", source, "-o", binary], check=True, timeout=DEADLINE)
-    return lambda *n: json.loads(subprocess.check_output([binary, *map(str, n)], timeout=DEADLINE))
+    output = functools.cache(functools.partial(subprocess.check_output, timeout=DEADLINE))
+    return lambda *numbers: json.loads(output((binary, *map(str, numbers))))
 
 
 @both_kernels
@@ -128,7 +129,7 @@ def test_only_this_nodes_share_must_fit_its_memory():
 
 @both_kernels
 @pytest.mark.parametrize(
-    ("n_pes", "arguments", "keys_per_pe", "max_key"),
+    ("layout", "arguments", "keys_per_pe", "max_key"),
     [
         (1, "--keys 5000 --max-key 2", 5000, 2),
         (3, "--keys 100000 --max-key 1000003", 33334, 1000003),
@@ -137,10 +138,10 @@ def test_only_this_nodes_share_must_fit_its_memory():
         (5, "--keys 1 --max-key 6", 1, 6),
     ],
 )
-def test_it_agrees_with_plain_c(oracle, kernels, n_pes, arguments, keys_per_pe, max_key):
-    job = isx(n_pes, *arguments.split(), "--kernels", kernels, "--json")
+def test_it_agrees_with_plain_c(oracle, kernels, layout, arguments, keys_per_pe, max_key):
+    job = isx(layout, *arguments.split(), "--kernels", kernels, "--json")
     assert (job.returncode, job.stderr) == (0, "")
-    result, expected = json.loads(job.stdout), oracle(n_pes, keys_per_pe, max_key)
+    result, expected = json.loads(job.stdout), oracle(layout, keys_per_pe, max_key)
     del expected["seconds"]
     assert {name: result[name] for name in expected} == expected
     assert result["verified"] is True

@@ -16,9 +16,17 @@ def run(*command, cwd):
 
 
 def new_environment(folder, requirement):
-    run(sys.executable, "-m", "venv", "venv", cwd=folder)
-    run("venv/bin/pip", "install", "--quiet", requirement, cwd=folder)
+    run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
+    pip = [sys.executable, "-m", "pip", "--python", "venv/bin/python"]
+    run(*pip, "install", "--quiet", "--no-compile", requirement, cwd=folder)
     return folder / "venv/bin"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _hasty_builds():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PGAS_BUILD_CFLAGS", "-O0 -g0")
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +38,7 @@ def sources(tmp_path_factory):
     return {"wheel": wheel, "sdist": sdist, "git": f"git+{(folder / 'clone').as_uri()}"}
 
 
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize("source", ["wheel", "git"])  # the next test has the sdist
 def test_an_installed_pgasrun_sorts(sources, source, tmp_path):
     programs = new_environment(tmp_path, sources[source])
     output = run(programs / "pgasrun", "-n", "2", "-m", "pgas.bench.isx", "--json", cwd=tmp_path)
