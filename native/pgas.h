@@ -265,7 +265,8 @@ typedef struct {
     int32_t n_hops;
     int32_t awaited; /* the leader whose letter is missing, or -1 */
     bool queued;     /* the Python path has the team, and the fast door must keep out */
-    bool reduces;    /* a number travels with its call, and runs are in the members' order */
+    /* The bytes that travel with a call; 0 unless runs are in the members' order. */
+    int64_t value_room;
     /* The rest starts as zeros, and is the core's. */
     int32_t phase, hop;
     bool has_sent;

@@ -5,6 +5,7 @@ import math
 import sys
 
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
 import pgas
@@ -130,6 +131,8 @@ def test_the_commonest_calls_run_no_python_code(world):
         lambda: grid.atomic_add(0.5, 0, index=(1, 1)),
         lambda: world.barrier(),  # noqa: PLW0108
         lambda: world.reduce(1.5, "max"),
+        lambda: world.reduce(row[:112]),
+        lambda: world.reduce(row[:3], "min", out=row[1:4]),
     ]:
         assert not enters_python(call)
     assert enters_python(lambda: a.put([1, 2], 0, index=slice(0, 4, 2)))
@@ -157,3 +160,55 @@ def test_members_may_take_either_door_into_a_collective(world):
         results = [through("reduce", is_door, value, op) for is_door in (False, True, mixed)]
         assert results[0] == results[1] == results[2], (value, op, results)
         assert through("barrier", mixed) == through("sync", not mixed) == (type(None), "None")
+
+
+@on_pes(1, 3)
+def test_members_may_take_either_door_into_a_reduction_of_arrays(world):
+    door = vars(pgas.Team)["reduce"]
+
+    @for_examples(200)
+    def check(draw):
+        dtype = draw(st.sampled_from(["i8", "f8", "f8", ">f8", "u8"]))
+        length = draw(st.sampled_from([1, 2, 7, 112, 113]))
+        rng = np.random.default_rng([draw(st.integers(0, 99)), world.my_pe])
+        row = (rng.integers(2**62, size=length) / 3).astype(dtype)
+        if row.dtype.kind == "f":
+            special = st.sampled_from([0.0, -0.0, 1.0, -1.0, math.nan, math.inf, -math.inf])
+            row[-1] = [draw(special) for _ in range(world.n_pes)][world.my_pe]
+        op = draw(st.sampled_from(["sum", "prod", "min", "max", "and", "or", "xor"]))
+        make_out = draw(
+            st.sampled_from([lambda _: None, lambda value: value, np.zeros_like, np.complex128])
+        )
+        mixed = [draw(st.booleans()) for _ in range(world.n_pes)][world.my_pe]
+
+        def through(is_door):
+            value, method = row.copy(), door if is_door else door.__wrapped__
+            out = make_out(value)
+            return outcome(lambda: fast.finished(method(world, value, op, out=out).wait()))
+
+        assert through(False) == through(True) == through(mixed), (row, op)
+
+
+@pytest.mark.parametrize("number", [1, 1j])
+@on_pes(2)
+def test_a_door_that_is_not_awaited_holds_up_no_member_that_brings_a_list(world, number):
+    done = world.zeros((), np.int64).wait()
+    request = world.reduce(np.ones(112) if world.my_pe == 0 else [number] * 112)
+    if world.my_pe == 0:
+        done.wait_until("==", 1).wait()
+    if number == 1:
+        assert request.wait().tolist() == [2.0] * 112
+    else:
+        with pytest.raises([pgas.MismatchError, pgas.DTypeError][world.my_pe]):
+            request.wait()
+    done.atomic_set(1, 0).wait()
+
+
+@on_pes(1)
+def test_an_out_that_changes_under_a_door_is_not_written(world):
+    out = np.zeros(4)
+    request = world.reduce(np.ones(4), out=out)
+    out.resize(1, refcheck=False)
+    with pytest.raises(pgas.ShapeError):
+        request.wait()
+    assert out.tolist() == [0]

@@ -87,6 +87,21 @@ static inline bool is_omitted(const PyObject *argument) {
 /* The position of a str in a list that ends with NULL, or -1. */
 int door_find_word(PyObject *word, const char *const *words);
 
+/* ---- Reductions ---- */
+
+typedef struct {
+    int op;
+    bool real, is_row;
+    npy_intp count; /* 0 if there is nothing to reduce */
+    PyObject *out;  /* borrowed from the call, or NULL */
+} reduction_t;
+
+/* The message's length, or -1 for arguments that a door does not take. `room` is for the value. */
+int64_t reduction_write(reduction_t *reduction, PyObject *value, PyObject *op, PyObject *out,
+                        int64_t room, char message[PGAS_MESSAGE_CAPACITY]);
+/* For a round in which all made the same call. NULL with no exception leaves it to Python. */
+PyObject *reduction_conclude(const reduction_t *reduction, const pgas_round_t *round);
+
 /* ---- Requests ---- */
 
 typedef struct request request_t;
@@ -128,10 +143,7 @@ struct request {
     union {
         pgas_watch_t watch;
         remote_t remote;
-        struct {
-            int op; /* -1 if there is nothing to reduce */
-            bool real;
-        } reduction;
+        reduction_t reduction;
     } early;
 };
 

@@ -6,9 +6,6 @@
  */
 #include "door.h"
 
-#include "../element.h"
-#include "scalar.h"
-
 typedef struct {
     PyObject ob_base;
     pgas_round_t *core;
@@ -22,59 +19,16 @@ static bool update_reminder(team_t *team) {
     return !block->spans_nodes || remote_remind(block->node->net, (PyObject *)team, team->early);
 }
 
-enum { SUM, PROD, MIN, MAX, AND, OR, XOR, NO_REDUCTION = -1 };
-static const char *const reductions[] = {"sum", "prod", "min", "max", "and", "or", "xor", NULL};
-
-static int64_t fold_integers(int op, int64_t left, int64_t right) {
-    switch (op) {
-    case SUM: return (int64_t)((uint64_t)left + (uint64_t)right);
-    case PROD: return (int64_t)((uint64_t)left * (uint64_t)right);
-    case MIN: return left < right ? left : right;
-    case MAX: return left > right ? left : right;
-    case AND: return left & right;
-    case OR: return left | right;
-    default: return left ^ right;
-    }
-}
-
-/* NaN where the bits of NumPy's answer are its own choice: with a NaN, or between 0 and -0. */
-static double fold_reals(int op, double left, double right) {
-    if (op == SUM) return left + right;
-    if (op == PROD) return left * right;
-    if (left < right) return op == MIN ? left : right;
-    if (left > right) return op == MIN ? right : left;
-    return left == right && !signbit(left) == !signbit(right) ? left : NAN;
-}
-
-/* The result, if all members made the same call; otherwise NULL with no exception. */
-static PyObject *conclude(const pgas_round_t *core, int op, bool real) {
+/* Their values, which end their messages, may differ. */
+static bool all_made_one_call(const pgas_round_t *core, int64_t value_nbytes) {
     pgas_run_t first = {0};
     pgas_round_read(core, &first);
-    int64_t call_nbytes = op == NO_REDUCTION ? first.nbytes : first.nbytes - 8;
-    union {
-        int64_t integer;
-        double real;
-    } total = {0}, term;
-    bool is_first = true;
-    if (call_nbytes < 0 || first.nbytes > PGAS_MESSAGE_CAPACITY) return NULL;
-    for (pgas_run_t run = {0}; pgas_round_read(core, &run);) {
+    if (first.nbytes < value_nbytes || first.nbytes > PGAS_MESSAGE_CAPACITY) return false;
+    for (pgas_run_t run = first; pgas_round_read(core, &run);)
         if (run.nbytes != first.nbytes ||
-            memcmp(run.message, first.message, (size_t)call_nbytes) != 0)
-            return NULL;
-        if (op == NO_REDUCTION) continue;
-        memcpy(&term, run.message + call_nbytes, 8);
-        for (int64_t i = 0; i < run.count; i++, is_first = false) {
-            if (is_first)
-                total = term;
-            else if (real)
-                total.real = fold_reals(op, total.real, term.real);
-            else
-                total.integer = fold_integers(op, total.integer, term.integer);
-        }
-    }
-    if (op == NO_REDUCTION) Py_RETURN_NONE;
-    if (!real) return PyLong_FromLongLong(total.integer);
-    return isnan(total.real) ? NULL : PyFloat_FromDouble(total.real);
+            memcmp(run.message, first.message, (size_t)(first.nbytes - value_nbytes)) != 0)
+            return false;
+    return true;
 }
 
 static pgas_status_t poll_round(request_t *request, bool spin, PyObject **result) {
@@ -82,7 +36,9 @@ static pgas_status_t poll_round(request_t *request, bool spin, PyObject **result
     if (team->early != request) return PGAS_PENDING; /* another thread is handing it over */
     pgas_status_t status = pgas_round_poll(team->core, spin);
     if (status != PGAS_OK) return status;
-    *result = conclude(team->core, request->early.reduction.op, request->early.reduction.real);
+    const reduction_t *reduction = &request->early.reduction;
+    if (!all_made_one_call(team->core, 8 * reduction->count)) return PGAS_BAD_TYPE;
+    *result = reduction->count ? reduction_conclude(reduction, team->core) : Py_NewRef(Py_None);
     if (*result == NULL) return PGAS_BAD_TYPE;
     pgas_round_end(team->core);
     Py_CLEAR(team->early);
@@ -106,28 +62,31 @@ static bool is_idle(const team_t *team) {
            pgas_block_state(block_of(team)) == PGAS_OK;
 }
 
-static bool can_begin(const door_t *door, const team_t *team, int op) {
+static bool can_begin(const door_t *door, const team_t *team) {
     const pgas_block_t *block = block_of(team);
     if (block->node->net == NULL) return true;
     bool completes_transfers = strcmp(door->spec->method, "barrier") == 0;
-    return (op == NO_REDUCTION || team->core->reduces) &&
-           (!completes_transfers || remote_is_quiet(block->node->net)) &&
+    return (!completes_transfers || remote_is_quiet(block->node->net)) &&
            (!block->spans_nodes || remote_can_remind());
 }
 
-static PyObject *begin(const door_t *door, const call_t *call, const char *message, int64_t nbytes,
-                       int op, bool real) {
-    if (!PyObject_TypeCheck(call->args[0], &TeamBaseType)) return NULL;
+/* NULL unless its doors have been opened. */
+static team_t *team_of(const call_t *call) {
     team_t *team = (team_t *)call->args[0];
-    if (team->core == NULL || !can_begin(door, team, op)) return NULL;
+    return PyObject_TypeCheck(call->args[0], &TeamBaseType) && team->core ? team : NULL;
+}
+
+static PyObject *begin(const door_t *door, const call_t *call, const char *message, int64_t nbytes,
+                       reduction_t reduction) {
+    team_t *team = team_of(call);
+    if (team == NULL || !can_begin(door, team)) return NULL;
     /* Made first, since allocating may collect garbage and so let another thread in. */
     request_t *request = request_early(&round_ops, door->python_path, call);
     if (request == NULL || !is_idle(team)) {
         Py_XDECREF(request);
         return NULL;
     }
-    request->early.reduction.op = op;
-    request->early.reduction.real = real;
+    request->early.reduction = reduction;
     team->early = (request_t *)Py_NewRef((PyObject *)request);
     pgas_round_post(team->core, message, nbytes);
     if (block_of(team)->spans_nodes) pgas_round_poll(team->core, false); /* sends what it can */
@@ -140,27 +99,20 @@ static PyObject *meet(const door_t *door, const call_t *call) {
     if (call->n_positional != 1 || call->keywords != NULL) return NULL;
     char message[16];
     char *end = stpcpy(stpcpy(message, door->spec->method), "|||\n");
-    return begin(door, call, message, end - message, NO_REDUCTION, false);
+    return begin(door, call, message, end - message, (reduction_t){0});
 }
 
 static PyObject *reduce(const door_t *door, const call_t *call) {
     enum { SELF, VALUE, OP, ROOT, OUT };
     PyObject *given[MAX_PARAMETERS];
     if (!door_bind(door, call, given) || given[VALUE] == NULL || !is_omitted(given[ROOT]) ||
-        !is_omitted(given[OUT]))
+        team_of(call) == NULL)
         return NULL;
-    int op = given[OP] == NULL ? SUM : door_find_word(given[OP], reductions);
-    bool real = PyFloat_CheckExact(given[VALUE]);
-    uint64_t bits;
-    if (op < 0 || (real ? op >= AND : !PyLong_CheckExact(given[VALUE])) ||
-        !scalar_to_bits(given[VALUE], (pgas_type_t){real ? 'f' : 'i', 8}, &bits))
-        return NULL;
-
-    char message[48];
-    char *end = stpcpy(stpcpy(message, "reduce|op="), reductions[op]);
-    end = stpcpy(end, real ? "|float|\n" : "|int|\n");
-    pgas_bits_store(end, 8, bits);
-    return begin(door, call, message, end + 8 - message, op, real);
+    reduction_t reduction;
+    char message[PGAS_MESSAGE_CAPACITY];
+    int64_t nbytes = reduction_write(&reduction, given[VALUE], given[OP], given[OUT],
+                                     team_of(call)->core->value_room, message);
+    return nbytes < 0 ? NULL : begin(door, call, message, nbytes, reduction);
 }
 
 const door_spec_t team_doors[] = {

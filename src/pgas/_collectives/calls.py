@@ -26,7 +26,7 @@ _PICKLED = "pickle:"
 
 
 class Call(NamedTuple):
-    """Travels as `name|terms|type|shape`, a newline, and a payload. team_door.c writes it too."""
+    """Travels as `name|terms|type|shape`, a newline, and a payload. The fast door writes it too."""
 
     name: str
     terms: str = ""  # the arguments that all members must have the same

@@ -57,7 +57,7 @@ class Channel(Source):
         self.inline_nbytes = LONGEST_INLINE
         if self.members.spans_nodes:  # every leader gets all members' values
             self.inline_nbytes = min(LONGEST_INLINE, _INLINE_NBYTES_OF_ALL // self.members.n_pes)
-        self.core.reduces = self.inline_nbytes >= 8 and self.members.is_node_after_node
+        self.core.value_room = self.inline_nbytes if self.members.is_node_after_node else 0
         self.scratch: Allocation | None = None  # these two are for staging.py
         self.sheets_used = 0
         self.doors_may_open = True

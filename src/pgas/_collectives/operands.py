@@ -1,5 +1,6 @@
 """The value that a member brings to a collective, and the place where its result goes."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -130,8 +131,6 @@ def meet(
             if mine.nbytes <= limit:
                 payload += mine.astype(operand.dtype, copy=False).tobytes()
     theirs, payloads = yield from calls.announce(channel, call, payload)
-    if operand is not None and not operand.is_promotable and theirs.count(call) == len(theirs):
-        return Meeting(theirs, payloads, operand.dtype, mine, limit)  # the usual case, in short
     calls.require_same(channel, theirs, same)
     calls.require_same(channel, theirs, _fixed_dtype)
 
@@ -145,12 +144,13 @@ def meet(
     if operand is None or all(calls.dtype_of(name) == dtype for name in names):
         return Meeting(theirs, payloads, dtype, mine if mine.size else mine.astype(dtype), limit)
 
-    # Some Python numbers must be promoted, and may turn out not to fit. Scalars are settled here,
+    # Some Python numbers must be promoted, and may turn out not to fit. A few are settled here,
     # since a fast door that nobody awaits would not come to a second round.
-    if not channel.members.spans_nodes and not any(sender.shape for sender in senders):
-        promoted = [
-            _promote_scalar(channel, pe, theirs, payloads, dtype) for pe in range(len(theirs))
-        ]
+    shapes = {sender.shape or () for sender in senders}
+    widest = max(calls.dtype_of(name).itemsize for name in names)
+    are_few = len(shapes) == 1 and 0 < math.prod(*shapes) * widest <= limit and not preamble
+    if are_few and not channel.members.spans_nodes:
+        promoted = [_promote(channel, pe, theirs, payloads, dtype) for pe in range(len(theirs))]
         return Meeting(
             theirs, [n.tobytes() for n in promoted], dtype, promoted[channel.members.my_pe], limit
         )
@@ -174,12 +174,12 @@ def _common_dtype(type_names: set[str]) -> DType:
     return PYTHON_TYPES[max(type_names, key=list(PYTHON_TYPES).index)]
 
 
-def _promote_scalar(
+def _promote(
     channel: Channel, pe: int, theirs: list[Call], payloads: list[bytes], dtype: DType
 ) -> Array:
-    scalar = np.ndarray((), calls.dtype_of(theirs[pe].type), payloads[pe])
+    numbers = np.ndarray(theirs[pe].shape or (), calls.dtype_of(theirs[pe].type), payloads[pe])
     try:
-        return _values.convert_by_value(scalar, dtype)
+        return _values.convert_by_value(numbers, dtype)
     except DTypeError as error:
         if pe == channel.members.my_pe:
             raise
