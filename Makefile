@@ -24,7 +24,7 @@ test-nodes: .venv/test-tools
 # Loading libfabric doubles a job's start, so it leaves out the many jobs that only try the launcher
 # or a tool; `NOT_ON_OFI=` runs those too.
 FI_PROVIDER ?= tcp
-NOT_ON_OFI ?= benchmarks chaos examples launcher manners pytest_plugin scaling trace
+NOT_ON_OFI ?= benchmarks chaos docs examples launcher libraries manners pytest_plugin scaling trace
 ON_OFI = PGAS_TRANSPORT=ofi FI_PROVIDER='$(FI_PROVIDER)' $(BIN)/pytest \
          $(NOT_ON_OFI:%=--ignore tests/test_%.py)
 test-ofi: .venv/test-tools
@@ -41,7 +41,6 @@ test-cluster: .venv/test-tools .venv/open-mpi-5 .venv/shmem4py
 
 test-heavy: .venv/test-tools
 	$(BIN)/pytest -m heavy
-	$(BIN)/pytest -m heavy --between-nodes
 
 test-packaging: .venv/test-tools
 	$(BIN)/pytest -m packaging

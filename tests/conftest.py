@@ -14,7 +14,7 @@ WITH_TRANSFERS = {
 }
 NOT_UNDER_CHAOS = {
     "test_chaos",  # has its own seeds
-    "test_fast_door",  # there are no doors
+    *("test_fast_door", "test_shmem_fast_door"),  # there are no doors
     *("test_launcher", "test_pmi1", "test_remote"),  # theirs are the launcher's put and get
     *("test_transfers_beyond_32_bits", "test_small_arrays_share_mappings"),  # slow, and all awaited
     "test_each_kind_of_completion_waits_for_its_own_transfers",  # needs the network's order
@@ -49,6 +49,8 @@ def pytest_configure(config):
     harness.between_nodes = config.getoption("between_nodes")
     if seed := config.getoption("under_chaos"):
         os.environ["PGAS_CHAOS"] = seed
+    if seed or harness.between_nodes:
+        os.environ[harness.SECOND_PASS] = "1"
 
 
 def feels_chaos(item):

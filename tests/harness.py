@@ -28,6 +28,7 @@ DONE = "--- the test body has returned on every PE ---"
 # With `pytest --between-nodes`, every job of several PEs is dealt into nodes of these sizes.
 NODES_FOR = {2: "1+1", 3: "2+1", 4: "2+2", 5: "2+1+2", 6: "3+3", 8: "3+2+2+1"}
 between_nodes = False
+SECOND_PASS = "TESTS_SECOND_PASS"  # a variable, so that PEs see it too
 MIXED_LAYOUTS = ("2+2", "1+1+1+1", "3+3", "3+1")
 
 # For a PE that is to be interrupted. CPython misses a signal that comes just before a sleep.

@@ -6,6 +6,8 @@ import numpy as np
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from harness import SECOND_PASS
+
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 ATOMIC = [*INTEGERS, np.dtype("f4"), np.dtype("f8")]
 NUMERIC = [*ATOMIC, np.dtype("f2"), np.dtype("c8"), np.dtype("c16")]
@@ -16,8 +18,8 @@ STORABLE = [*MOVABLE, np.dtype("S3"), np.dtype("U2")]
 
 
 def repetitions(count):
-    """The pass under chaos is a second one, and must be short."""
-    return count // 5 if os.environ.get("PGAS_CHAOS") else count
+    """The passes between nodes and under chaos are slower, and must be short."""
+    return count // 5 if SECOND_PASS in os.environ else count
 
 
 def for_examples(count):

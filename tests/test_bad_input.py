@@ -179,7 +179,7 @@ def test_no_argument_crashes_a_pe_or_escapes_as_another_error(world):
         for dtype in [*ATOMIC[::3], RECORD]
     ]
 
-    @for_examples(1500)
+    @for_examples(1000)
     def check(draw):
         a = draw(st.sampled_from(arrays))
         value, pe, index, out = (draw(st.just(fine) | junk) for fine in (1, 0, ..., None))

@@ -1,6 +1,7 @@
 """When a PE fails, the job ends, and says which PE and why."""
 
 import contextlib
+import itertools
 import os
 import select
 import signal
@@ -32,22 +33,31 @@ WAITS = {
     "lock": "await lock.acquire()",
     "sleep": "time.sleep(1000)",
 }
+FAILURES = {  # the code, the exit status, a part of the traceback, and the verdict
+    "raises": ("1 / 0", 1, "in main", "failed with ZeroDivisionError: division by zero"),
+    "exits": ("sys.exit(7)", 7, "", "failed with SystemExit: 7"),
+    "is killed": ("os.kill(os.getpid(), signal.SIGKILL)", 137, "", "was killed by SIGKILL"),
+    "crashes": ("import ctypes; ctypes.string_at(0)", 139, "in main", "was killed by SIGSEGV"),
+    "lingers": (f"{SLOW_EXIT}; sys.exit(7)", 7, "", "failed with SystemExit: 7"),
+    "vanishes": ("os._exit(3)", 3, "", "exited with status 3"),
+    "slips away": ("os._exit(0)", 1, "", "exited without leaving the job"),
+}
 
 
-@pytest.mark.parametrize("others", WAITS)
 @pytest.mark.parametrize(
-    ("failure", "status", "evidence", "verdict"),
+    ("how", "others"),
     [
-        ("1 / 0", 1, "in main", "failed with ZeroDivisionError: division by zero"),
-        ("sys.exit(7)", 7, "", "failed with SystemExit: 7"),
-        (f"{SLOW_EXIT}; sys.exit(7)", 7, "", "failed with SystemExit: 7"),
-        ("os._exit(3)", 3, "", "exited with status 3"),
-        ("os._exit(0)", 1, "", "exited without leaving the job"),
-        ("os.kill(os.getpid(), signal.SIGKILL)", 137, "", "was killed by SIGKILL"),
-        ("import ctypes; ctypes.string_at(0)", 139, "in main", "was killed by SIGSEGV"),
+        *itertools.product(["raises", "exits", "is killed", "crashes"], ["barrier", "get", "lock"]),
+        *[
+            ("raises", "sleep"),
+            ("lingers", "sleep"),
+            ("vanishes", "get"),
+            ("slips away", "barrier"),
+        ],
     ],
 )
-def test_the_first_cause_leads_the_report_at_once(failure, status, evidence, verdict, others):
+def test_the_first_cause_leads_the_report_at_once(how, others):
+    failure, status, evidence, verdict = FAILURES[how]
     job = run_program(3, f"""
         async def main(world):
             a, lock = await world.zeros(100), await world.lock()

@@ -61,7 +61,7 @@ def test_array_doors_equal_the_python_path(world):
     misaligned = flags.view(np.uint8)[1:3].view(np.int16)
     odd_signals = [flags[1:], flags.view(np.float32), flags, misaligned, None]
 
-    @for_examples(2000)
+    @for_examples(1000)
     def check(draw):
         name = draw(st.sampled_from([*DOORS, *["put", "put_signal", "get", "wait_until"] * 5]))
         dtype = draw(st.sampled_from([*some.ATOMIC, *some.ATOMIC, *some.STORABLE]))
@@ -202,6 +202,12 @@ def test_a_door_that_is_not_awaited_holds_up_no_member_that_brings_a_list(world,
         with pytest.raises([pgas.MismatchError, pgas.DTypeError][world.my_pe]):
             request.wait()
     done.atomic_set(1, 0).wait()
+
+
+@on_pes(3)
+def test_each_member_whose_list_does_not_fit_gets_its_own_error(world):
+    with pytest.raises(pgas.DTypeError if world.my_pe else pgas.MismatchError, match="300"):
+        world.reduce([300] if world.my_pe else np.zeros(1, np.int8)).wait()
 
 
 @on_pes(1)

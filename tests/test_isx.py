@@ -97,7 +97,7 @@ async def test_a_128_mib_exchange_gives_the_reference_counts_every_time(world):
 @pytest.mark.between_nodes
 @pytest.mark.parametrize("layout", MIXED_LAYOUTS)
 def test_that_exchange_also_holds_where_neighbours_and_remote_peers_mix(layout, oracle):
-    job = isx(layout, "--keys", 2**27, "--max-key", 32, "--iterations", 2, "--json")
+    job = isx(layout, "--keys", 2**27, "--max-key", 32, "--json")
     result = json.loads(job.stdout)
     expected = oracle(result["n_pes"], result["keys_per_pe"], 32)
     assert result["verified"]

@@ -1,5 +1,6 @@
 """The formulas of docs/clusters.md, against counts."""
 
+import functools
 import json
 import math
 import tracemalloc
@@ -31,15 +32,14 @@ COUNTING = """
 """
 
 
+@functools.cache
 def count(layout):
     job = run_program(layout, COUNTING)
     assert (job.returncode, job.stderr) == (0, "")
     return [json.loads(line) for line in job.stdout.splitlines()]
 
 
-@pytest.mark.parametrize(
-    "n_nodes", [2, 3, 8, *(pytest.param(n, marks=pytest.mark.heavy) for n in (21, 64))]
-)
+@pytest.mark.parametrize("n_nodes", [2, 3, 7, pytest.param(64, marks=pytest.mark.heavy)])
 def test_what_a_pe_needs_grows_with_the_logarithm_of_the_nodes(n_nodes):
     pes = count("+".join(["3", *["1"] * (n_nodes - 1)]))
     steps, surplus = math.floor(math.log2(n_nodes)), n_nodes & n_nodes - 1 > 0

@@ -31,7 +31,7 @@ def test_put_and_get(world):
             put(a[1:], numbers(3, me + 1, dtype), right)
             put(target=a[5:], source=numbers(3, 9, dtype), pe=np.int8(right), size=1)
             put(a, a, right, 0)
-            shmem.fence()
+            shmem.quiet()
             get(back, a[1:], right, size=3)
             shmem.barrier_all()
             assert a[1:4].tolist() == numbers(3, left + 1, dtype).tolist()
@@ -110,8 +110,9 @@ def test_atomics(world):
                     got = call(*before, a, *operands, right)
                     assert got == result
                     assert result is None or type(got) is (float if dtype in "fd" else int)
+                    if call is nbi:
+                        s.quiet()
                     assert s.atomic_fetch(a, right) == new
-                s.quiet()
                 assert old.item() == 12
 
     a, old = s.full(1, -1, "L"), np.zeros(2, "L")

@@ -107,6 +107,9 @@ void pgas_net_close(pgas_net_t *net) {
     pthread_mutex_lock(&net->lock);
     net->needs_peers = false;
     net->n_heralds = 0;
+    /* A peer waits to hear that its last letter came, and not every library tells it of a close. */
+    serve_pay_debts(net);
+    while (net_step(net)) serve_pay_debts(net);
     do {
         for (int32_t pe = 0; pe < net->n_pes; pe++)
             if (net->peers[pe]) peer_hang_up(net->peers[pe]);

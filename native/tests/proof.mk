@@ -1,6 +1,10 @@
 # Proof for the C. Everything is built under build/, and the installed package is left alone.
 
-.PHONY: test-asan test-core test-tsan test-aarch64 fuzz
+.PHONY: test-asan test-core test-tsan test-aarch64 fuzz proof-programs
+
+# Builds all that the others run.
+proof-programs: build/asan/built build/fuzz/network-fuzzer \
+                $(addprefix build/core-tests/,native tsan aarch64)
 
 CORE_SOURCES := $(wildcard native/*.c native/net/*.c)
 CORE_HEADERS := $(filter native/%.h,$(C_FILES))

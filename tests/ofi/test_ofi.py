@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -108,6 +109,15 @@ def test_memory_is_watched_only_if_the_user_has_chosen_how(card, chosen, seen):
             print(seen.value.decode())
     """, env=card("") | chosen)  # fmt: skip
     assert job.stdout == f"{seen}\n" * 2
+
+
+def test_no_pe_waits_to_hear_from_one_that_has_exited():
+    """Side by side, so that a PE often exits before its network thread has had a turn."""
+    arguments = ["--transport", "ofi", "--timeout", 60, "-n", 2, "--virtual-nodes", 2]
+    arguments += ["-c", "import pgas; pgas.run(lambda world: None)"]
+    with ThreadPoolExecutor(6) as pool:
+        jobs = pool.map(lambda _: launch(*arguments, env={"PGAS_PEER_TIMEOUT": "0"}), range(6))
+    assert [(job.returncode, job.stderr) for job in jobs] == [(0, "")] * 6
 
 
 # The providers that need no card

@@ -150,10 +150,9 @@ def meet(
     widest = max(calls.dtype_of(name).itemsize for name in names)
     are_few = len(shapes) == 1 and 0 < math.prod(*shapes) * widest <= limit and not preamble
     if are_few and not channel.members.spans_nodes:
+        mine = _values.convert_by_value(mine, dtype)  # this member's own fault comes first
         promoted = [_promote(channel, pe, theirs, payloads, dtype) for pe in range(len(theirs))]
-        return Meeting(
-            theirs, [n.tobytes() for n in promoted], dtype, promoted[channel.members.my_pe], limit
-        )
+        return Meeting(theirs, [numbers.tobytes() for numbers in promoted], dtype, mine, limit)
     if operand.type != EMPTY_LIST:
         try:
             array = _values.convert_by_value(mine, dtype)
@@ -181,8 +180,6 @@ def _promote(
     try:
         return _values.convert_by_value(numbers, dtype)
     except DTypeError as error:
-        if pe == channel.members.my_pe:
-            raise
         culprit = channel.members.world_pes[pe]
         raise MismatchError(f"PE {culprit} called {theirs[pe].describe()}, but {error}") from None
 
