@@ -61,7 +61,7 @@ def test_isx_under_other_launchers(launchers, name, ucx):
     assert_sorted(launchers.cluster.run(*command, *ISX), 4)
 
 
-@pytest.mark.parametrize("example", sorted(path.name for path in ROOT.glob("examples/*.py")))
+@pytest.mark.parametrize("example", ["heat.py", "kmers.py", "tickets.py"])
 def test_examples_on_pes_that_alternate_between_hosts(launchers, example):
     command = [*launchers.command("hydra", 3, n_hosts=2), sys.executable]
     job = launchers.cluster.run(*command, ROOT / "examples" / example)

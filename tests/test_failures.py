@@ -48,12 +48,10 @@ FAILURES = {  # the code, the exit status, a part of the traceback, and the verd
     ("how", "others"),
     [
         *itertools.product(["raises", "exits", "is killed", "crashes"], ["barrier", "get", "lock"]),
-        *[
-            ("raises", "sleep"),
-            ("lingers", "sleep"),
-            ("vanishes", "get"),
-            ("slips away", "barrier"),
-        ],
+        ("raises", "sleep"),
+        ("lingers", "sleep"),
+        ("vanishes", "get"),
+        ("slips away", "barrier"),
     ],
 )
 def test_the_first_cause_leads_the_report_at_once(how, others):
