@@ -4,7 +4,7 @@ import numpy as np
 
 import pgas
 
-LAPS = 1000
+LAPS = 100
 
 
 async def main(world: pgas.World) -> None:

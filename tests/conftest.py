@@ -13,7 +13,8 @@ WITH_TRANSFERS = {
     *("test_example", "test_program", "test_snippet"),
 }
 NOT_UNDER_CHAOS = {
-    "test_chaos",  # has its own seeds
+    *("test_chaos", "test_pytest_plugin"),  # they have their own seeds
+    "test_trace",  # counts slices, and chaos adds waits
     *("test_fast_door", "test_shmem_fast_door"),  # there are no doors
     *("test_launcher", "test_pmi1", "test_remote"),  # theirs are the launcher's put and get
     *("test_transfers_beyond_32_bits", "test_small_arrays_share_mappings"),  # slow, and all awaited
