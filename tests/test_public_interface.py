@@ -9,6 +9,7 @@ import pkgutil
 import re
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import pgas.bench
@@ -42,10 +43,9 @@ def spelled(default):
 def describe_function(name, function, is_method=False):
     if name in PROTOCOLS:
         return name
-    try:
-        parameters = list(inspect.signature(function).parameters.values())[is_method:]
-    except ValueError:  # the coroutine protocol, in C
-        return f"{name}(...)"
+    if isinstance(function, types.MethodDescriptorType) and function.__doc__ is None:
+        return f"{name}(...)"  # the coroutine protocol, in C, whose signatures vary with CPython
+    parameters = list(inspect.signature(function).parameters.values())[is_method:]
     bare = [p.replace(annotation=p.empty, default=spelled(p.default)) for p in parameters]
     return f"{'async ' * inspect.iscoroutinefunction(function)}{name}{inspect.Signature(bare)}"
 
