@@ -78,7 +78,9 @@ def label(error: E, name: str) -> E:
     return error
 
 
-def operation(function: Callable[P, T]) -> Callable[P, T]:
+def operation(
+    function: Callable[P, T], labeller: Callable[[PgasError, str], PgasError] = label
+) -> Callable[P, T]:
     """Label the errors of a public function, so that the code below it need not know its name."""
     name = "indexing" if function.__name__ == "__getitem__" else function.__name__
 
@@ -88,7 +90,7 @@ def operation(function: Callable[P, T]) -> Callable[P, T]:
             return function(*args, **kwargs)
         except PgasError as error:
             # The frames below are of no use to the caller, and would keep arrays pinned.
-            label(error, name).__traceback__ = None
+            labeller(error, name).__traceback__ = None
             raise
 
     return labelled

@@ -1,10 +1,10 @@
 """Errors that are pgas's, and also of the built-in class that shmem4py programs catch."""
 
-import functools
 import re
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from .. import _errors
 from .._errors import BoundsError, PeerError, PgasError, label
 
 P = ParamSpec("P")
@@ -39,17 +39,11 @@ class HandleError(PgasError, RuntimeError):
 
 def operation(function: Callable[P, T]) -> Callable[P, T]:
     """Label errors with the name that the program called, not that of the pgas call below it."""
-    name = function.__name__
+    return _errors.operation(function, _relabel)
 
-    @functools.wraps(function)
-    def labelled(*args: P.args, **kwargs: P.kwargs) -> T:
-        try:
-            return function(*args, **kwargs)
-        except PgasError as error:
-            # The frames below are of no use to the caller, and would keep arrays pinned.
-            label(error, name).__traceback__ = None
-            if not isinstance(error, PeerError):  # that may be an earlier transfer's
-                error.args = (re.sub(r"^(PE \d+: |)\w+: ", rf"\g<1>{name}: ", str(error)),)
-            raise
 
-    return labelled
+def _relabel(error: PgasError, name: str) -> PgasError:
+    label(error, name)
+    if not isinstance(error, PeerError):  # that may be an earlier transfer's
+        error.args = (re.sub(r"^(PE \d+: |)\w+: ", rf"\g<1>{name}: ", str(error)),)
+    return error
