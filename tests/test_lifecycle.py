@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import harness
 import pgas
 from harness import HOST, launch, options_for, program, run_program
 
@@ -75,7 +76,8 @@ def test_leaving_waits_for_all_and_completes_what_was_not_awaited():
 
 
 def test_joining_and_leaving_again_and_again_leaks_nothing():
-    assert succeeds(2, """
+    slack = 2 if harness.between_nodes else 0  # the network library's sockets come and go
+    assert succeeds(2, f"""
         import gc
         def usage():
             gc.collect()
@@ -88,9 +90,8 @@ def test_joining_and_leaving_again_and_again_leaks_nothing():
             for _ in range(rounds):
                 pgas.run(main)
             sizes.append(usage())
-        # The network library may hold a socket more or less at any moment.
-        print([late - early <= 2 for early, late in zip(*sizes)])
-    """) == ["[True, True]"] * 2  # fmt: skip
+        print(abs(sizes[1][0] - sizes[0][0]) <= {slack}, sizes[1][1] - sizes[0][1] <= 1)
+    """) == ["True True"] * 2  # fmt: skip
 
 
 def test_a_pe_that_is_leaving_sleeps_through_puts_to_its_arrays():
