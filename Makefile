@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
-C_FILES := $(wildcard native/*.[ch] native/*/*.[ch] native/*/*/*.[ch] tests/*/*.[ch])
+C_FILES := $(wildcard native/*/*.[ch] native/*/*/*.[ch] tests/*/*.[ch])
 EXTENSION_FILES := $(filter-out native/tests/% tests/%,$(C_FILES))
 
 .PHONY: isx setup test test-nodes test-ofi test-chaos test-cluster test-heavy test-packaging
@@ -54,7 +54,7 @@ lint: .venv/test-tools .venv/lint-tools
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	clang-format --dry-run --Werror $(C_FILES)
-	clang-tidy --quiet $(filter %.c,$(C_FILES)) -- -std=gnu11 -D_GNU_SOURCE \
+	clang-tidy --quiet $(filter %.c,$(C_FILES)) -- -std=gnu11 -D_GNU_SOURCE -Inative/include \
 	    -isystem "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
 	    -isystem "$$($(BIN)/python -c 'import numpy; print(numpy.get_include())')"
 
@@ -70,8 +70,8 @@ bench: .venv/test-tools
 	$(BIN)/python benchmarks/compare.py
 
 clean:
-	rm -rf .venv build dist src/*.egg-info
-	find src -name '*.so' -delete
+	rm -rf .venv build dist *.egg-info
+	find pgas -name '*.so' -delete
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

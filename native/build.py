@@ -11,7 +11,8 @@ import numpy as np
 from cffi import FFI
 
 NATIVE = Path("native")
-CORE_FOLDERS = ("net", "transport", "python")
+INCLUDE = NATIVE / "include"
+CORE_FOLDERS = ("core", "collectives", "net", "transport", "python")
 FLAGS = ["-std=gnu11", "-O3", "-fvisibility=hidden", "-fno-plt", "-Wall", "-Wextra"]
 # CFLAGS would replace Python's own flags, and with them its optimisation.
 MORE_FLAGS = shlex.split(os.environ.get("PGAS_BUILD_CFLAGS", ""))
@@ -21,7 +22,7 @@ def has_libfabric() -> bool:
     """Whether the compiler finds its headers, and they are new enough."""
     compiler = os.environ.get("CC") or sysconfig.get_config_var("CC")
     flags = (os.environ.get(name, "") for name in ("CFLAGS", "CPPFLAGS"))
-    command = [*shlex.split(" ".join([compiler, *flags])), *MORE_FLAGS, f"-I{NATIVE}"]
+    command = [*shlex.split(" ".join([compiler, *flags])), *MORE_FLAGS, f"-I{INCLUDE}"]
     probe = """
         #include <rdma/fabric.h>
         #include "pgas.h"
@@ -44,7 +45,7 @@ def builder(module: str, header: Path, folders: list[Path], *macros: str) -> FFI
         module,
         f'#include "{header.name}"',
         sources=sorted(str(path) for folder in folders for path in folder.glob("*.c")),
-        depends=sorted(str(path) for folder in folders for path in folder.glob("*.h")),
+        depends=sorted(str(path) for path in NATIVE.rglob("*.h")),
         include_dirs=[str(header.parent)],
         # The fast door needs more of Python's C API than its stable part.
         define_macros=[(name, "1") for name in ("_GNU_SOURCE", "_CFFI_NO_LIMITED_API", *macros)],
@@ -57,11 +58,11 @@ def builder(module: str, header: Path, folders: list[Path], *macros: str) -> FFI
 
 
 def core_builder() -> FFI:
-    folders, macros = [NATIVE, *(NATIVE / name for name in CORE_FOLDERS)], []
+    folders, macros = [NATIVE / name for name in CORE_FOLDERS], []
     if has_libfabric():
         folders.append(NATIVE / "transport/ofi")
         macros.append("PGAS_WITH_OFI")
-    return builder("pgas._native", NATIVE / "pgas.h", folders, *macros)
+    return builder("pgas._native", INCLUDE / "pgas.h", folders, *macros)
 
 
 core = core_builder()

@@ -1,7 +1,7 @@
 /* Letters: small or large messages to a region's mailbox, and the other errands. */
 #include <stdlib.h>
 
-#include "../spin.h"
+#include "../core/spin.h"
 #include "net.h"
 
 /* A large collective sends one piece after another. malloc would give each one's pages back to the

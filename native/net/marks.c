@@ -1,5 +1,5 @@
 /* Waiting for requests to finish, and for the room that they leave. */
-#include "../spin.h"
+#include "../core/spin.h"
 #include "net.h"
 
 typedef struct {

@@ -4,9 +4,9 @@
 
 #include <pthread.h>
 
-#include "../board.h"
+#include "../core/board.h"
 #include "../transport/transport.h"
-#include "../walk.h"
+#include "../core/walk.h"
 #include "wire.h"
 
 typedef struct peer peer_t;

@@ -1,7 +1,7 @@
 /* Peers: each is made and connected at first contact, and is lost for good if that breaks. */
 #include <stdlib.h>
 
-#include "../spin.h"
+#include "../core/spin.h"
 #include "net.h"
 
 void peer_hang_up(peer_t *peer) {

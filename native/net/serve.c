@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "../block.h"
+#include "../core/block.h"
 #include "net.h"
 
 typedef struct {

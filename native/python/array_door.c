@@ -1,8 +1,8 @@
 /* The doors of SymmetricArray: contiguous puts and gets, and atomics and waits on one element. */
 #include "door.h"
 
-#include "../block.h"
-#include "../element.h"
+#include "../core/block.h"
+#include "../core/element.h"
 #include "scalar.h"
 
 enum { DOOR_MAX_DIMS = 6 };

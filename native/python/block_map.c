@@ -2,7 +2,7 @@
  * for the doors and for Python alike. The GIL guards it. */
 #include "door.h"
 
-#include "../block.h"
+#include "../core/block.h"
 
 typedef struct {
     uintptr_t start; /* of this PE's part */

@@ -17,7 +17,7 @@
 #endif
 #include <numpy/arrayobject.h>
 
-#include "../pgas.h"
+#include "pgas.h"
 
 /* ---- Doors ---- */
 

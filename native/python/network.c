@@ -2,7 +2,7 @@
  * collectives of several steps. Both need a little help from Python, through `hooks`. */
 #include "door.h"
 
-#include "../element.h"
+#include "../core/element.h"
 #include "scalar.h"
 
 enum { BETWEEN_TIDYINGS = 64, LARGE = 1 << 16 };

@@ -7,7 +7,7 @@
 #include <float.h>
 #include <numpy/arrayscalars.h>
 
-#include "../element.h"
+#include "../core/element.h"
 
 /* Nearly every int has one digit, and reading it in place saves a call for each argument. */
 static inline bool read_one_digit(const PyLongObject *object, int64_t *integer) {

@@ -2,7 +2,7 @@
  * They give plain results, not requests. Python tells each which dtypes it may let in. */
 #include "door.h"
 
-#include "../element.h"
+#include "../core/element.h"
 #include "scalar.h"
 
 /* ---- Arguments ---- */

@@ -1,4 +1,4 @@
-#include "../block.h"
+#include "../core/block.h"
 #include "test.h"
 
 void *own_part(const pgas_block_t *block) { return pgas_part(block, block->my_pe); }

@@ -6,9 +6,9 @@
 proof-programs: build/asan/built build/fuzz/network-fuzzer \
                 $(addprefix build/core-tests/,native tsan aarch64)
 
-CORE_SOURCES := $(wildcard native/*.c native/net/*.c)
+CORE_SOURCES := $(wildcard native/core/*.c native/collectives/*.c native/net/*.c)
 CORE_HEADERS := $(filter native/%.h,$(C_FILES))
-CORE_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -pthread -Wall -Wextra -Werror
+CORE_FLAGS := -std=gnu11 -D_GNU_SOURCE -Inative/include -O2 -g -pthread -Wall -Wextra -Werror
 ASAN_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
 # ---- The core's own tests ----
@@ -37,10 +37,11 @@ test-asan: .venv/test-tools build/asan/built
 	$(BIN)/pytest -m asan tests/asan
 
 # From a copy of the sources, since setuptools would reuse the objects of any other build.
-build/asan/built: setup.py native/build.py $(EXTENSION_FILES) $(shell find src -name '*.py') \
+build/asan/built: setup.py native/build.py $(EXTENSION_FILES) $(shell find pgas launcher -name '*.py') \
                   | .venv/test-tools
 	rm -rf $(@D) && mkdir -p $(@D)/sources
-	cp -r README.md pyproject.toml setup.py native src $(@D)/sources
+	cp -r README.md pyproject.toml setup.py native pgas launcher $(@D)/sources
+	find $(@D)/sources -name '*.so' -delete
 	PGAS_BUILD_CFLAGS='$(PGAS_BUILD_CFLAGS) $(ASAN_FLAGS) -O1 -g -fno-wrapv' $(PIP_INSTALL) \
 	    --no-deps --target $(@D)/packages $(@D)/sources
 	@touch $@

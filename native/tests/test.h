@@ -3,7 +3,7 @@
 #ifndef PGAS_TEST_H
 #define PGAS_TEST_H
 
-#include "../pgas.h"
+#include "pgas.h"
 #include "check.h"
 #include "mock_transport.h"
 

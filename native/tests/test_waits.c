@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-#include "../board.h"
+#include "../core/board.h"
 #include "test.h"
 
 enum { TURNS = 300 };

@@ -14,7 +14,7 @@
 #include <stddef.h>
 #include <sys/queue.h>
 
-#include "../pgas.h"
+#include "pgas.h"
 
 typedef struct pgas_event pgas_event_t;
 typedef STAILQ_HEAD(, pgas_event) pgas_events_t;

@@ -5,8 +5,8 @@
  */
 #include <string.h>
 
-#include "block.h"
-#include "spin.h"
+#include "../core/block.h"
+#include "../core/spin.h"
 
 typedef struct {
     /* The member stores it (seq_cst) after filling the slot; readers load it before the rest.

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "block.h"
+#include "../core/block.h"
 
 enum { IDLE, GATHERING, HOPPING, TELLING, OVER };
 
