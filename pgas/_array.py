@@ -4,21 +4,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _indexing
-from ._arguments import as_integer, choose, show
+from ._arguments import indexing
+from ._arguments.plain import as_integer, choose, show
+from ._arguments.values import Array
 from ._array_views import ArrayViews
 from ._binding import UNDER_CHAOS, Request, fast_door, lib
-from ._condition import NOT_YET, Look, when
 from ._context import Context, check_context
 from ._errors import BoundsError, DTypeError, ShapeError, operation
-from ._targets import Targets, find_targets
-from ._values import Array
-from ._waits import ManyElements, OneElement
+from ._runtime.condition import NOT_YET, Look, when
+from ._runtime.targets import Targets, find_targets
+from ._runtime.waits import ManyElements, OneElement
 
 if TYPE_CHECKING or not UNDER_CHAOS:
-    from ._transfers import Transfer
+    from ._runtime.transfers import Transfer
 else:
-    from ._chaos import LateTransfer as Transfer
+    from ._tools.chaos import LateTransfer as Transfer
 
 _SIGNAL_OPS = {"add": lib.PGAS_ADD, "set": lib.PGAS_SWAP}
 
@@ -308,7 +308,7 @@ class SymmetricArray(ArrayViews):
         return np.empty(0, np.intp) if found is NOT_YET else found
 
     def _one(self, cmp: str, value: Any, index: Any) -> OneElement:
-        return OneElement(self._allocation, _indexing.select(self._local_part(), index), cmp, value)
+        return OneElement(self._allocation, indexing.select(self._local_part(), index), cmp, value)
 
     def _many(self, cmp: str, value: Any, where: Any) -> ManyElements:
         return ManyElements(self._allocation, self._local_part, cmp, value, where)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _indexing
-from ._allocation import Allocation
+from ._arguments import indexing
+from ._arguments.array_spec import as_dtype
+from ._arguments.values import Array, DType, Shape
 from ._binding import fast, ffi
 from ._errors import DTypeError, ShapeError, label, operation
-from ._layout import as_dtype
-from ._values import Array, DType, Shape
+from ._runtime.allocation import Allocation
 
 if TYPE_CHECKING:
     from ._team import Team
@@ -122,7 +122,7 @@ class ArrayViews(fast.ArrayBase):
     @operation
     def __getitem__(self, index: Any) -> Self:
         """A symmetric array over part of the same memory, by basic indexing or a field's name."""
-        return self._view_of(_indexing.select(self._local_part(), index))
+        return self._view_of(indexing.select(self._local_part(), index))
 
     @operation
     def view(self, dtype: DTypeLike) -> Self:

@@ -4,11 +4,11 @@ import threading
 from types import TracebackType
 from typing import Self
 
-from ._allocation import Allocation
-from ._arguments import show
+from ._arguments.plain import show
 from ._binding import Request, lib
 from ._errors import DTypeError, FreedError, operation
-from ._network import Marks
+from ._runtime.allocation import Allocation
+from ._runtime.flights import Marks
 
 
 class Context:

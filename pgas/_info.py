@@ -5,8 +5,8 @@ import sys
 from pgasrun import __version__
 from pgasrun.errors import printable
 
-from ._network import ofi, ucx
-from ._network.libraries import UnavailableError
+from ._bootstrap.transports import ofi, ucx
+from ._bootstrap.transports.libraries import UnavailableError
 
 
 def main() -> None:

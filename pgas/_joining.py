@@ -1,13 +1,13 @@
 """Joining the job: the predefined teams get their memory, and the launcher's barrier starts it."""
 
-from ._allocation import Allocation
 from ._binding import lib
-from ._collectives.channel import Channel
-from ._heap import CACHE_LINE, Place
-from ._job import Job
-from ._link import Joining
-from ._placement import Members
-from ._process import Process
+from ._bootstrap.links import Joining
+from ._bootstrap.placement import Members
+from ._collectives.queue import Channel
+from ._runtime.allocation import Allocation
+from ._runtime.heap import CACHE_LINE, Place
+from ._runtime.runtime import Process
+from ._session import Job
 from ._world import World
 
 

@@ -5,11 +5,11 @@ import functools
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from ._allocation import Allocation
 from ._binding import Request, lib
-from ._condition import NOT_YET, when
 from ._errors import PgasError, StateError, label, operation
-from ._lock_queues import Bakery, HomeQueue, Queue
+from ._runtime.allocation import Allocation
+from ._runtime.condition import NOT_YET, when
+from ._runtime.lock_queues import Bakery, HomeQueue, Queue
 
 if TYPE_CHECKING:
     from ._team import Team

@@ -14,16 +14,17 @@ from typing import TypeVar, TypeVarTuple
 
 from pgasrun import settings
 
-from . import _early, _errors, _link
-from ._arguments import show
-from ._driver import running_loop
+from . import _before_joining, _errors
+from ._arguments.plain import show
+from ._bootstrap import links
+from ._bootstrap.links import Joining, Link, block_on
 from ._errors import DTypeError, PeerError, StateError, label, operation
-from ._job import Job
 from ._joining import join
-from ._link import Joining, Link, block_on
-from ._node import FORKED
-from ._process import Process
-from ._progress import Progress
+from ._runtime.driver import running_loop
+from ._runtime.node import FORKED
+from ._runtime.progress import Progress
+from ._runtime.runtime import Process
+from ._session import Job
 from ._world import World
 
 T = TypeVar("T")
@@ -55,14 +56,14 @@ class _Membership:
         if not self._entered.acquire(blocking=False):
             raise StateError("this process is already in the job; use pgas.current_world()")
         try:
-            self._link = self._link or _link.connect()
+            self._link = self._link or links.connect()
             self._pid = os.getpid()
             _errors.speak_as(self._link.my_pe)
             steps = self._join(self._link)
             if os.environ.get(settings.TRACE):
-                from . import _recording  # noqa: PLC0415 - a job that is not traced does without
+                from ._tools import recording  # noqa: PLC0415 - a job that is not traced does without
 
-                steps = _recording.record_from(steps, self._link)
+                steps = recording.record_from(steps, self._link)
             self.job = yield from steps
         except BaseException as error:
             self._entered.release()
@@ -100,7 +101,7 @@ class _Membership:
 
 
 _membership = _Membership()
-_early.begin(_membership.progress)
+_before_joining.begin(_membership.progress)
 
 
 class _Entry:

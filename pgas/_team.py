@@ -7,17 +7,17 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._allocation import Allocation
-from ._arguments import show
+from ._arguments.array_spec import Layout, as_layout
+from ._arguments.plain import show
+from ._arguments.values import Array, Shape
 from ._array import SymmetricArray
 from ._binding import Request, fast, fast_door, ffi, lib
 from ._collectives import allocating, calls, moving, reducing, splitting
-from ._collectives.channel import Channel, Steps
+from ._collectives.queue import Channel, Steps
 from ._errors import ArgumentError, DTypeError, label, operation
-from ._layout import Layout, as_layout
 from ._lock import Lock
-from ._process import Process
-from ._values import Array, Shape
+from ._runtime.allocation import Allocation
+from ._runtime.runtime import Process
 
 
 class _Owned(NamedTuple):

@@ -4,11 +4,11 @@ from typing import NoReturn
 
 from pgasrun.errors import HIGHEST_STATUS
 
-from ._allocation import Allocation
-from ._arguments import as_integer, show
+from ._arguments.plain import as_integer, show
 from ._context import Context
 from ._errors import ArgumentError, operation
-from ._process import Process
+from ._runtime.allocation import Allocation
+from ._runtime.runtime import Process
 from ._team import Team
 
 

@@ -138,7 +138,7 @@ def test_descriptor_limits_are_raised_or_named():
 
 def test_descriptors_are_handed_round_in_batches():
     job = run_program(4, """
-        pgas._node._BATCH = 2
+        pgas._runtime.node._BATCH = 2
         async def main(world):
             print(await world.reduce(1))
     """)  # fmt: skip

@@ -63,7 +63,7 @@ def test_hosts_and_the_store_across_two_hosts(launchers, name):
     job = launchers.run(name, 4, """
         import socket
         from concurrent.futures import ThreadPoolExecutor
-        from pgas._link import block_on, connect
+        from pgas._bootstrap.links import block_on, connect
         link = connect()
         hosts = block_on(link.hosts())
         def value(pe, turn):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from harness import DEADLINE
-from pgas._link.pmix_library import DECLARATIONS, KEYS, ffi
+from pgas._bootstrap.links.pmix_library import DECLARATIONS, KEYS, ffi
 
 pytestmark = pytest.mark.cluster
 

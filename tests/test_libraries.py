@@ -130,7 +130,7 @@ def test_a_job_with_no_transport_says_what_to_do_and_one_node_needs_none(variabl
 def test_hosts_with_different_software_are_refused():
     code = program(f"""
         if os.environ["_PGAS_LINK"].startswith("1,"):
-            pgas._network.network.__version__ = "0.0"
+            pgas._runtime.network.__version__ = "0.0"
         {HELLO}
     """)
     job = launch(*options_for("1+1"), sys.executable, "-c", code)

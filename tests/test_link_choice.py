@@ -88,10 +88,10 @@ def test_pgasrun_wins_and_hides_the_others_from_subprocesses():
 def test_the_other_links_are_loaded_only_when_needed():
     job = run_with("", """
         async def main(world):
-            print(*sorted(name for name in sys.modules if name.startswith("pgas._link.")))
+            print(*sorted(name for name in sys.modules if "pgas._bootstrap.links." in name))
     """)  # fmt: skip
     assert job.stdout.split() == [
-        "pgas._link.base",
-        "pgas._link.pgasrun_link",
-        "pgas._link.signals",
+        "pgas._bootstrap.links.base",
+        "pgas._bootstrap.links.pgasrun_link",
+        "pgas._bootstrap.links.signals",
     ]

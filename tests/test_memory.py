@@ -11,7 +11,7 @@ import pytest
 
 import pgas
 from harness import launch, neighbours_of, on_pes, options_for, program, right_of, run_program
-from pgas._memory import available_memory
+from pgas._runtime.available_memory import available_memory
 
 MIB, GIB = 1 << 20, 1 << 30
 

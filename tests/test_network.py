@@ -17,7 +17,6 @@ from test_memory import MIB, private_nbytes
 
 from harness import BOTH_LOOPS, on_pes, right_of, run_program
 from pgas._binding import lib
-from pgas._collectives import channel
 
 
 def counts(world):
@@ -191,7 +190,7 @@ async def test_collectives_on_a_team_whose_members_alternate_between_nodes(world
     rank = np.random.default_rng(3).permutation(world.n_pes)[world.my_pe]
     with pytest.MonkeyPatch.context() as patch:
         teams = [await world.split(0, key=rank)]
-        patch.setattr(channel, "_INLINE_NBYTES_OF_ALL", 0)  # as among thousands of PEs
+        patch.setattr(queue, "_INLINE_NBYTES_OF_ALL", 0)  # as among thousands of PEs
         teams += [await world.split(0, key=rank), await world.split(0)]
     for team in teams:
         me, n = team.my_pe, team.n_pes

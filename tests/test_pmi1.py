@@ -12,7 +12,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from harness import DEADLINE, program
-from pgas._link.pmi1_wire import format_request, is_success, parse_mapping, parse_reply
+from pgas._bootstrap.links.pmi1_wire import format_request, is_success, parse_mapping, parse_reply
 
 
 def test_a_request_keeps_its_fields_in_order():
@@ -168,11 +168,11 @@ def test_a_program_joins_many_times_and_finalizes_once():
 def test_values_of_any_length_reach_many_threads_at_once():
     outcomes = MockLauncher(2).run("""
         from concurrent.futures import ThreadPoolExecutor
-        link = pgas._link.connect()
+        link = pgas._bootstrap.links.connect()
         lengths = [*range(80), 5000]
         for n in lengths:
             link.put(f"a ={n}", [link.my_pe, "é =\\n\\0", "x" * n])
-        pgas._link.block_on(link.barrier())
+        pgas._bootstrap.links.block_on(link.barrier())
         with ThreadPoolExecutor(8) as pool:
             values = pool.map(lambda n: link.get_now(1, f"a ={n}"), lengths)
             print(list(values) == [[1, "é =\\n\\0", "x" * n] for n in lengths])
@@ -189,9 +189,9 @@ def test_hosts_come_from_the_mapping_or_else_from_the_pes(mapping, hosts):
         launcher.store["PMI_process_mapping"] = mapping
     outcomes = launcher.run("""
         import socket
-        link = pgas._link.connect()
+        link = pgas._bootstrap.links.connect()
         socket.gethostname = lambda: "aba"[link.my_pe]
-        print(pgas._link.block_on(link.hosts()))
+        print(pgas._bootstrap.links.block_on(link.hosts()))
     """)
     assert outcomes == [(0, f"{hosts}\n", "")] * 3
 
@@ -199,7 +199,7 @@ def test_hosts_come_from_the_mapping_or_else_from_the_pes(mapping, hosts):
 def test_a_pe_that_gave_up_on_joining_aborts_the_job():
     launcher = MockLauncher(2)
     outcomes = launcher.run("""
-        link = pgas._link.connect()
+        link = pgas._bootstrap.links.connect()
         if link.my_pe == 0:
             link._exchange = lambda texts: threading.Event().wait()
             next(link.barrier())

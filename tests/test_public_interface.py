@@ -97,7 +97,9 @@ def options_in_help(program):
 
 def variables():
     """Wherever they are read. Private ones start with an underscore."""
-    python = [path.read_text() for top in ("pgas", "launcher") for path in (ROOT / top).rglob("*.py")]
+    python = [
+        path.read_text() for top in ("pgas", "launcher") for path in (ROOT / top).rglob("*.py")
+    ]
     native = [path.read_text() for path in ROOT.glob("native/**/*.c")]
     found = re.findall(r'"(PGAS_[A-Z0-9_]+)"', "".join(python))
     return sorted({*found, *re.findall(r'getenv\("(PGAS_\w+)"', "".join(native))})

@@ -70,7 +70,7 @@ def cluster(tmp_path, monkeypatch):
 def linked(source):
     """Code for PEs that have met at the launcher, and need no network."""
     return program("""
-        from pgas._link import block_on, connect
+        from pgas._bootstrap.links import block_on, connect
         link = connect()
         block_on(link.barrier())
     """) + program(source)  # fmt: skip

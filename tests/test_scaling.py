@@ -8,13 +8,13 @@ import tracemalloc
 import pytest
 
 from harness import run_program
+from pgas._bootstrap.placement import Members, Placement
 from pgas._collectives import leaders
-from pgas._placement import Members, Placement
 
 COUNTING = """
     import collections, json
     from pgas._binding import lib
-    from pgas._link.pgasrun_link import PgasrunLink
+    from pgas._bootstrap.links.pgasrun_link import PgasrunLink
 
     asked, tell = collections.Counter(), PgasrunLink._tell
     PgasrunLink._tell = lambda link, verb, **more: (asked.update([verb]), tell(link, verb, **more))

@@ -14,7 +14,7 @@ import pytest
 from test_remote import Cluster
 
 from harness import DEADLINE, DOZE, PGASRUN, launch, options_for, program, read_until
-from pgas._recording.writer import Writer
+from pgas._tools.recording.writer import Writer
 from pgas.trace import _reading
 from pgasrun import journal, timeline
 from pgasrun.clocks import Clock, Overlap

@@ -7,7 +7,6 @@ import pytest
 
 import pgas
 from harness import BOTH_LOOPS, left_of, on_pes, right_of
-from pgas import _driver
 from strategies import ATOMIC, repetitions
 
 COMPARISONS = {
@@ -65,8 +64,8 @@ async def test_writers_ring_sleepers_with_no_help_from_the_timer(world, in_threa
         return await (asyncio.to_thread(request.wait) if in_thread else request)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_driver, "FIRST_NAP", 3600)
-        patch.setattr(_driver, "LONGEST_NAP", 3600)
+        patch.setattr(driver, "FIRST_NAP", 3600)
+        patch.setattr(driver, "LONGEST_NAP", 3600)
         patch.setattr(world._progress.drivers[asyncio.get_running_loop()], "_nap", 3600)
         for i in range(1, 40):
             if world.my_pe == i % 2:

@@ -1,6 +1,8 @@
 """Asking every PE what it is doing, and saying so with like PEs grouped."""
 
 import contextlib
+import functools
+import importlib.util
 import json
 import os
 import re
@@ -91,8 +93,16 @@ def _at(stack: Iterable[tuple[str, object]]) -> str:
     return f" at {str(path).removeprefix(os.environ.get('PWD', '') + '/')}:{number}"
 
 
+@functools.cache
+def _runtime_folder() -> str:
+    spec = importlib.util.find_spec("pgas")  # which does not import it
+    assert spec is not None
+    assert spec.origin is not None
+    return os.path.join(os.path.dirname(spec.origin), "")
+
+
 def is_the_users(path: str) -> bool:
-    runtime = os.path.join(os.path.dirname(os.path.dirname(__file__)), "pgas", "")
+    runtime = _runtime_folder()
     libraries = [sysconfig.get_path(name) + "/" for name in ("stdlib", "purelib", "platlib")]
     is_a_benchmark = str(path).startswith(runtime + "bench/")
     return is_a_benchmark or not str(path).startswith((runtime, "<frozen ", "uvloop/", *libraries))

@@ -1,6 +1,6 @@
 """A journal: the memory in which one PE of a traced job notes what it does.
 
-The PE's host owns that memory, so it can be read however the PE dies. `pgas._recording` writes it.
+The PE's host owns that memory, so it can be read however the PE dies. The runtime writes it.
 It has a header and four tables, all of a fixed size:
 
     traffic   totals for each target PE, or in a large job for each block of them

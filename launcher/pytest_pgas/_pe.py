@@ -12,7 +12,7 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 import pgas
-from pgas._link.base import causes
+from pgas._bootstrap.links.base import causes
 
 from ._loop import Loop
 from ._messages import Done, Name, Order, Phase, Warned, name_of, socket_address

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from .. import _values
-from .._allocation import Allocation
-from .._arguments import show
+from .._arguments import values
+from .._arguments.array_spec import Layout, as_dtype, as_layout
+from .._arguments.plain import show
+from .._arguments.values import Array
 from .._binding import lib
+from .._bootstrap.placement import Members
 from .._errors import OutOfMemoryError
-from .._heap import CACHE_LINE, Memory, Place, round_up
-from .._layout import Layout, as_dtype, as_layout
-from .._placement import Members
-from .._values import Array
+from .._runtime.allocation import Allocation
+from .._runtime.heap import CACHE_LINE, Memory, Place, round_up
 from . import pieces
 from .calls import Call, announce
-from .channel import Channel, Steps
+from .queue import Channel, Steps
 
 _PLACE = struct.Struct("=5q")
 _FINE, _REFUSED = b"+", b"-"
@@ -159,19 +159,19 @@ def allocate_array(
 
 def initial_value(value: Any, dtype: Any) -> Array:
     """The contents of a new array. A dtype that is asked for is meant, so all goes by value."""
-    value = _values.unwrap(value)
+    value = values.unwrap(value)
     if isinstance(value, np.ndarray):
         array = np.asarray(value)
     elif dtype is not None:
-        return _values.convert(value, as_dtype(dtype).base)
-    elif isinstance(value, (int, float, complex, bytes, *_values.SEQUENCES)):
-        array = _values.from_python(value)
+        return values.convert(value, as_dtype(dtype).base)
+    elif isinstance(value, (int, float, complex, bytes, *values.SEQUENCES)):
+        array = values.from_python(value)
     else:
-        array = _values.as_array(value)
+        array = values.as_array(value)
     if dtype is None:
-        array = _values.narrow_integers(array)
+        array = values.narrow_integers(array)
         dtype = array.dtype if array.dtype.hasobject else array.dtype.newbyteorder("=")
-    return _values.convert_by_value(array, as_dtype(dtype).base)
+    return values.convert_by_value(array, as_dtype(dtype).base)
 
 
 def plan_full(shape: Any, fill: Any, dtype: Any, align: Any) -> tuple[Layout, Array | None]:
@@ -179,7 +179,7 @@ def plan_full(shape: Any, fill: Any, dtype: Any, align: Any) -> tuple[Layout, Ar
     layout = as_layout(shape, value.dtype if dtype is None else dtype, align)
     if layout.nbytes > np.iinfo(np.intp).max:
         return layout, None  # NumPy cannot even describe it, and the heap will refuse it
-    return layout, _values.broadcast(value, layout.shape)
+    return layout, values.broadcast(value, layout.shape)
 
 
 def plan_array(value: Any, dtype: Any, align: Any) -> tuple[Layout, Array]:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._arguments.values import DType, Shape
 from .._binding import lib
 from .._errors import MismatchError
-from .._values import DType, Shape
-from .channel import Channel, Steps
+from .queue import Channel, Steps
 
 # Python's numbers have no dtype of their own. These stand in, in order of promotion.
 PYTHON_TYPES: dict[str, DType] = {

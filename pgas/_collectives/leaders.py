@@ -7,12 +7,12 @@ leaders hand their value to a neighbour at the start, and get the result from it
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from .._arguments.values import Array
 from .._binding import lib
-from .._placement import Members
-from .._values import Array
+from .._bootstrap.placement import Members
 
 if TYPE_CHECKING:
-    from .channel import Channel, Steps
+    from .queue import Channel, Steps
 
 
 class Hop(NamedTuple):

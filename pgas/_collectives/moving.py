@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import _indexing, _values
-from .._arguments import show
+from .._arguments import indexing, values
+from .._arguments.plain import show
+from .._arguments.values import Array, Shape
 from .._errors import ArgumentError, DTypeError, ShapeError
-from .._values import Array, Shape
 from . import operands, staging
 from .calls import Call
-from .channel import Channel, Steps
 from .operands import Destination, Meeting, Operand
+from .queue import Channel, Steps
 
 _NOTHING = np.empty(0, np.uint8)
 
@@ -158,7 +158,7 @@ def alltoallv(channel: Channel, value: Any, counts: Any, out: Any) -> Steps[tupl
 
 
 def _as_counts(counts: Any, n_pes: int, shape: Shape) -> Array:
-    numbers = _indexing.as_numbers(_values.unwrap(counts), "counts")
+    numbers = indexing.as_numbers(values.unwrap(counts), "counts")
     if numbers.shape != (n_pes,):
         raise ShapeError(f"counts must have one entry for each of {n_pes} PEs, not {show(counts)}")
     if numbers.min() < 0:

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _values
-from .._arguments import show
+from .._arguments import values
+from .._arguments.fields import has_gaps
+from .._arguments.plain import show
+from .._arguments.values import Array, DType, Shape
 from .._binding import fast
 from .._errors import DTypeError, MismatchError, PgasError
-from .._records import has_gaps
-from .._values import Array, DType, Shape
 from . import calls
 from .calls import EMPTY_LIST, PYTHON_TYPES, Call
-from .channel import LONGEST_INLINE, Channel, Steps
+from .queue import LONGEST_INLINE, Channel, Steps
 from .staging import travels_as_bytes
 
 # The least that Python's numbers can turn into, once the others' dtypes are known.
@@ -50,12 +50,12 @@ def _is_promotable(type_name: str) -> bool:
 
 
 def as_operand(value: Any, *, keep_bool: bool = False) -> Operand:
-    value = _values.unwrap(value)
-    is_scalar = not isinstance(value, (np.ndarray, *_values.SEQUENCES))
+    value = values.unwrap(value)
+    is_scalar = not isinstance(value, (np.ndarray, *values.SEQUENCES))
     if isinstance(value, np.ndarray | np.generic):
         # A structured scalar is a view of its array, and scalars are read at the call.
         array = np.asarray(value).copy() if is_scalar else np.asarray(value)
-    elif isinstance(value, (int, float, complex, *_values.SEQUENCES)):
+    elif isinstance(value, (int, float, complex, *values.SEQUENCES)):
         array = _from_python(value, keep_bool)
         if array.size == 0 and array.dtype == np.float64:
             return Operand(array, EMPTY_LIST, is_scalar)
@@ -72,10 +72,10 @@ def as_operand(value: Any, *, keep_bool: bool = False) -> Operand:
 
 
 def _from_python(value: Any, keep_bool: bool) -> Array:
-    array = _values.from_python(value)
+    array = values.from_python(value)
     if array.dtype == bool and not keep_bool:
         return array.astype(np.int64)
-    return _values.narrow_integers(array)
+    return values.narrow_integers(array)
 
 
 class Meeting(NamedTuple):
@@ -150,12 +150,12 @@ def meet(
     widest = max(calls.dtype_of(name).itemsize for name in names)
     are_few = len(shapes) == 1 and 0 < math.prod(*shapes) * widest <= limit and not preamble
     if are_few and not channel.members.spans_nodes:
-        mine = _values.convert_by_value(mine, dtype)  # this member's own fault comes first
+        mine = values.convert_by_value(mine, dtype)  # this member's own fault comes first
         promoted = [_promote(channel, pe, theirs, payloads, dtype) for pe in range(len(theirs))]
         return Meeting(theirs, [numbers.tobytes() for numbers in promoted], dtype, mine, limit)
     if operand.type != EMPTY_LIST:
         try:
-            array = _values.convert_by_value(mine, dtype)
+            array = values.convert_by_value(mine, dtype)
         except DTypeError as error:
             yield from calls.decline(channel, call.name, error)
             raise
@@ -178,7 +178,7 @@ def _promote(
 ) -> Array:
     numbers = np.ndarray(theirs[pe].shape or (), calls.dtype_of(theirs[pe].type), payloads[pe])
     try:
-        return _values.convert_by_value(numbers, dtype)
+        return values.convert_by_value(numbers, dtype)
     except DTypeError as error:
         culprit = channel.members.world_pes[pe]
         raise MismatchError(f"PE {culprit} called {theirs[pe].describe()}, but {error}") from None
@@ -193,7 +193,7 @@ class Destination:
 
     def __init__(self, out: Any) -> None:
         self._out = out
-        self._array = None if out is None else _values.as_out(out)
+        self._array = None if out is None else values.as_out(out)
         self._error: PgasError | None = None
 
     def admit(
@@ -211,7 +211,7 @@ class Destination:
         if any_length:
             row = out.shape[1:] if operand.type == EMPTY_LIST else shape[1:]
             shape = (*(out.shape[:1] or (1,)), *row)
-        _values.check_out(out, shape, _NARROWEST.get(operand.type, dtype))
+        values.check_out(out, shape, _NARROWEST.get(operand.type, dtype))
         return operand
 
     def prepare(self, shape: Shape, dtype: DType) -> Array:
@@ -220,7 +220,7 @@ class Destination:
             try:
                 # Empty lists have no dtype of their own, and travel as float64.
                 is_blank = 0 in shape and dtype == np.float64
-                _values.check_out(self._array, shape, self._array.dtype if is_blank else dtype)
+                values.check_out(self._array, shape, self._array.dtype if is_blank else dtype)
             except PgasError as error:
                 self._error = error
             else:
@@ -233,7 +233,7 @@ class Destination:
         if self._error is not None:
             raise self._error
         if self._array is None:
-            return _values.as_result(filled) if as_scalar else filled
+            return values.as_result(filled) if as_scalar else filled
         if filled is not self._array:
             self._array[...] = filled
         return self._out

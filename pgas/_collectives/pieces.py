@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from .._values import Array
+from .._arguments.values import Array
 
 
 def blocks(array: Array, start: int, stop: int) -> Iterator[Array]:

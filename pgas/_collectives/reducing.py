@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import choose, show
+from .._arguments.plain import choose, show
+from .._arguments.values import Array, DType
 from .._errors import DTypeError
-from .._values import Array, DType
 from . import leaders, operands, pieces, staging
 from .calls import EMPTY_LIST, Call
-from .channel import Channel, Steps
 from .operands import Destination, Operand
+from .queue import Channel, Steps
 
 _OPS: dict[str, tuple[np.ufunc, str]] = {  # and the kinds of dtype that each takes
     "sum": (np.add, "biufc"),

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._allocation import Allocation
-from .._arguments import as_integer, show
+from .._arguments.plain import as_integer, show
 from .._binding import lib
+from .._bootstrap.placement import Members
 from .._errors import ArgumentError, PgasError
-from .._placement import Members
+from .._runtime.allocation import Allocation
 from .allocating import allocate, stand_by
 from .calls import Call, announce
-from .channel import Channel, Steps
+from .queue import Channel, Steps
 
 
 def split(channel: Channel, color: object, key: object) -> Steps[Allocation | None]:

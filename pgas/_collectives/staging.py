@@ -12,12 +12,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from .._records import has_gaps
-from .._values import Array, DType
+from .._arguments.fields import has_gaps
+from .._arguments.values import Array, DType
 from . import leaders, pieces
 from .allocating import allocate
 from .calls import Call
-from .channel import Channel, Steps
+from .queue import Channel, Steps
 
 ROW_NBYTES = 512 << 10
 _NARROWEST_LANE = ROW_NBYTES // 1024  # in an alltoall among the most PEs that a node can have

@@ -10,8 +10,8 @@ import pgas
 from pgasrun.errors import FAILURE, USAGE, printable
 from pgasrun.options import count_up_to
 
-from .._arguments import show_size
-from .._memory import available_memory
+from .._arguments.plain import show_size
+from .._runtime.available_memory import available_memory
 
 _Options = TypeVar("_Options")
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from pgasrun import settings
 
-from .._arguments import show
+from .._arguments.plain import show
+from .._arguments.values import Array, DType
 from .._binding import Method, door_before
 from .._errors import ArgumentError, DTypeError
-from .._values import Array, DType
 from ._errors import RangeError, RuleError, SizeError, UnknownError, UnsupportedError, operation
 
 Integer: TypeAlias = SupportsIndex

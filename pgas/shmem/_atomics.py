@@ -2,8 +2,8 @@
 
 from typing import Any, TypeAlias
 
+from .._arguments.values import Array
 from .._binding import Request
-from .._values import Array
 from ._arguments import (
     BITWISE,
     COUNTED,

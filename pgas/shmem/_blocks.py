@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from .._allocation import Allocation
+from .._arguments.values import Array, DType
 from .._array import SymmetricArray
 from .._binding import fast
 from .._collectives.calls import Call, announce
-from .._collectives.channel import Channel, Steps
+from .._collectives.queue import Channel, Steps
 from .._errors import ArgumentError
-from .._values import Array, DType
+from .._runtime.allocation import Allocation
 from .._world import World
-from ._stay import core_address, world
+from ._session import core_address, world
 
 _dropped: dict[int, "Block"] = {}  # by this PE, and by the allocation's id
 

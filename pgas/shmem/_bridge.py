@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from .._arguments import show
+from .._arguments.array_spec import as_dtype
+from .._arguments.plain import show
+from .._arguments.values import Array
 from .._array import SymmetricArray
 from .._errors import ArgumentError, DTypeError
-from .._layout import as_dtype
-from .._values import Array
 from ._blocks import Block, locate
 from ._errors import operation
-from ._stay import world
+from ._session import world
 
 
 @operation

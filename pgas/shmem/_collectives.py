@@ -6,9 +6,9 @@ OpenSHMEM does not promise the latter, but on one node it comes free, and progra
 import numpy as np
 
 from .. import _team
-from .._arguments import show
+from .._arguments.plain import show
+from .._arguments.values import Array
 from .._errors import MismatchError
-from .._values import Array
 from ._arguments import (
     ANY,
     REAL,
@@ -27,7 +27,7 @@ from ._blocks import locate
 from ._constants import OP, OP_SUM
 from ._errors import SizeError, operation
 from ._handles import Team, as_team, quiet
-from ._stay import world
+from ._session import world
 
 _REDUCED = {
     OP.AND: UNSIGNED,

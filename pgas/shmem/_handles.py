@@ -6,11 +6,11 @@ from types import TracebackType
 from typing import Generic, Self, TypeVar
 
 from .. import _team
-from .._arguments import show
+from .._arguments.plain import show
 from .._errors import ArgumentError, BoundsError, DTypeError, PgasError
 from ._arguments import Integer, as_count, as_integer, fast_door
 from ._errors import HandleError, UnsupportedError, operation
-from ._stay import is_in_job, world
+from ._session import is_in_job, world
 
 
 class _TeamHandle:

@@ -3,11 +3,11 @@
 from types import TracebackType
 
 from .. import _lock
-from .._arguments import show
+from .._arguments.plain import show
 from .._binding import lib
 from .._errors import DTypeError
 from ._errors import RuleError, UnknownError, operation
-from ._stay import world
+from ._session import world
 from ._waits import give_way_unless
 
 

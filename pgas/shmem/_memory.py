@@ -7,18 +7,18 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._arguments import choose, show
+from .._arguments.array_spec import as_layout
+from .._arguments.plain import choose, show
+from .._arguments.values import Array, DType, Shape, broadcast
 from .._binding import fast, lib
 from .._errors import DTypeError, ShapeError
-from .._heap import CACHE_LINE
-from .._layout import as_layout
-from .._values import Array, DType, Shape, broadcast
+from .._runtime.heap import CACHE_LINE
 from . import _blocks
 from ._arguments import Integer, as_count, as_flat, as_integer
 from ._blocks import Block, Bytes
 from ._errors import RuleError, UnknownError, operation
+from ._session import world
 from ._setup import pe_accessible
-from ._stay import world
 
 ShapeLike: TypeAlias = Integer | Sequence[Integer]
 _ORDERS: dict[str, Any] = {"C": "C", "F": "F", "c": "C", "f": "F"}

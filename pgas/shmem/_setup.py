@@ -3,11 +3,11 @@
 from typing import NoReturn
 
 from .. import _rc
-from .._arguments import choose, show
+from .._arguments.plain import choose, show
 from ._arguments import Integer, as_integer
 from ._constants import MAJOR_VERSION, MINOR_VERSION, THREAD, THREAD_MULTIPLE, VENDOR_STRING
 from ._errors import HandleError, operation
-from ._stay import is_in_job, stay, world
+from ._session import is_in_job, stay, world
 
 
 def start_as_rc_says() -> None:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .._arguments import show
+from .._arguments.plain import show
+from .._arguments.values import Array
 from .._errors import ArgumentError, DTypeError
-from .._values import Array
 from ._arguments import Integer, as_integer, as_operand
 from ._atomics import Number, atomic_fetch
 from ._blocks import find_element
@@ -12,7 +12,7 @@ from ._constants import SIGNAL
 from ._errors import operation
 from ._handles import Ctx
 from ._memory import free, zeros
-from ._stay import world
+from ._session import world
 from ._transfers import start_put
 from ._waits import wait_for_value
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .._arguments.values import Array
 from .._binding import UNDER_CHAOS, Request
-from .._values import Array
 from ._arguments import ANY, REAL, Integer, as_pair, as_stride, cut_to, fast_door
 from ._blocks import find_bytes, locate
 from ._errors import operation

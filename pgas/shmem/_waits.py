@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arguments import show
+from .._arguments.plain import show
+from .._arguments.values import Array
 from .._array import SymmetricArray
 from .._errors import DTypeError
-from .._values import Array
 from ._arguments import (
     COUNTED,
     Integer,

@@ -19,7 +19,7 @@ check = CHECKS.append
 
 def no_courier():
     """What is called meanwhile is held until something completes it, however slow this PE is."""
-    return mock.patch("pgas._chaos.dice._LONG_HOLD", (3600, 3600))
+    return mock.patch("pgas._tools.chaos.dice._LONG_HOLD", (3600, 3600))
 
 
 def neighbours(world):
@@ -151,7 +151,7 @@ async def gather_and_lists_of_targets_keep_no_order(world):
 @check
 async def the_end_of_a_put_may_come_first(world):
     a = await world.zeros(4, np.int64)
-    with mock.patch("pgas._chaos.dice._TEAR", (0.2, 0.2)):
+    with mock.patch("pgas._tools.chaos.dice._TEAR", (0.2, 0.2)):
         began, request = time.monotonic(), a.put(np.arange(1, 5), world.my_pe)
     request.done()
     assert a.local.tolist() == [0, 0, 0, 4] or time.monotonic() > began + 0.2

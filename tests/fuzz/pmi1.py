@@ -4,8 +4,8 @@ import atheris
 
 from driver import by_first_byte, fuzz
 
-with atheris.instrument_imports(include=["pgas._link.pmi1_wire"]):
-    from pgas._link import pmi1_wire
+with atheris.instrument_imports(include=["pgas._bootstrap.links.pmi1_wire"]):
+    from pgas._bootstrap.links import pmi1_wire
 
 
 def reply(line):

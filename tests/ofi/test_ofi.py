@@ -198,7 +198,7 @@ def on_hosts(tmp_path):
                 (tmp_path / str(pe) / path / "driver").symlink_to(tmp_path / "efa")
         code = program(f"""
             from pathlib import Path
-            from pgas._network import choice, ofi
+            from pgas._bootstrap.transports import choice, ofi
             ofi._SYSFS = Path("{tmp_path}", os.environ["_PGAS_LINK"].partition(",")[0])
             load = choice.load
 

@@ -1,0 +1,1 @@
+"""Normal forms of arguments, and the wording of errors about them."""

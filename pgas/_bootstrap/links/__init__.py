@@ -1,0 +1,137 @@
+"""This PE's line to its launcher: who am I, a store with a barrier, and reports of how I end.
+
+It lasts as long as the process.
+"""
+
+import atexit
+import contextlib
+import os
+import stat
+import sys
+from types import TracebackType
+
+from pgasrun import protocol
+
+from ..._errors import StateError
+from .base import Joining, Link, block_on, summarize, uncaught_error
+from .pgasrun_link import PgasrunLink
+
+__all__ = ["Joining", "Link", "block_on", "connect", "report_errors_before_joining", "summarize"]
+
+_SERVE_PMI = "Have it serve PMIx or PMI-1, and any wrapper pass PMI_FD on (close_fds=False)"
+# What shows a launcher that cannot be joined: a variable, its value for a lone task, and advice.
+_SIGNS_OF_OTHER_TASKS = [
+    ("PMI_PORT", None, "Run mpiexec without -pmi-port"),
+    ("OMPI_COMM_WORLD_SIZE", "1", "Leave Open MPI's PMIX_* variables in the environment"),
+    ("SLURM_STEP_NUM_TASKS", "1", "Give srun --mpi=pmix or --mpi=pmi2"),
+    ("PMI_SIZE", "1", _SERVE_PMI),
+    ("PMI_RANK", "0", _SERVE_PMI),
+]
+
+# A PE's subprocesses inherit the launcher's variables, which must stay for an MPI library's sake.
+# So a PE notes here which seat they describe, to show that it is taken.
+_TAKEN_SEAT = "_PGAS_TAKEN_SEAT"
+_SEAT = ["PMIX_NAMESPACE", "PMIX_RANK", "SLURM_JOB_ID", "SLURM_STEP_ID"]
+_SEAT += [variable for variable, _, _ in _SIGNS_OF_OTHER_TASKS]
+
+
+def connect() -> Link:
+    """Find the launcher, and hide it from this PE's subprocesses, which are no PEs."""
+    atexit.unregister(_end_job_if_failed_early)
+    if isinstance(sys.excepthook, _EarlyHook):
+        sys.excepthook = sys.__excepthook__
+    link = _join_pgasrun() or _join_other_launcher() or Link()
+    if any(variable in os.environ for variable in _SEAT):
+        os.environ[_TAKEN_SEAT] = _seat()
+    return link
+
+
+def _join_pgasrun() -> Link | None:
+    text = os.environ.get(protocol.VARIABLE)
+    if text is None:
+        return None
+    address = protocol.Address.parse(text)
+    if address is None or not address.is_open():
+        raise StateError(
+            "this process descends from pgasrun, but lacks its link to it. A wrapper must pass its "
+            f"descriptors on (close_fds=False); to run as a lone PE, unset {protocol.VARIABLE}"
+        )
+    del os.environ[protocol.VARIABLE]
+    return PgasrunLink(address)
+
+
+def _join_other_launcher() -> Link | None:
+    # PMI-1 comes first. One launcher may start another, whose tasks get the variables of both;
+    # but only the nearest one's socket reaches them.
+    if (fd := _inherited_pmi_socket()) is not None:
+        if os.environ.get("PMI_SIZE") == "1":
+            return None  # it serves only once, and under `srun --pty bash` many programs run
+        from .pmi1_link import Pmi1Link  # noqa: PLC0415 - most jobs do without
+
+        return Pmi1Link(fd)
+    if os.environ.get(_TAKEN_SEAT) == _seat():
+        return None
+    if "PMIX_NAMESPACE" in os.environ:
+        from .pmix_link import PmixLink  # noqa: PLC0415 - it loads cffi's C parser
+
+        return PmixLink()
+    _refuse_to_run_apart()
+    return None
+
+
+def _inherited_pmi_socket() -> int | None:
+    try:
+        fd = int(os.environ["PMI_FD"])
+        # A socket that Python has opened under the same number is not inheritable.
+        return fd if stat.S_ISSOCK(os.fstat(fd).st_mode) and os.get_inheritable(fd) else None
+    except (KeyError, ValueError, OverflowError, OSError):
+        return None
+
+
+def _seat() -> str:
+    return ",".join(os.environ.get(variable, "") for variable in _SEAT)
+
+
+def _refuse_to_run_apart() -> None:
+    for variable, alone, advice in _SIGNS_OF_OTHER_TASKS:
+        value = os.environ.get(variable, alone)
+        if value != alone:
+            raise StateError(
+                f"pgas cannot join the launcher of this process ({variable}={value}), and each "
+                f"task would run as a job of its own. {advice}, or start the program with pgasrun"
+            )
+
+
+def report_errors_before_joining() -> None:
+    """To pgasrun. The process may never exit, if it has a thread to wait for."""
+    if sys.excepthook is sys.__excepthook__:
+        sys.excepthook = _EarlyHook()
+
+
+class _EarlyHook:
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+
+    def __call__(
+        self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        show = sys.__excepthook__
+        if os.getpid() == self._pid and sys.excepthook is self and error is uncaught_error():
+            with contextlib.suppress(StateError):
+                connect()
+                show = sys.excepthook
+        show(kind, error, trace)
+
+
+def _end_job_if_failed_early(pid: int) -> None:
+    if os.getpid() == pid and uncaught_error() is not None:
+        with contextlib.suppress(StateError):
+            if link := _join_other_launcher():
+                link.end_job(1)
+
+
+# Hydra and Slurm overlook a task that fails before it has joined, and the others would wait for it.
+if protocol.VARIABLE not in os.environ and (
+    _inherited_pmi_socket() is not None or os.environ.get("SLURM_TASK_PID") == str(os.getpid())
+):
+    atexit.register(_end_job_if_failed_early, os.getpid())

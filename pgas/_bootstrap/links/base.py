@@ -1,0 +1,136 @@
+"""What the runtime needs from a launcher, and what a process does that has none."""
+
+import atexit
+import contextlib
+import os
+import select
+import socket
+import sys
+import traceback
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NoReturn, TypeAlias, TypeVar
+
+from ..._errors import PeerError, StateError
+
+T = TypeVar("T")
+# A call that waits is a generator of the sockets to wait on, so that one body serves `with` and
+# `async with`.
+Joining: TypeAlias = Generator[socket.socket, None, T]
+
+
+def block_on(steps: Joining[T]) -> T:
+    while True:
+        poller = select.poll()
+        try:
+            poller.register(next(steps), select.POLLIN)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        poller.poll()
+
+
+class Link:
+    """The link of a program that was started with no launcher, and so is the only PE."""
+
+    my_pe = 0
+    n_pes = 1
+    _in_barrier = False
+    _last_act: Callable[[], None] | None = None
+
+    def __init__(self) -> None:
+        self._store: dict[str, Any] = {}
+
+    def hosts(self) -> Joining[Sequence[int]]:
+        """A number for each PE, the same for those that can share memory. All PEs ask, once."""
+        yield from ()
+        return [0] * self.n_pes
+
+    def put(self, key: str, value: Any) -> None:
+        """Store a JSON value, which all can get after the next barrier."""
+        self._store[key] = value
+
+    def get(self, pe: int, key: str) -> Joining[Any]:
+        """The value that `pe` has put under the key."""
+        yield from ()
+        return self._store[key]
+
+    def get_now(self, pe: int, key: str) -> Any:
+        """`get`, blocking, for any thread of a PE that is in the job."""
+        return block_on(self.get(pe, key))
+
+    def barrier(self) -> Joining[None]:
+        if self._in_barrier:
+            raise StateError("an earlier attempt to join was interrupted, so the job cannot start")
+        self._in_barrier = True
+        yield from self._meet()
+        self._in_barrier = False
+
+    def _meet(self) -> Joining[None]:
+        yield from ()
+
+    def report_leaving(self) -> None:
+        """This PE is no longer in a job, and may exit."""
+
+    def report_failure(self, error: BaseException) -> None:
+        """This PE is leaving by an exception. Returns once the launcher knows."""
+
+    def end_job(self, status: int) -> NoReturn:
+        """End every PE, with its output flushed."""
+        self._act_last()
+        flush_output()
+        os._exit(status)
+
+    # For a trace that pgasrun does not collect
+
+    def at_exit(self, act: Callable[[], None]) -> None:
+        """Call it as the process ends, unless other PEs cannot be counted on to do the same."""
+        self._last_act = act
+        atexit.register(self._act_last)
+
+    def _act_last(self) -> None:
+        act, self._last_act = self._last_act, None
+        if act is not None:
+            act()
+
+    def meet_at_exit(self) -> None:
+        """A barrier that needs no thread, since Python starts none by then."""
+
+    def gather_at_exit(self, text: str) -> list[str]:
+        """Every PE's text on PE 0, and none on the others. It serves once."""
+        return [text]
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):  # closed, gone, or in the middle of a write
+            stream.flush()
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """What a task group has wrapped, less the errors that only echo another PE's."""
+    if isinstance(error, BaseExceptionGroup):
+        return [cause for member in error.exceptions for cause in causes(member)]
+    seen: list[BaseException] = []
+    earlier: BaseException | None = error
+    while earlier is not None and earlier not in seen:  # a handler may have raised something else
+        if isinstance(earlier, PeerError):
+            return []
+        seen.append(earlier)
+        earlier = earlier.__cause__ or earlier.__context__
+    return [error]
+
+
+def summarize(error: BaseException) -> str:
+    """The exception in one line."""
+    cause = next(iter(causes(error)), error)
+    lines = "".join(traceback.format_exception_only(cause)).splitlines()
+    return next((line for line in lines if not line.startswith(" ")), type(cause).__name__)[:400]
+
+
+def uncaught_error() -> BaseException | None:
+    """The exception that this process is dying of, if any."""
+    trace = getattr(sys, "last_traceback", None)
+    if trace is None or sys.flags.inspect or hasattr(sys, "ps1"):
+        return None
+    # Consoles and test runners also record errors there, but have caught them on the way up.
+    return sys.last_value if trace.tb_frame.f_back is None else None

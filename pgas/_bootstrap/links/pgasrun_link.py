@@ -1,0 +1,151 @@
+"""The link to pgasrun, which speaks `pgasrun.protocol`."""
+
+import contextlib
+import itertools
+import os
+import signal
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any, NoReturn
+
+from pgasrun import protocol
+
+from ..._errors import PeerError
+from . import signals
+from .base import Joining, Link, block_on, causes, flush_output, summarize, uncaught_error
+
+
+class PgasrunLink(Link):
+    def __init__(self, address: protocol.Address) -> None:
+        self.my_pe, self.n_pes = address.pe, address.n_pes
+        self._socket = socket.socket(fileno=address.fd)
+        self._socket.set_inheritable(False)
+        self._reader = protocol.Reader()
+        self._lock = threading.RLock()
+        self._questions = itertools.count(1)
+        self._answers: dict[int, dict[str, Any] | None] = {}  # to the questions that are open
+        self._pid = os.getpid()
+        with contextlib.suppress(OSError):  # a wrapper has closed them
+            signals.on_pipe(address.lifeline_fd, signal.SIGKILL)
+            signals.on_pipe(address.exit_fd, signals.EXIT)
+            for fd in (
+                address.lifeline_fd,
+                address.exit_fd,
+                address.question_fd,
+                address.whereabouts_fd,
+            ):
+                os.close(fd)
+        if sys.excepthook is sys.__excepthook__:
+            sys.excepthook = self._report_uncaught
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signals.EXIT, self._on_exit_signal)
+
+    def __del__(self) -> None:
+        self._socket.close()
+
+    def hosts(self) -> Joining[Sequence[int]]:
+        return protocol.hosts_from_runs((yield from self._ask("hosts")))
+
+    def put(self, key: str, value: Any) -> None:
+        self._tell("put", key=f"{self.my_pe}/{key}", value=value)
+
+    def get(self, pe: int, key: str) -> Joining[Any]:
+        return self._ask("get", key=f"{pe}/{key}")
+
+    def get_now(self, pe: int, key: str) -> Any:
+        return self._block_on(self.get(pe, key))
+
+    def _meet(self) -> Joining[None]:
+        yield from self._ask("barrier")
+
+    def report_leaving(self) -> None:
+        self._report("left")
+
+    def report_failure(self, error: BaseException) -> None:
+        self._report("failed", error=_describe(error))
+
+    def end_job(self, status: int) -> NoReturn:
+        flush_output()  # now, since the launcher may stop this PE before it answers
+        self._report("exit", status=status)
+        super().end_job(status)
+
+    def _on_exit_signal(self, *_: object) -> None:
+        flush_output()
+        os._exit(1)  # a wrapper must not go on as if the program had finished
+
+    def _report_uncaught(
+        self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        """Let the launcher print the traceback, so that many PEs' do not mix or repeat."""
+        ours = os.getpid() == self._pid and sys.stderr is sys.__stderr__
+        is_fatal = error is uncaught_error()  # a console carries on afterwards
+        if not (ours and is_fatal) or not self._report("uncaught", error=_describe(error)):
+            sys.__excepthook__(kind, error, trace)
+
+    def _report(self, verb: str, **fields: Any) -> bool:
+        """A launcher that is gone must not hide the error that is being reported."""
+        with contextlib.suppress(PeerError):
+            self._block_on(self._ask(verb, **fields))
+            return True
+        return False
+
+    def _block_on(self, steps: Joining[Any]) -> Any:
+        """Another thread may be waiting in a barrier meanwhile, and this one may read its answer.
+
+        That thread watches only the socket, so the launcher is asked to wake it.
+        """
+        with self._lock:
+            try:
+                return block_on(steps)
+            finally:
+                if any(self._answers.values()):
+                    self._tell("nudge", question=0)
+
+    def _tell(self, verb: str, **fields: Any) -> None:
+        try:
+            with self._lock:
+                self._socket.setblocking(True)  # uvloop undoes this for whatever it has watched
+                self._socket.sendall(protocol.encode(verb=verb, **fields), socket.MSG_NOSIGNAL)
+        except OSError as error:
+            raise PeerError("pgasrun is gone") from error
+
+    def _ask(self, verb: str, **fields: Any) -> Joining[Any]:
+        with self._lock:
+            question = next(self._questions)
+            self._answers[question] = None
+        try:
+            self._tell(verb, question=question, **fields)
+            while (answer := self._answers[question]) is None:
+                yield self._socket
+                self._collect_answers()
+        finally:
+            with self._lock:
+                del self._answers[question]
+        if "error" in answer:
+            raise PeerError(answer["error"])
+        return answer["value"]
+
+    def _collect_answers(self) -> None:
+        with self._lock:
+            try:
+                data = self._socket.recv(protocol.READ_SIZE, socket.MSG_DONTWAIT)
+            except BlockingIOError:  # another thread has been quicker
+                return
+            except OSError:
+                data = b""
+            if not data:
+                raise PeerError("pgasrun is gone")
+            for answer in self._reader.feed(data):
+                if answer["question"] in self._answers:  # else a nudge, or one that was interrupted
+                    self._answers[answer["question"]] = answer
+
+
+def _describe(error: BaseException) -> dict[str, Any]:
+    described = {"summary": summarize(error), "follow_on": not causes(error)}
+    if not isinstance(error, SystemExit):
+        return described | {"traceback": "".join(traceback.format_exception(error))}
+    return described | {"status": error.code & 0xFF if isinstance(error.code, int) else None}

@@ -1,0 +1,108 @@
+"""Which PEs share a node, and what that means for some group of them."""
+
+import functools
+import math
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from pgasrun import settings
+
+from .._arguments.plain import show
+from .._arguments.values import Array
+from .._binding import ffi
+from .._errors import BoundsError, StateError
+
+
+class Placement:
+    def __init__(self, my_pe: int, hosts: Sequence[int]) -> None:
+        host_of = np.asarray(hosts, np.int32)
+        # A lone PE may be the subprocess of one that was in a virtual node.
+        virtual = os.environ.get(settings.VIRTUAL_NODES) if len(host_of) > 1 else None
+        self.my_pe, self.n_pes = my_pe, len(host_of)
+        self.is_virtual = bool(virtual)
+        self.node_of = _virtual_nodes(virtual, host_of) if virtual else host_of
+        self.neighbours = np.flatnonzero(self.node_of == self.node_of[my_pe])  # this PE too
+        n_on_host = np.count_nonzero(host_of == host_of[my_pe])
+        self.pes_per_core = math.ceil(n_on_host / len(host_cpus()))
+
+
+def host_cpus() -> set[int]:
+    """Those that the job may use on this host, even if this PE is bound to one of them."""
+    listed = os.environ.get(settings.HOST_CPUS)
+    return set(map(int, listed.split(","))) if listed else os.sched_getaffinity(0)
+
+
+def _virtual_nodes(text: str, host_of: Array) -> Array:
+    if (host_of != host_of[0]).any():
+        raise StateError(f"{settings.VIRTUAL_NODES} is for jobs on one host, and this has several")
+    try:
+        sizes = settings.virtual_node_sizes(text, len(host_of))
+    except ValueError as error:
+        raise StateError(f"{settings.VIRTUAL_NODES} {error}") from None
+    return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+
+
+class Members:
+    """Some PEs in order, this one among them.
+
+    Those on this node each have a *part* in the node's memory. A node's first is its *leader*.
+    """
+
+    def __init__(self, placement: Placement, world_pes: Sequence[int] | Array) -> None:
+        numbers = np.array(world_pes, np.int32)
+        self.placement = placement
+        self.n_pes = len(numbers)
+        self.my_pe = int(np.flatnonzero(numbers == placement.my_pe)[0])
+        here = np.flatnonzero(placement.node_of[numbers] == placement.node_of[placement.my_pe])
+        self.neighbours: list[int] = here.tolist()  # the member that has each part
+        self.n_parts, self.my_part = len(here), self.neighbours.index(self.my_pe)
+        self.spans_nodes = self.n_parts < self.n_pes
+
+        parts = np.full(self.n_pes, -1, np.int32)
+        parts[here] = range(self.n_parts)
+        node_pes = np.searchsorted(placement.neighbours, numbers[here]).astype(np.int32)
+        # The core reads these three too.
+        self.world_pes: Sequence[int] = ffi.from_buffer("int32_t[]", numbers)
+        self.parts: Sequence[int] = ffi.from_buffer("int32_t[]", parts)
+        self.node_pes: Sequence[int] = ffi.from_buffer("int32_t[]", node_pes)
+        self._numbers = numbers
+
+    def find(self, world_pe: int) -> int | None:
+        position = np.searchsorted(self._numbers, world_pe, sorter=self._by_world_pe)
+        pe = int(self._by_world_pe[min(int(position), self.n_pes - 1)])
+        return pe if self.world_pes[pe] == world_pe else None
+
+    @functools.cached_property
+    def _by_world_pe(self) -> Array:
+        return np.argsort(self._numbers)
+
+    @functools.cached_property
+    def leaders(self) -> list[int]:
+        """In the order of their nodes."""
+        _, firsts = np.unique(self._nodes(), return_index=True)
+        leaders: list[int] = firsts.tolist()
+        return leaders
+
+    @functools.cached_property
+    def is_node_after_node(self) -> bool:
+        return bool((np.diff(self._nodes()) >= 0).all())
+
+    @functools.cached_property
+    def ranks_by_node(self) -> list[int]:
+        """Each member's place, if they are lined up node after node."""
+        ranks: list[int] = np.argsort(np.argsort(self._nodes(), kind="stable")).tolist()
+        return ranks
+
+    @functools.cached_property
+    def run_starts(self) -> list[int]:
+        """The first of each run of consecutive members that share a node."""
+        return [0, *(np.flatnonzero(np.diff(self._nodes())) + 1).tolist()]
+
+    def _nodes(self) -> Array:
+        nodes: Array = self.placement.node_of[self._numbers]
+        return nodes
+
+    def out_of_range(self, pe: int, name: str = "pe") -> BoundsError:
+        return BoundsError(f"{name}={show(pe)} is out of range; the PEs are 0 to {self.n_pes - 1}")

@@ -1,0 +1,49 @@
+"""What the network libraries have in common."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from ..._binding import CData, ffi, lib
+
+
+class Library(NamedTuple):
+    """One that is loaded, and ready to open."""
+
+    transport: CData
+    name: str  # the same on all hosts that can talk to each other
+    device: str | None
+    variables: Mapping[str, str]  # to open it with
+    how_to_ask: str  # why it does not open
+
+
+class UnavailableError(Exception):
+    """Says why a library cannot be used here, and what to do."""
+
+
+def error_buffer() -> CData:
+    return ffi.new("char[]", lib.PGAS_ERROR_CAPACITY)
+
+
+def text_of(string: CData) -> str:
+    return str(ffi.string(string).decode(errors="replace"))
+
+
+def unless_set(defaults: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in defaults.items() if name not in os.environ}
+
+
+@contextlib.contextmanager
+def environment(ours: Mapping[str, str]) -> Iterator[None]:
+    """Libraries read their variables as they load and open. Subprocesses must not inherit ours."""
+    before = {name: os.environ.get(name) for name in ours}
+    os.environ.update(ours)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -1,0 +1,154 @@
+"""Finding libfabric and a provider in it, and setting it up so that it leaves the process alone."""
+
+import itertools
+import os
+import socket
+from pathlib import Path
+from typing import NamedTuple
+
+from ..._binding import CData, ffi, lib
+from .libraries import Library, UnavailableError, environment, error_buffer, text_of, unless_set
+
+LOOPBACK = "lo"
+_SYSFS = Path("/sys/class")
+_CARD_DRIVERS = ("efa", "hfi1")  # Slingshot's cards have a class of their own
+_CARD_PROVIDERS = ("cxi", "efa", "opx", "psm2")
+_BEST_FIRST = (*_CARD_PROVIDERS, "verbs;ofi_rxm", "tcp", "tcp;ofi_rxm")
+_HOW_TO_GET = (
+    f"Install libfabric 1.{lib.PGAS_OFI_OLDEST_MINOR} or later with its headers on every host "
+    "(Debian's libfabric-dev, or the site's own), and then install pgas again: "
+    "pip install --force-reinstall --no-cache-dir ."
+)
+_DEFAULTS = {
+    # Two libraries that libfabric may be linked with would take over SIGSEGV, SIGINT and SIGTERM.
+    "IPATH_NO_BACKTRACE": "1",
+    "HFI_NO_BACKTRACE": "1",
+    # Over TCP, ofi_rxm would fill 4,096 buffers, and look for new connections only every 10 ms.
+    "FI_OFI_RXM_MSG_RX_SIZE": "128",
+    "FI_OFI_RXM_CM_PROGRESS_INTERVAL": "1000",
+    "FI_EFA_FORK_SAFE": "1",  # or EFA may abort a PE that starts a subprocess
+    "FI_SOCKETS_PE_WAITTIME": "0",  # its thread would spin for 10 ms after each message
+}
+# Its registration cache would patch mmap and its kin, to hear of memory that goes away.
+_MONITOR = "FI_MR_CACHE_MONITOR"
+_NO_CACHE = {_MONITOR: "disabled", "FI_MR_CACHE_MAX_COUNT": "0"}
+
+
+class _Route(NamedTuple):
+    number: int
+    provider: str
+    device: str
+    is_loopback: bool
+
+    def is_on(self, device: str) -> bool:
+        """EFA's devices are its cards' names, with a suffix."""
+        return self.is_loopback if device == LOOPBACK else self.device in (device, f"{device}-rdm")
+
+
+def has_card() -> bool:
+    """Whether this host has one that libfabric is the native way onto. It loads nothing."""
+    drivers = (link.resolve().name for link in _SYSFS.glob("infiniband/*/device/driver"))
+    return any(_SYSFS.glob("cxi/*")) or any(driver in _CARD_DRIVERS for driver in drivers)
+
+
+def load(interface: str | None, my_pe: int, n_pes: int, *, needs_card: bool = False) -> Library:
+    """A PE has one endpoint, so PEs take the devices of `interface` by turns."""
+    variables = _variables(n_pes)
+    with environment(variables):
+        survey = _survey()
+        routes = _routes(survey)
+        if not routes:
+            raise UnavailableError(_why_no_provider(survey))
+    if interface:
+        choices = [_first_on(device, routes) for device in interface.split(",")]
+        route = choices[my_pe % len(choices)]
+    else:
+        route = routes[0]
+    if needs_card and route.provider not in _CARD_PROVIDERS:
+        raise UnavailableError("it has no provider for this host's card")
+    name = f"libfabric {text_of(survey.version)} ({route.provider})"
+    how_to_ask = "FI_LOG_LEVEL=warn has libfabric explain"
+    return Library(survey.choose(route.number), name, route.device, variables, how_to_ask)
+
+
+def describe() -> list[str]:
+    """The version, the providers that will do with the best first, and then the others."""
+    with environment(_variables(n_pes=1)):
+        survey = _survey()
+        routes = _routes(survey)
+        lines = [f"libfabric {text_of(survey.version)}"]
+        for provider, its in itertools.groupby(routes, lambda route: route.provider):
+            lines.append(f"{provider}: on {_devices_of(list(its))}")
+        usable = {route.provider.partition(";")[0] for route in routes}
+        return lines + [_refusal(survey, name) for name in _wanted(survey) if name not in usable]
+
+
+def _variables(n_pes: int) -> dict[str, str]:
+    defaults = _DEFAULTS | ({} if _MONITOR in os.environ else _NO_CACHE)
+    # ofi_rxm sizes a queue by this. It would overrun in a large job, and waste 12 MiB in a small.
+    return unless_set(defaults | {"FI_UNIVERSE_SIZE": str(n_pes)})
+
+
+def _survey() -> CData:
+    error = error_buffer()
+    if survey := lib.pgas_ofi_load(error):
+        return survey
+    raise UnavailableError(f"found none ({text_of(error)}). {_HOW_TO_GET}")
+
+
+def _routes(survey: CData) -> list[_Route]:
+    """The best first. libfabric has already left out what FI_PROVIDER does."""
+    found, routes = ffi.new("pgas_ofi_route_t *"), list[_Route]()
+    while survey.route(len(routes), found):
+        names = text_of(found.provider), text_of(found.device)
+        routes.append(_Route(len(routes), *names, found.is_loopback))
+    ranking = [*_BEST_FIRST, *(route.provider for route in routes)]
+    return sorted(routes, key=lambda route: (ranking.index(route.provider), route.is_loopback))
+
+
+def _first_on(device: str, routes: list[_Route]) -> _Route:
+    for route in routes:
+        if route.is_on(device):
+            return route
+    providers = ", ".join(dict.fromkeys(route.provider for route in routes))
+    raise UnavailableError(
+        f"with {providers}, {socket.gethostname()} has no network interface {device!r}, only "
+        f"{_devices_of(routes)}"
+    )
+
+
+def _devices_of(routes: list[_Route]) -> str:
+    return ", ".join(dict.fromkeys(route.device for route in routes))
+
+
+# Explaining
+
+
+def _providers(survey: CData) -> list[str]:
+    """Those named ofi_... are only layers over others."""
+    names = map(text_of, itertools.takewhile(bool, map(survey.provider, itertools.count())))
+    return [name for name in dict.fromkeys(names) if not name.startswith(("ofi_", "off_"))]
+
+
+def _wanted(survey: CData) -> list[str]:
+    """FI_PROVIDER lists those to use or, after a ^, those to leave out."""
+    chosen = os.environ.get("FI_PROVIDER", "").lower()
+    names = [name.partition(";")[0] for name in chosen.removeprefix("^").split(",")]
+    if chosen and not chosen.startswith("^"):
+        return names
+    return [name for name in _providers(survey) if name not in names]
+
+
+def _refusal(survey: CData, provider: str) -> str:
+    if provider not in _providers(survey):
+        return f"{provider}: refused, since this libfabric has no such provider"
+    lack = survey.lack_of(os.fsencode(provider))
+    return f"{provider}: refused, since {text_of(lack) if lack else 'libfabric does not offer it'}"
+
+
+def _why_no_provider(survey: CData) -> str:
+    refusals = "; ".join(_refusal(survey, provider) for provider in _wanted(survey))
+    return (
+        f"no provider will do ({refusals or 'there are none'}). FI_PROVIDER chooses among them, "
+        "and `pgasrun --info` lists them"
+    )

@@ -1,0 +1,151 @@
+"""The symmetric heap: extents of one sparse file that all PEs of the node have open.
+
+An allocation is one extent, which holds the parts of its members on this node. File offsets are
+never used twice, so there is no free list, fresh memory is always zero, and a stale address can
+never name another array. Small extents share a mapping; a large one has its own.
+"""
+
+import contextlib
+import errno
+import itertools
+import mmap
+import os
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+from pgasrun import settings
+
+from .._arguments.plain import setting, show_size
+from .._binding import CData, ffi, lib
+from .._errors import OutOfMemoryError
+from .available_memory import available_memory
+from .node import Node
+
+# An extent as a buffer. It pins the extent for as long as anything refers to it.
+Memory: TypeAlias = Any
+
+CACHE_LINE = 64
+_ID_BITS = 40
+_SLAB = 8 << 20
+_LARGEST_IN_A_SLAB = 512 << 10
+
+
+def round_up(n: int, unit: int) -> int:
+    return -(-n // unit) * unit
+
+
+class Place(NamedTuple):
+    """Where in the file an extent lies, and the range around it that is mapped."""
+
+    offset: int
+    nbytes: int
+    window_offset: int
+    window_nbytes: int
+    id: int  # no other place in the job has it, but for this allocation's on other nodes
+
+
+class _Window:
+    def __init__(self, node: Node, offset: int, nbytes: int) -> None:
+        address = ffi.new("char **")
+        _check(lib.pgas_heap_map(node.core, offset, nbytes, address), "map", nbytes)
+        self.address: CData = address[0]
+        weakref.finalize(self, lib.pgas_heap_unmap, self.address, nbytes).atexit = False
+
+
+class Heap:
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self._windows = weakref.WeakValueDictionary[int, _Window]()
+        self._latest_slab: _Window | None = None  # stays mapped, for the next small extent
+        self._slab_offset = 0
+        self._slab_used = _SLAB
+        self._cap = setting(settings.HEAP_SIZE, settings.parse_size, None)
+        self._arrays_nbytes = 0  # of this PE's own parts
+        self._ids = itertools.count(node.world_pe + 1 << _ID_BITS)  # lower ones are for joining
+
+    def count_array(self, nbytes: int) -> None:
+        """A new array's size, or minus that of one that is freed."""
+        if self._cap is not None and self._arrays_nbytes + nbytes > self._cap:
+            raise OutOfMemoryError(
+                f"needs {show_size(nbytes)}, and has {show_size(self._arrays_nbytes)} in use of "
+                f"the {show_size(self._cap)} that --heap-size ({settings.HEAP_SIZE}) allows"
+            )
+        self._arrays_nbytes += nbytes
+
+    @contextlib.contextmanager
+    def reserve(
+        self, n_parts: int, stride: int, align: int, n_elsewhere: int = 0
+    ) -> Iterator[Place]:
+        """Find a place for an extent. One member does so, and holds it until all have backed it.
+
+        Virtual nodes share the host's memory, so the parts on the others count too.
+        """
+        # The last line holds the count of pins.
+        nbytes = round_up(n_parts * stride + CACHE_LINE, mmap.PAGESIZE)
+        purpose = f"{n_parts + n_elsewhere} x {show_size(stride)}"
+        if nbytes > _LARGEST_IN_A_SLAB:
+            with self._promise(nbytes + n_elsewhere * stride, purpose):
+                offset = lib.pgas_heap_claim(self.node.core, nbytes)
+                yield Place(offset, nbytes, offset, nbytes, next(self._ids))
+            return
+        start = round_up(self._slab_used, align)
+        if start + nbytes > _SLAB:
+            # Asking how much memory is left takes longer than a small allocation does.
+            with self._promise(_SLAB, f"room for small arrays, such as this one of {purpose}"):
+                self._slab_offset, start = lib.pgas_heap_claim(self.node.core, _SLAB), 0
+        self._slab_used = start + nbytes
+        yield Place(self._slab_offset + start, nbytes, self._slab_offset, _SLAB, next(self._ids))
+
+    @contextlib.contextmanager
+    def _promise(self, nbytes: int, purpose: str) -> Iterator[None]:
+        """Check that the memory is there, counting what other teams are about to take."""
+        room = available_memory()
+        mine = min(nbytes, room.nbytes)  # keeps the shared total within 64 bits
+        others = lib.pgas_heap_promise(self.node.core, mine) - mine
+        try:
+            if nbytes > room.nbytes - others:
+                raise OutOfMemoryError(
+                    f"needs {show_size(nbytes)} ({purpose}), and "
+                    f"{show_size(max(0, room.nbytes - others))} is available {room.limited_by}. "
+                    "Free an array, or use smaller ones"
+                )
+            yield
+        finally:
+            lib.pgas_heap_promise(self.node.core, -mine)
+
+    def attach(self, place: Place) -> Memory:
+        """Map and pin an extent. Its pages return when the last PE drops the result."""
+        window = self._windows.get(place.window_offset)
+        if window is None:
+            window = _Window(self.node, place.window_offset, place.window_nbytes)
+            self._windows[place.window_offset] = window
+        if place.nbytes <= _LARGEST_IN_A_SLAB:
+            self._latest_slab = window
+        end = place.offset + place.nbytes
+        _check(lib.pgas_heap_extend(self.node.core, end), "grow the heap by", place.nbytes)
+        address = window.address + (place.offset - place.window_offset)
+        memory = ffi.buffer(address, place.nbytes)
+        lib.pgas_heap_pin(address, place.nbytes)
+        weakref.finalize(memory, self._unpin, place, address, window).atexit = False
+        return memory
+
+    def _unpin(self, place: Place, address: CData, _kept_mapped: _Window) -> None:
+        lib.pgas_heap_unpin(self.node.core, place.offset, address, place.nbytes)
+
+    def back(self, place: Place, memory: Memory, start: int, nbytes: int) -> None:
+        address = ffi.from_buffer(memory) + start
+        error = lib.pgas_heap_back(self.node.core, place.offset + start, address, nbytes)
+        _check(error, "get pages for", nbytes)
+
+
+def _check(error: int, verb: str, nbytes: int) -> None:
+    if not error:
+        return
+    if error == errno.EFBIG:
+        advice = "`ulimit -f` caps the sum of all allocations, freed ones too"
+    elif verb == "map":
+        advice = "See `ulimit -v` and vm.max_map_count"
+    else:
+        advice = "Free an array, or use smaller ones"
+    raise OutOfMemoryError(f"cannot {verb} {show_size(nbytes)}: {os.strerror(error)}. {advice}")

@@ -1,0 +1,181 @@
+"""This PE's end of the network: opening it, introducing peers, and opening memory to them."""
+
+import atexit
+import contextlib
+import functools
+import os
+import resource
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from pgasrun import __version__, settings
+
+from .._arguments.plain import setting
+from .._binding import CData, ffi, lib
+from .._bootstrap.links import Joining, Link
+from .._bootstrap.placement import Members, host_cpus
+from .._bootstrap.transports import libraries
+from .._errors import StateError
+from .flights import Marks
+from .node import Node
+
+# Seconds
+_PEER_TIMEOUT = 30.0
+_BETWEEN_SIGNAL_CHECKS = 0.02
+_LAST_WORDS = 0.25  # for a failing PE's notices to get out
+
+# Registered on import, so that a program may still leave the job in an exit handler of its own.
+_at_exit = contextlib.ExitStack()
+atexit.register(_at_exit.close)
+
+
+class Network:
+    """It lasts as long as the process."""
+
+    def __init__(self, node: Node, link: Link, core: CData) -> None:
+        self.node, self.core = node, core
+        self._link = link
+        self._exposed: dict[int, object] = {}  # the pin of each allocation, by its id
+        self._still_busy: set[int] = set()
+        self._heralds: CData = None
+        self._known: set[int] = set()
+        _at_exit.callback(self._close)
+
+    @staticmethod
+    def propose(link: Link, library: libraries.Library) -> None:
+        """PE 0's part, before a barrier. The key keeps other jobs' messages out."""
+        link.put("network", [os.urandom(lib.PGAS_KEY_NBYTES).hex(), _software(library)])
+
+    @classmethod
+    def open(cls, node: Node, link: Link, library: libraries.Library) -> Joining[Self]:
+        """Peers can reach this PE after the next barrier."""
+        key, software = yield from link.get(0, "network")
+        if software != _software(library):
+            raise StateError(
+                f"this host has {_software(library)}, and PE 0's has {software}. Install the same "
+                "on all, or choose what all have, with --transport and PGAS_UCX or FI_PROVIDER"
+            )
+        parse = functools.partial(settings.parse_seconds, or_zero=True)
+        timeout = setting(settings.PEER_TIMEOUT, parse, _PEER_TIMEOUT)
+        _allow_descriptors_for(link.n_pes)
+        error = libraries.error_buffer()
+        with libraries.environment(library.variables), _unbound():
+            core = lib.pgas_net_open(
+                node.core, library.transport, bytes.fromhex(key), link.my_pe, link.n_pes, error
+            )
+        if not core:
+            on = f" on {library.device!r}" if library.device else ""
+            raise StateError(
+                f"cannot open {library.name}{on}: {libraries.text_of(error)}. "
+                f"--interface chooses the network device, and {library.how_to_ask}"
+            )
+        lib.pgas_net_set_timeout(core, timeout)
+        nbytes = ffi.new("int64_t *")
+        link.put("address", ffi.unpack(lib.pgas_net_address(core, nbytes), nbytes[0]).hex())
+        return cls(node, link, core)
+
+    def find_heralds(self, world: Members) -> Joining[None]:
+        """News goes to a node's leader, and from there to the leaders 1, 2, 4, ... nodes on."""
+        if self._heralds is not None:
+            return
+        heralds = world.neighbours[:1]
+        if world.my_part == 0:
+            leaders, me = world.leaders, world.leaders.index(world.my_pe)
+            distances = (1 << step for step in range((len(leaders) - 1).bit_length()))
+            heralds = [leaders[(me + distance) % len(leaders)] for distance in distances]
+        for pe in heralds:
+            self._introduce(pe, (yield from self._link.get(pe, "address")))
+        self._heralds = ffi.new("int32_t[]", heralds)
+        lib.pgas_net_set_heralds(self.core, self._heralds, len(heralds))
+
+    def introduce(self, pe: int) -> None:
+        if pe not in self._known:
+            self._introduce(pe, self._link.get_now(pe, "address"))
+
+    def _introduce(self, pe: int, address: str) -> None:
+        data = bytes.fromhex(address)
+        self.node.check(lib.pgas_net_introduce(self.core, pe, data, len(data)))
+        self._known.add(pe)
+
+    # Sending
+
+    def send(self, attempt: Callable[[], int], stopped_at: Callable[[], int]) -> int:
+        """Call until nothing stands in the way, and give the last status. Signals get through."""
+        while True:
+            status = attempt()
+            if status == lib.PGAS_STRANGER:
+                self.introduce(stopped_at())
+            elif status == lib.PGAS_PENDING:
+                lib.pgas_net_wait_for_room(self.core, stopped_at(), _BETWEEN_SIGNAL_CHECKS)
+            else:
+                return status
+
+    def send_errand(self, pe: int, region: int, errand: int, tag: int, data: Any = b"") -> Marks:
+        mark, data = ffi.new("uint64_t *"), ffi.from_buffer(data)
+        arguments = (self.core, pe, region, errand, tag, data, len(data), mark)
+        self.node.check(self.send(lambda: lib.pgas_net_send_errand(*arguments), lambda: pe))
+        return {pe: mark[0]}
+
+    def take_letter(self, region: int, pe: int, tag: int, spin: bool, why_gone: CData) -> Any:
+        """Its contents as a buffer; or else the status that says why there is none."""
+        taken = ffi.new("pgas_letter_t **")
+        status = lib.pgas_net_take_letter(self.core, region, pe, tag, spin, taken, why_gone)
+        if status != lib.PGAS_OK:
+            return status
+        letter = taken[0]
+        return ffi.buffer(
+            ffi.gc(letter.data, lambda _: lib.pgas_letter_free(letter)), letter.nbytes
+        )
+
+    # Memory
+
+    def expose(self, region: int, topic: int, memory: object, start: int, nbytes: int) -> None:
+        base = ffi.from_buffer(memory) + start
+        self.node.check(lib.pgas_net_expose(self.core, region, topic, base, nbytes))
+        self._exposed[region] = memory
+
+    def withdraw(self, region: int) -> None:
+        """Its pin is kept for as long as the library may touch the memory."""
+        self._still_busy.add(region)
+        for idle in [busy for busy in self._still_busy if lib.pgas_net_withdraw(self.core, busy)]:
+            self._still_busy.remove(idle)
+            self._exposed.pop(idle, None)
+
+    def withdraw_all(self) -> None:
+        for region in list(self._exposed):
+            self.withdraw(region)
+
+    def _close(self) -> None:
+        deadline = time.monotonic() + _LAST_WORDS
+        while (
+            lib.pgas_net_unfinished(self.core, lib.PGAS_LETTERS_TOO, ffi.NULL, 0)
+            and time.monotonic() < deadline
+        ):
+            time.sleep(0.001)
+        # News of a failure leaves connections half made, and UCX 1.13 aborts if it is closed then.
+        has_failed = lib.pgas_node_has_failed(self.node.core)
+        (lib.pgas_net_abandon if has_failed else lib.pgas_net_close)(self.core)
+
+
+def _allow_descriptors_for(n_pes: int) -> None:
+    """Over TCP, each peer that this PE comes to talk to takes up to two."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 2 * n_pes > soft // 2:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft + 2 * n_pes, hard), hard))
+
+
+def _software(library: libraries.Library) -> str:
+    return f"pgas {__version__} with {library.name}"
+
+
+@contextlib.contextmanager
+def _unbound() -> Iterator[None]:
+    """Threads that start meanwhile may use any core, and so can run while this PE computes."""
+    own = os.sched_getaffinity(0)
+    with contextlib.suppress(OSError):
+        os.sched_setaffinity(0, host_cpus())
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, own)

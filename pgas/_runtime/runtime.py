@@ -1,0 +1,36 @@
+"""What a PE sets up once, and uses in each job that it joins."""
+
+from typing import NamedTuple, Self
+
+from .._bootstrap.links import Joining, Link
+from .._bootstrap.placement import Members, Placement
+from .._bootstrap.transports import choice
+from .flights import Flights
+from .heap import Heap
+from .network import Network
+from .node import join_node
+from .progress import Progress
+
+
+class Process(NamedTuple):
+    link: Link
+    everybody: Members
+    heap: Heap
+    progress: Progress
+    flights: Flights
+    network: Network | None
+
+    @classmethod
+    def set_up(cls, link: Link) -> Joining[Self]:
+        placement = Placement(link.my_pe, (yield from link.hosts()))
+        everybody = Members(placement, range(link.n_pes))
+        library = network = None
+        if everybody.spans_nodes:
+            library = choice.load(placement, link.n_pes)
+            if link.my_pe == 0:
+                Network.propose(link, library)
+        node = yield from join_node(link, placement)
+        if library is not None:
+            network = yield from Network.open(node, link, library)
+        progress = Progress(node)
+        return cls(link, everybody, Heap(node), progress, Flights(progress), network)

@@ -1,0 +1,1 @@
+"""--chaos, --trace and the hang report."""

@@ -1,0 +1,60 @@
+"""All that the seed decides.
+
+A delay must outlast a peer's waking up, or the peer sees nothing amiss. But a loop could not afford
+that in every round. So each site in the program is treated harshly twice, and then ever more
+rarely, and the time that chaos adds grows with the logarithm of the number of calls.
+"""
+
+import collections
+import random
+
+from ..lines import Site
+
+# In seconds
+_LONG_HOLD = (0.1, 0.2)
+_SHORT_HOLD = (0.0001, 0.001)
+_PAUSE = (0.06, 0.1)
+_TEAR = (0.005, 0.01)
+
+
+class Occasions:
+    """Counts how often something has happened at each site."""
+
+    def __init__(self, harsh: frozenset[int]) -> None:
+        self._harsh = harsh
+        self._counts = collections.Counter[Site]()
+
+    def is_harsh(self, site: Site) -> bool:
+        return self._counts[site] in self._harsh
+
+    def count(self, site: Site) -> None:
+        self._counts[site] += 1
+
+
+class Dice:
+    def __init__(self, seed: int, pe: int) -> None:
+        # All PEs are harsh in the same rounds of a loop, so that their delays do not add up.
+        shared, harsh = random.Random(seed), [0, 1]
+        while harsh[-1] < 2**40:
+            harsh.append(shared.randint(2 * harsh[-1], 8 * harsh[-1]))
+        self.expiries, self.overtakings, self.tears = (
+            Occasions(frozenset(harsh)) for _ in range(3)
+        )
+        self._own = random.Random(f"{seed} on PE {pe}")
+
+    def hold(self, site: Site) -> float:
+        """How long a transfer is held if nothing completes it. Only those times count."""
+        return self._own.uniform(*_LONG_HOLD if self.expiries.is_harsh(site) else _SHORT_HOLD)
+
+    def pause(self) -> float:
+        """How long a transfer stays behind what has overtaken it."""
+        return self._own.uniform(*_PAUSE)
+
+    def tear(self, site: Site) -> float:
+        """How far the end of an array is ahead of the rest. Mostly 0."""
+        gap = self._own.uniform(*_TEAR) * self.tears.is_harsh(site)
+        self.tears.count(site)
+        return gap
+
+    def lot(self) -> float:
+        return self._own.random()

@@ -1,0 +1,68 @@
+"""The line of the program that a call or a wait comes from, for --trace and --chaos."""
+
+import enum
+import functools
+import os
+import sys
+from types import FrameType
+from typing import NamedTuple, TypeAlias
+
+from pgasrun.inquiry import is_the_users
+
+Line: TypeAlias = tuple[str, int]
+UNKNOWN: Line = ("", 0)
+
+_RUNTIME = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+_START_DIRECTORY = os.path.join(os.environ.get("PWD") or "/.", "")
+
+
+class Site(NamedTuple):
+    file: str
+    line: int
+    instruction: int  # a line may have several calls
+
+
+class _Owner(enum.Enum):
+    USER = enum.auto()
+    LIBRARY = enum.auto()
+    PLUMBING = enum.auto()
+    LOOP = enum.auto()  # the frames beyond it have nothing to do with the task
+
+
+def current_line() -> Line:
+    """The innermost of the user's own, as in a hang report; else the innermost of a library."""
+    frame: FrameType | None = sys._getframe(2)
+    found = UNKNOWN
+    while frame is not None:
+        owner, path = _classify(frame.f_code.co_filename)
+        if owner is _Owner.USER:
+            return path, frame.f_lineno or 0
+        if owner is _Owner.LOOP:
+            break
+        if owner is _Owner.LIBRARY and found is UNKNOWN:
+            found = path, frame.f_lineno or 0
+        frame = frame.f_back
+    return found
+
+
+def calling_site() -> Site:
+    """The call itself, even in a library, whose several calls must be told apart."""
+    frame = sys._getframe()
+    owner, path = _classify(frame.f_code.co_filename)
+    while owner is _Owner.PLUMBING and frame.f_back is not None:
+        frame = frame.f_back
+        owner, path = _classify(frame.f_code.co_filename)
+    return Site(path, frame.f_lineno, frame.f_lasti)
+
+
+@functools.lru_cache(maxsize=4096)
+def _classify(path: str) -> tuple[_Owner, str]:
+    if path.endswith(("/asyncio/runners.py", "/asyncio/events.py")):
+        owner = _Owner.LOOP
+    elif is_the_users(path):
+        owner = _Owner.USER
+    elif path.startswith(_RUNTIME) or "/asyncio/" in path or path.endswith("/contextlib.py"):
+        owner = _Owner.PLUMBING
+    else:
+        owner = _Owner.LIBRARY
+    return owner, path.removeprefix(_START_DIRECTORY)

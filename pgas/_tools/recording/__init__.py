@@ -1,0 +1,56 @@
+"""Recording what this PE does, for --trace. Only a traced job imports this package.
+
+writer      the rows of this PE's journal, whose layout is in `pgasrun.journal`
+recorder    calls and waits, as events
+wrappers    in front of the public methods
+extents     the bytes and targets of a call
+gathering   the file, in a job that pgasrun has not started
+"""
+
+import functools
+import mmap
+import os
+from typing import TypeVar
+
+from pgasrun import journal, protocol, settings
+
+from ..._bootstrap.links import Joining, Link
+from ..._bootstrap.links.pgasrun_link import PgasrunLink
+from . import gathering, wrappers
+from .recorder import Recorder
+from .writer import Writer
+
+T = TypeVar("T")
+
+# A PE's subprocess inherits PGAS_TRACE and may run as a lone PE, but must leave the file alone.
+_TAKEN = "_PGAS_TAKEN_TRACE"
+
+
+def record_from(joining: Joining[T], link: Link) -> Joining[T]:
+    """Join the job, and record that and all that follows."""
+    recorder = _recorder_for(link)
+    if recorder is None:
+        return (yield from joining)
+    with recorder.waiting("job", "init"):
+        return (yield from gathering.checking_that_all_record(joining, link))
+
+
+@functools.cache
+def _recorder_for(link: Link) -> Recorder | None:
+    path, layout = os.environ[settings.TRACE], journal.Layout(link.n_pes)
+    if isinstance(link, PgasrunLink):
+        address = os.environ.pop(protocol.JOURNAL, "")
+        try:
+            memory = journal.open_at(address, layout)
+        except (OSError, ValueError):  # a wrapper has closed it, and the file will say so
+            return None
+        os.close(int(address.partition(",")[0]))
+    elif link.n_pes == 1 and os.environ.get(_TAKEN) == path:
+        return None
+    else:
+        memory = mmap.mmap(-1, layout.nbytes)
+        gathering.write_at_exit(link, path, functools.partial(journal.snapshot, memory, layout))
+    os.environ[_TAKEN] = path
+    recorder = Recorder(Writer(memory, layout))
+    wrappers.install(recorder)
+    return recorder
