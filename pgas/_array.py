@@ -11,7 +11,7 @@ from ._array_views import ArrayViews
 from ._binding import UNDER_CHAOS, Request, fast_door, lib
 from ._context import Context, check_context
 from ._errors import BoundsError, DTypeError, ShapeError, operation
-from ._runtime.condition import NOT_YET, Look, when
+from ._runtime.condition import NOT_YET, Poller, when
 from ._runtime.targets import Targets, find_targets
 from ._runtime.waits import ManyElements, OneElement
 
@@ -268,7 +268,7 @@ class SymmetricArray(ArrayViews):
     @operation
     def wait_until(self, cmp: str, value: Any, *, index: Any = ...) -> Request[Any]:
         """Wait until `element cmp value` holds for one element. Gives the element's value."""
-        return self._when("wait_until", self._one(cmp, value, index).look)
+        return self._when("wait_until", self._one(cmp, value, index).poll)
 
     @operation
     def wait_until_all(self, cmp: str, value: Any, *, where: Any = None) -> Request[None]:
@@ -288,7 +288,7 @@ class SymmetricArray(ArrayViews):
     @operation
     def test(self, cmp: str, value: Any, *, index: Any = ...) -> bool:
         """Whether `wait_until` would be over."""
-        return self._one(cmp, value, index).look(False) is not NOT_YET
+        return self._one(cmp, value, index).poll(False) is not NOT_YET
 
     @operation
     def test_all(self, cmp: str, value: Any, *, where: Any = None) -> bool:
@@ -313,5 +313,5 @@ class SymmetricArray(ArrayViews):
     def _many(self, cmp: str, value: Any, where: Any) -> ManyElements:
         return ManyElements(self._allocation, self._local_part, cmp, value, where)
 
-    def _when(self, name: str, look: Look) -> Request[Any]:
-        return when(self._team._progress, self._allocation.topic, name, look)
+    def _when(self, name: str, poll: Poller) -> Request[Any]:
+        return when(self._team._progress, self._allocation.topic, name, poll)

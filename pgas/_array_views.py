@@ -50,8 +50,8 @@ class ArrayViews(fast.ArrayBase):
         self._offset = allocation.offset_of(local)
         self._strides = local.strides if local.size else None
         if not allocation.has_data_in_gaps(local.dtype):  # the doors copy whole elements
-            block_address = int(ffi.cast("uintptr_t", allocation.core))
-            self._open_doors(allocation, block_address, self._offset, local)
+            address = int(ffi.cast("uintptr_t", allocation.core))
+            self._open_doors(allocation, address, self._offset, local)
 
     @property
     def team(self) -> "Team":

@@ -8,16 +8,16 @@ from ._arguments.plain import show
 from ._binding import Request, lib
 from ._errors import DTypeError, FreedError, operation
 from ._runtime.allocation import Allocation
-from ._runtime.flights import Marks
+from ._runtime.flights import Sequences
 
 
 class Context:
     """The transfers that name it in `ctx=`. Made by `World.context`; it does not renumber PEs."""
 
-    def __init__(self, world_block: Allocation) -> None:
-        self._world_block = world_block
+    def __init__(self, world_allocation: Allocation) -> None:
+        self._world_allocation = world_allocation
         self._closed = False
-        self._marks: Marks = {}
+        self._sequences: Sequences = {}
         self._lock = threading.RLock()
 
     @operation
@@ -30,7 +30,7 @@ class Context:
     def fence(self) -> None:
         """Order this context's earlier puts and atomics before its later ones to the same PE."""
         self._check_open()
-        if backlog := self._world_block.process.flights.backlog:
+        if backlog := self._world_allocation.runtime.flights.backlog:
             backlog.fence(self)
 
     @operation
@@ -53,21 +53,21 @@ class Context:
     ) -> None:
         await self.close()
 
-    def _include(self, marks: Marks) -> None:
+    def _include(self, sequences: Sequences) -> None:
         with self._lock:
-            for pe, mark in marks.items():
-                self._marks[pe] = max(mark, self._marks.get(pe, 0))
+            for pe, sequence in sequences.items():
+                self._sequences[pe] = max(sequence, self._sequences.get(pe, 0))
 
     def _complete(self, name: str) -> Request[None]:
-        flights = self._world_block.process.flights
+        flights = self._world_allocation.runtime.flights
         if flights.backlog:
             return flights.backlog.quiet(name, self)
-        return flights.complete(name, self._marks.copy())
+        return flights.complete(name, self._sequences.copy())
 
     def _check_open(self) -> None:
-        status = lib.pgas_block_state(self._world_block.core)
+        status = lib.pgas_allocation_state(self._world_allocation.core)
         if status != lib.PGAS_OK:
-            raise self._world_block.node.error_for(status, "context")
+            raise self._world_allocation.node.error_for(status, "context")
         if self._closed:
             raise FreedError("this context has been closed")
 

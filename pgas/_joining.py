@@ -3,49 +3,51 @@
 from ._binding import lib
 from ._bootstrap.links import Joining
 from ._bootstrap.placement import Members
-from ._collectives.queue import Channel
+from ._collectives.queue import CollectiveQueue
 from ._runtime.allocation import Allocation
-from ._runtime.heap import CACHE_LINE, Place
-from ._runtime.runtime import Process
-from ._session import Job
+from ._runtime.heap import CACHE_LINE, Extent
+from ._runtime.runtime import Runtime
+from ._session import Session
 from ._world import World
 
 
-def join(process: Process) -> Joining[Job]:
-    link, everybody, network = process.link, process.everybody, process.network
-    core = process.heap.node.core
+def join(runtime: Runtime) -> Joining[Session]:
+    link, everybody, network = runtime.link, runtime.everybody, runtime.network
+    core = runtime.heap.node.core
     core.generation += 1
     neighbours = Members(everybody.placement, everybody.neighbours)
     teams = [everybody, neighbours] if network is None else [everybody, neighbours, everybody]
     key, nbytes = f"teams-{core.generation}", lib.pgas_team_part_nbytes()
 
-    def attach(places: list[Place]) -> list[Allocation]:
-        blocks = []
-        for number, (members, place) in enumerate(zip(teams, places, strict=True)):
-            well_known = place._replace(id=core.generation * len(teams) + number)
-            block = Allocation(process, members, well_known, nbytes, nbytes, "team")
+    def attach(extents: list[Extent]) -> list[Allocation]:
+        allocations = []
+        for number, (members, extent) in enumerate(zip(teams, extents, strict=True)):
+            well_known = extent._replace(id=core.generation * len(teams) + number)
+            allocation = Allocation(runtime, members, well_known, nbytes, nbytes, "team")
             # All of it, since this PE may read a part before its owner is here.
-            block.back(0, members.n_parts * nbytes)
-            blocks.append(block)
-        return blocks
+            allocation.back(0, members.n_parts * nbytes)
+            allocations.append(allocation)
+        return allocations
 
     if everybody.my_part == 0:
-        places = [_find_place(process, nbytes) for _ in teams]
-        link.put(key, places)
-        blocks = attach(places)  # now, since other nodes' leaders may be quicker to write
+        extents = [_find_extent(runtime, nbytes) for _ in teams]
+        link.put(key, extents)
+        allocations = attach(extents)  # now, since other nodes' leaders may be quicker to write
         yield from link.barrier()
     else:
         yield from link.barrier()
-        blocks = attach([Place(*at) for at in (yield from link.get(everybody.neighbours[0], key))])
+        allocations = attach(
+            [Extent(*at) for at in (yield from link.get(everybody.neighbours[0], key))]
+        )
 
     farewell = None
     if network is not None:
-        yield from network.find_heralds(everybody)
+        yield from network.find_relays(everybody)
         lib.pgas_net_need_peers(network.core, True)
-        farewell = Channel(process, blocks.pop())
-    return Job(process, World(process, *blocks), farewell)
+        farewell = CollectiveQueue(runtime, allocations.pop())
+    return Session(runtime, World(runtime, *allocations), farewell)
 
 
-def _find_place(process: Process, nbytes: int) -> Place:
-    with process.heap.reserve(process.everybody.n_parts, nbytes, CACHE_LINE) as place:
-        return place
+def _find_extent(runtime: Runtime, nbytes: int) -> Extent:
+    with runtime.heap.reserve(runtime.everybody.n_parts, nbytes, CACHE_LINE) as extent:
+        return extent

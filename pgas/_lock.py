@@ -51,7 +51,7 @@ class Lock:
             self._holder, self._release = None, release
             topic = lib.PGAS_NET_TOPIC
             return when(
-                self._progress, topic, "release", release.look, acts=True, whom=release.whom
+                self._progress, topic, "release", release.poll, acts=True, whom=release.whom
             )
 
     @operation
@@ -80,9 +80,9 @@ class Lock:
             with self._progress.lock:
                 self._allocation.pin()
                 ticket = self._queue.join(patient)
-                look = functools.partial(self._queue.look, ticket, patient)
+                poll = functools.partial(self._queue.poll, ticket, patient)
                 request = when(
-                    self._progress, self._allocation.topic, name, look, whom=self._queue.ahead
+                    self._progress, self._allocation.topic, name, poll, whom=self._queue.ahead
                 )
             granted = bool(request.wait() if blocks else await request)
         except PgasError as error:
@@ -110,23 +110,23 @@ class _Release:
 
     def __init__(self, allocation: Allocation, queue: Queue, ticket: int) -> None:
         self._allocation, self._queue, self._ticket = allocation, queue, ticket
-        self._flights = allocation.process.flights
+        self._flights = allocation.runtime.flights
         self._pinned = allocation.pin()
-        self._marks = self._flights.unfinished()
+        self._sequences = self._flights.unfinished()
         self._is_delivered = self._flights.delivery(lib.PGAS_FOR_QUIET)
         if self._flights.backlog:
             self._flights.backlog.overtake()
         self.has_left = False
 
     def whom(self) -> list[int]:
-        return list(self._marks)
+        return list(self._sequences)
 
-    def look(self, spin: bool) -> Any:
+    def poll(self, spin: bool) -> Any:
         self._flights.releases.discard(self)  # for good, if this look ends the release
-        while self._is_delivered(spin) and self._flights.are_complete(self._marks, spin):
+        while self._is_delivered(spin) and self._flights.are_complete(self._sequences, spin):
             if self.has_left:
                 return None
-            self._marks, self.has_left = self._queue.leave(self._ticket), True
+            self._sequences, self.has_left = self._queue.leave(self._ticket), True
             if self._allocation.memory is None:
                 self._queue.close(deserts=False)
             self._pinned = None

@@ -23,8 +23,8 @@ from ._joining import join
 from ._runtime.driver import running_loop
 from ._runtime.node import FORKED
 from ._runtime.progress import Progress
-from ._runtime.runtime import Process
-from ._session import Job
+from ._runtime.runtime import Runtime
+from ._session import Session
 from ._world import World
 
 T = TypeVar("T")
@@ -35,14 +35,14 @@ class _Membership:
     """This process's part in at most one job at a time."""
 
     def __init__(self) -> None:
-        self.job: Job | None = None
+        self.session: Session | None = None
         self._link: Link | None = None
-        self._process: Process | None = None
+        self._runtime: Runtime | None = None
         self._pid: int | None = None
         self._entered = threading.Lock()
 
     def progress(self) -> Progress | None:
-        return self._process.progress if self._process else None
+        return self._runtime.progress if self._runtime else None
 
     def is_forked(self) -> bool:
         return self._pid not in (None, os.getpid())
@@ -51,7 +51,7 @@ class _Membership:
         if self.is_forked():
             raise StateError(FORKED)
 
-    def enter(self) -> Joining[Job]:
+    def enter(self) -> Joining[Session]:
         self.check_not_forked()
         if not self._entered.acquire(blocking=False):
             raise StateError("this process is already in the job; use pgas.current_world()")
@@ -64,38 +64,38 @@ class _Membership:
                 from ._tools import recording  # noqa: PLC0415 - a job that is not traced does without
 
                 steps = recording.record_from(steps, self._link)
-            self.job = yield from steps
+            self.session = yield from steps
         except BaseException as error:
             self._entered.release()
             if self._link is not None:
                 self._link.report_failure(error)
                 self._link.report_leaving()
             raise
-        return self.job
+        return self.session
 
-    def _join(self, link: Link) -> Joining[Job]:
-        self._process = self._process or (yield from Process.set_up(link))
-        return (yield from join(self._process))
+    def _join(self, link: Link) -> Joining[Session]:
+        self._runtime = self._runtime or (yield from Runtime.set_up(link))
+        return (yield from join(self._runtime))
 
     @contextlib.contextmanager
-    def exiting(self, error: BaseException | None) -> Iterator[Job | None]:
+    def exiting(self, error: BaseException | None) -> Iterator[Session | None]:
         """Gives the job if there is still the need to leave it."""
-        job = self.job
-        if job is None or self.is_forked():  # a child's exit is not its parent's
+        session = self.session
+        if session is None or self.is_forked():  # a child's exit is not its parent's
             yield None
             return
         try:
             if error is not None:
-                job.drop_out(error)
-            yield None if job.is_over else job
+                session.drop_out(error)
+            yield None if session.is_over else session
         except BaseException as failure:
             if error is None or not isinstance(failure, PeerError):  # else it has its own way out
-                job.drop_out(label(failure, "leaving the job"))
+                session.drop_out(label(failure, "leaving the job"))
                 raise
         finally:
-            self.job = None
+            self.session = None
             try:
-                job.close()
+                session.close()
             finally:
                 self._entered.release()
 
@@ -124,9 +124,9 @@ class _Entry:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        with _membership.exiting(error) as job:
-            if job is not None:
-                job.leave().wait()
+        with _membership.exiting(error) as session:
+            if session is not None:
+                session.leave().wait()
 
     async def __aexit__(
         self,
@@ -134,13 +134,13 @@ class _Entry:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        with _membership.exiting(error) as job:
-            if job is not None:
-                await job.leave()
+        with _membership.exiting(error) as session:
+            if session is not None:
+                await session.leave()
 
 
 @contextlib.contextmanager
-def _joining() -> Iterator[Joining[Job]]:
+def _joining() -> Iterator[Joining[Session]]:
     steps = _membership.enter()
     try:
         yield steps
@@ -148,9 +148,9 @@ def _joining() -> Iterator[Joining[Job]]:
         steps.throw(label(error, "init"))  # so that an interrupted join is reported for what it is
 
 
-def _world_of(job: Job) -> World:
-    job.progress.use_running_loop()
-    return job.world
+def _world_of(session: Session) -> World:
+    session.progress.use_running_loop()
+    return session.world
 
 
 async def _readable(awaited: socket.socket) -> None:
@@ -177,20 +177,20 @@ def run(main: Callable[[World, *Args], Awaitable[T]], *args: *Args) -> T:
 
     _check_can_run(main)
 
-    async def supervise(job: Job) -> T:
+    async def supervise(session: Session) -> T:
         try:
-            outcome = main(_world_of(job), *args)
+            outcome = main(_world_of(session), *args)
             return await outcome if inspect.isawaitable(outcome) else outcome
         except BaseException as error:
             # Now, and not once the loop has wound down, which may wait for tasks and threads.
             if not _membership.is_forked():
-                job.drop_out(error)
+                session.drop_out(error)
             raise
 
     with init():
-        assert _membership.job is not None
+        assert _membership.session is not None
         with _raising_on_ctrl_c(), asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-            return runner.run(supervise(_membership.job))
+            return runner.run(supervise(_membership.session))
 
 
 @contextlib.contextmanager
@@ -229,7 +229,7 @@ def _check_can_run(main: object) -> None:
 def current_world() -> World:
     """The world of the job that this process is in."""
     _membership.check_not_forked()
-    job = _membership.job
-    if job is None or job.is_over:
+    session = _membership.session
+    if session is None or session.is_over:
         raise StateError("this process is in no job; use pgas.run(main) or pgas.init()")
-    return job.world
+    return session.world

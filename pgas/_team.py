@@ -7,17 +7,17 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._arguments.array_spec import Layout, as_layout
+from ._arguments.array_spec import ArraySpec, as_array_spec
 from ._arguments.plain import show
 from ._arguments.values import Array, Shape
 from ._array import SymmetricArray
 from ._binding import Request, fast, fast_door, ffi, lib
 from ._collectives import allocating, calls, moving, reducing, splitting
-from ._collectives.queue import Channel, Steps
+from ._collectives.queue import CollectiveQueue, Steps
 from ._errors import ArgumentError, DTypeError, label, operation
 from ._lock import Lock
 from ._runtime.allocation import Allocation
-from ._runtime.runtime import Process
+from ._runtime.runtime import Runtime
 
 
 class _Owned(NamedTuple):
@@ -33,17 +33,19 @@ class Team(fast.TeamBase):
     the collective.
     """
 
-    def __init__(self, process: Process, block: Allocation, job_teams: dict["Team", None]) -> None:
-        self._process, self._progress = process, process.progress
-        self._channel = Channel(process, block)
-        self._members = block.members
+    def __init__(
+        self, runtime: Runtime, allocation: Allocation, job_teams: dict["Team", None]
+    ) -> None:
+        self._runtime, self._progress = runtime, runtime.progress
+        self._queue = CollectiveQueue(runtime, allocation)
+        self._members = allocation.members
         self._job_teams = job_teams
         self._owned: dict[Allocation, _Owned] = {}
         self._serials = itertools.count(1)
         self._state: int = lib.PGAS_OK  # whether it takes new collectives
         self._is_predefined = False
         job_teams[self] = None
-        self._open_doors(int(ffi.cast("uintptr_t", self._channel.core)))
+        self._open_doors(int(ffi.cast("uintptr_t", self._queue.core)))
 
     @property
     def my_pe(self) -> int:
@@ -62,7 +64,7 @@ class Team(fast.TeamBase):
             raise DTypeError(f"other must be a Team, not {show(other)}")
         self._check_open()
         other._check_open()
-        pe = self._channel.block.as_pe(pe)
+        pe = self._queue.allocation.as_pe(pe)
         return pe if other is self else other._members.find(self._members.world_pes[pe])
 
     def __repr__(self) -> str:
@@ -77,32 +79,32 @@ class Team(fast.TeamBase):
     @operation
     def quiet(self, pes: Iterable[int] | int | None = None) -> Request[None]:
         """Complete the transfers that this PE called earlier without `ctx=`: all, or to `pes`."""
-        self._channel.block.pin()
+        self._queue.allocation.pin()
         listed = pes.ravel().tolist() if isinstance(pes, np.ndarray) else pes
-        flights, named = self._process.flights, None
+        flights, named = self._runtime.flights, None
         if listed is not None:
             named = {
-                self._members.world_pes[self._channel.block.as_pe(pe)]
+                self._members.world_pes[self._queue.allocation.as_pe(pe)]
                 for pe in (listed if isinstance(listed, Iterable) else [listed])
             }
         if flights.backlog:
             return flights.backlog.quiet("quiet", None, named)
-        marks = flights.unfinished()
+        sequences = flights.unfinished()
         if named is not None:
-            marks = {pe: mark for pe, mark in marks.items() if pe in named}
-        return flights.complete("quiet", marks)
+            sequences = {pe: sequence for pe, sequence in sequences.items() if pe in named}
+        return flights.complete("quiet", sequences)
 
     @operation
     def fence(self) -> None:
         """Order this PE's earlier puts and atomics before its later ones to the same PE."""
-        self._channel.block.pin()
-        if backlog := self._process.flights.backlog:
+        self._queue.allocation.pin()
+        if backlog := self._runtime.flights.backlog:
             backlog.fence(None)
 
     @fast_door
     def barrier(self) -> Request[None]:
         """`quiet`, and then wait for all members."""
-        backlog = self._process.flights.backlog
+        backlog = self._runtime.flights.backlog
         then = backlog.raise_failure if backlog else None
         return self._start("barrier", calls.barrier, then=then)
 
@@ -117,13 +119,13 @@ class Team(fast.TeamBase):
         self, shape: int | Shape, dtype: DTypeLike = float, *, align: int = 64
     ) -> Request[SymmetricArray]:
         """An array whose contents are not defined."""
-        return self._allocate("empty", lambda: (as_layout(shape, dtype, align), None))
+        return self._allocate("empty", lambda: (as_array_spec(shape, dtype, align), None))
 
     def zeros(
         self, shape: int | Shape, dtype: DTypeLike = float, *, align: int = 64
     ) -> Request[SymmetricArray]:
         """An array of zeros."""
-        return self._allocate("zeros", lambda: (as_layout(shape, dtype, align), None))
+        return self._allocate("zeros", lambda: (as_array_spec(shape, dtype, align), None))
 
     def full(
         self, shape: int | Shape, fill: Any, dtype: DTypeLike | None = None, *, align: int = 64
@@ -138,13 +140,13 @@ class Team(fast.TeamBase):
         return self._allocate("array", lambda: allocating.plan_array(value, dtype, align))
 
     def _allocate(
-        self, name: str, plan: Callable[[], tuple[Layout, Array | None]]
+        self, name: str, plan: Callable[[], tuple[ArraySpec, Array | None]]
     ) -> Request[SymmetricArray]:
-        def steps(layout: Layout, contents: Array | None) -> Steps[SymmetricArray]:
-            block = yield from allocating.allocate_array(self._channel, name, layout, contents)
-            local = np.ndarray(layout.shape, layout.dtype, block.pin(), block.own_start)
-            array = SymmetricArray(self, block, local, is_view=False)
-            self._own(block, block.close)
+        def steps(spec: ArraySpec, contents: Array | None) -> Steps[SymmetricArray]:
+            allocation = yield from allocating.allocate_array(self._queue, name, spec, contents)
+            local = np.ndarray(spec.shape, spec.dtype, allocation.pin(), allocation.own_start)
+            array = SymmetricArray(self, allocation, local, is_view=False)
+            self._own(allocation, allocation.close)
             return array
 
         return self._start(name, lambda _: steps(*plan()))
@@ -152,11 +154,11 @@ class Team(fast.TeamBase):
     def lock(self) -> Request[Lock]:
         """A lock among this team's members."""
 
-        def steps(channel: Channel) -> Steps[Lock]:
+        def steps(queue: CollectiveQueue) -> Steps[Lock]:
             call, nbytes = calls.Call("lock"), lib.pgas_lock_part_nbytes()
-            block = yield from allocating.allocate(channel, call, self._members, nbytes, "lock")
-            lock = Lock(self, block)
-            self._own(block, lock._close)
+            allocation = yield from allocating.allocate(queue, call, self._members, nbytes, "lock")
+            lock = Lock(self, allocation)
+            self._own(allocation, lock._close)
             return lock
 
         return self._start("lock", steps)
@@ -222,13 +224,13 @@ class Team(fast.TeamBase):
             "split_2d",
             splitting.split_2d,
             n_columns,
-            then=lambda blocks: tuple(map(self._team_on, blocks)),
+            then=lambda allocations: tuple(map(self._team_on, allocations)),
         )
 
-    def _team_on(self, block: Allocation | None) -> "Team | None":
-        if block is None:
+    def _team_on(self, allocation: Allocation | None) -> "Team | None":
+        if allocation is None:
             return None
-        team = Team(self._process, block, self._job_teams)
+        team = Team(self._runtime, allocation, self._job_teams)
         if self._state == lib.PGAS_JOB_OVER:  # nobody awaited the split before leaving
             team._depart(exits=False)
         return team
@@ -242,45 +244,47 @@ class Team(fast.TeamBase):
             try:
                 yield from releasing
             finally:
-                self._channel.depart()
+                self._queue.depart()
                 self._close(lib.PGAS_FREED)
 
-        def begin(_: Channel) -> Steps[None]:
+        def begin(_: CollectiveQueue) -> Steps[None]:
             if self._is_predefined:
                 raise ArgumentError("the world and world.node last as long as the job")
             with self._progress.lock:
-                pins = {block: block.pin() for block in self._owned}
+                pins = {allocation: allocation.pin() for allocation in self._owned}
                 self._close_owned(lib.PGAS_FREED)
-            return steps(allocating.release(self._channel, pins, calls.Call("free", "team")))
+            return steps(allocating.release(self._queue, pins, calls.Call("free", "team")))
 
         return self._start("free", begin, last=not self._is_predefined)
 
-    def _free(self, block: Allocation, is_view: bool = False) -> Request[None]:
-        def begin(channel: Channel) -> Steps[None]:
+    def _free(self, allocation: Allocation, is_view: bool = False) -> Request[None]:
+        def begin(queue: CollectiveQueue) -> Steps[None]:
             if is_view:
                 raise ArgumentError("this is a view; free the array that it was made from")
             with self._progress.lock:
-                pins = {block: block.pin()}
-                serial, close = self._owned.pop(block)
+                pins = {allocation: allocation.pin()}
+                serial, close = self._owned.pop(allocation)
                 close(lib.PGAS_FREED)
-            call = calls.Call("free", f"{block.subject}, allocation {serial} of the team")
-            return allocating.release(channel, pins, call)
+            call = calls.Call("free", f"{allocation.subject}, allocation {serial} of the team")
+            return allocating.release(queue, pins, call)
 
         return self._start("free", begin)
 
-    def _own(self, block: Allocation, close: Callable[[int], None]) -> None:
-        self._owned[block] = _Owned(next(self._serials), close)
+    def _own(self, allocation: Allocation, close: Callable[[int], None]) -> None:
+        self._owned[allocation] = _Owned(next(self._serials), close)
 
     def _close_owned(self, state: int, subjects: tuple[str, ...] = ("array", "lock")) -> None:
         with self._progress.lock:
-            for block in [block for block in self._owned if block.subject in subjects]:
-                self._owned.pop(block).close(state)
+            for allocation in [
+                allocation for allocation in self._owned if allocation.subject in subjects
+            ]:
+                self._owned.pop(allocation).close(state)
 
     def _close(self, state: int) -> None:
         self._shut_doors()
         self._state = state
         self._close_owned(state)
-        self._channel.close(state)
+        self._queue.close(state)
         self._job_teams.pop(self, None)
 
     def _depart(self, exits: bool) -> None:
@@ -288,7 +292,7 @@ class Team(fast.TeamBase):
 
         def steps() -> Steps[None]:
             yield from ()
-            self._channel.depart(exits)
+            self._queue.depart(exits)
 
         self._close_owned(lib.PGAS_JOB_OVER, ("lock",))  # others may be waiting for one
         if self._state == lib.PGAS_OK:
@@ -304,7 +308,7 @@ class Team(fast.TeamBase):
 
     def _check_open(self) -> None:
         self._progress.node.check_not_forked()
-        self._channel.block.check(self._state)
+        self._queue.allocation.check(self._state)
 
     def _start(
         self,
@@ -317,12 +321,12 @@ class Team(fast.TeamBase):
         try:
             self._check_open()
             try:
-                steps = collective(self._channel, *args)
+                steps = collective(self._queue, *args)
             except Exception as error:
                 # The turn has no name, since nobody awaits it.
-                self._submit("", calls.decline(self._channel, name, error))
+                self._submit("", calls.decline(self._queue, name, error))
                 raise
-            if backlog := self._process.flights.backlog:
+            if backlog := self._runtime.flights.backlog:
                 backlog.overtake()
             return self._submit(name, steps, then, lib.PGAS_FREED if last else lib.PGAS_OK)
         except Exception as error:
@@ -340,12 +344,12 @@ class Team(fast.TeamBase):
             self._shut_doors()
             self._check_open()
             self._state = new_state
-            self._channel.doors_may_open &= new_state == lib.PGAS_OK
-            return self._channel.submit(name, steps, then)
+            self._queue.doors_may_open &= new_state == lib.PGAS_OK
+            return self._queue.submit(name, steps, then)
 
     def _hand_over(self) -> None:
         """For a fast door that cannot finish what it began."""
         self._progress.node.check_not_forked()
         with self._progress.lock:
             self._shut_doors()
-            self._channel.open_doors_if_idle()
+            self._queue.open_doors_if_idle()

@@ -8,16 +8,18 @@ from ._arguments.plain import as_integer, show
 from ._context import Context
 from ._errors import ArgumentError, operation
 from ._runtime.allocation import Allocation
-from ._runtime.runtime import Process
+from ._runtime.runtime import Runtime
 from ._team import Team
 
 
 class World(Team):
     """The team of all PEs. It belongs to the process: any task or thread may call it."""
 
-    def __init__(self, process: Process, block: Allocation, node_block: Allocation) -> None:
-        super().__init__(process, block, job_teams={})
-        self._node = Team(process, node_block, self._job_teams)
+    def __init__(
+        self, runtime: Runtime, allocation: Allocation, node_allocation: Allocation
+    ) -> None:
+        super().__init__(runtime, allocation, job_teams={})
+        self._node = Team(runtime, node_allocation, self._job_teams)
         self._is_predefined = self._node._is_predefined = True
 
     @property
@@ -28,14 +30,14 @@ class World(Team):
     @operation
     def context(self) -> Context:
         """A separate group of transfers: those that name it in `ctx=`."""
-        self._channel.block.pin()
-        return Context(self._channel.block)
+        self._queue.allocation.pin()
+        return Context(self._queue.allocation)
 
     @operation
     def exit(self, status: int = 0) -> NoReturn:
         """End every PE, with output flushed. The launcher exits with `status`. Not collective."""
-        self._channel.block.pin()
+        self._queue.allocation.pin()
         status = as_integer(status, "status")
         if not 0 <= status <= HIGHEST_STATUS:
             raise ArgumentError(f"status must be 0 to {HIGHEST_STATUS}, not {show(status)}")
-        self._process.link.end_job(status)
+        self._runtime.link.end_job(status)

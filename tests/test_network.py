@@ -17,10 +17,11 @@ from test_memory import MIB, private_nbytes
 
 from harness import BOTH_LOOPS, on_pes, right_of, run_program
 from pgas._binding import lib
+from pgas._collectives import queue
 
 
 def counts(world):
-    return lib.pgas_net_counts(world._process.network.core)
+    return lib.pgas_net_counts(world._runtime.network.core)
 
 
 @contextlib.contextmanager
@@ -223,12 +224,12 @@ def test_the_target_checks_again_and_writes_nothing(tampering, complaint):
             a, fence = world.zeros(8, np.int64).wait(), world.zeros(8, np.int64).wait()
             kept = a.local, fence.local
             if world.my_pe == 0:
-                world._process.network.introduce(1)
+                world._runtime.network.introduce(1)
                 core, value = a._allocation.core, ffi.new("int64_t *", 7)
                 transfer = ffi.new("pgas_transfer_t *", [lib.PGAS_PUT, [b"i", 8]])
                 transfer.value.data = ffi.cast("char *", value)
                 mark = ffi.new("uint64_t *")
-                sending = ffi.new("pgas_sending_t *", {{"marks": mark}})
+                sending = ffi.new("pgas_sending_t *", {{"sequences": mark}})
                 {tampering}
                 transfer.offset = core.nbytes - 8
                 assert lib.pgas_net_transfer(core, 1, transfer, sending) == lib.PGAS_OK
@@ -248,7 +249,7 @@ def test_a_message_from_another_job_is_refused():
         async def main(world):
             a = await world.zeros((), np.int64)
             if world.my_pe == 1:
-                world._process.network._introduce(2, os.environ["ADDRESS"])
+                world._runtime.network._introduce(2, os.environ["ADDRESS"])
                 a.put(666, 2)
                 open(os.environ["FIFO"]).read()
                 world.exit(0)
@@ -262,10 +263,10 @@ def test_a_message_from_another_job_is_refused():
             if world.my_pe == 2:
                 with tempfile.TemporaryDirectory() as folder:
                     os.mkfifo(fifo := folder + "/fifo")
-                    env = {{"ADDRESS": world._process.link.get_now(2, "address"), "FIFO": fifo}}
+                    env = {{"ADDRESS": world._runtime.link.get_now(2, "address"), "FIFO": fifo}}
                     other = asyncio.to_thread(harness.run_program, "2+1", {intruder!r}, env=env)
                     other = asyncio.create_task(other)
-                    while lib.pgas_net_counts(world._process.network.core).messages_refused < 2:
+                    while lib.pgas_net_counts(world._runtime.network.core).messages_refused < 2:
                         await asyncio.sleep(0.01)
                     open(fifo, "w").close()
                     print((await other).returncode, a.local)
@@ -381,7 +382,7 @@ def interrupt_at(step):
     def trace(frame, event, _):
         if event == "line" and next(lines) == step:
             raise KeyboardInterrupt
-        is_on_the_path = frame.f_code.co_filename.endswith(("_transfers.py", "_targets.py"))
+        is_on_the_path = frame.f_code.co_filename.endswith(("/transfers.py", "/targets.py"))
         return trace if is_on_the_path and frame.f_code.co_name != "<genexpr>" else None
 
     return trace

@@ -23,7 +23,7 @@ COUNTING = """
         at_start = dict(asked)
         for _ in range(10):
             await world.barrier()
-        counts = lib.pgas_net_counts(world._process.network.core)
+        counts = lib.pgas_net_counts(world._runtime.network.core)
         [private] = [x.split()[1] for x in open("/proc/self/status") if "RssAnon" in x]
         print(json.dumps({
             "leads": world.node.my_pe == 0, "private_kib": int(private), **at_start,

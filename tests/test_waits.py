@@ -7,6 +7,7 @@ import pytest
 
 import pgas
 from harness import BOTH_LOOPS, left_of, on_pes, right_of
+from pgas._runtime import driver
 from strategies import ATOMIC, repetitions
 
 COMPARISONS = {

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../core/block.h"
+#include "../core/allocation.h"
 
 enum { IDLE, GATHERING, HOPPING, TELLING, OVER };
 
@@ -74,26 +74,28 @@ static int64_t count_members(const char *runs, int64_t nbytes, int64_t most) {
 
 static void clear(pgas_runs_t *runs) { runs->nbytes = runs->last = 0; }
 
-static bool take_in(pgas_round_t *round, const pgas_letter_t *theirs, pgas_place_t place) {
+static bool take_in(pgas_round_t *round, const pgas_letter_t *theirs, pgas_merge_t merge) {
     pgas_runs_t *runs = &round->runs;
-    if (place == PGAS_AFTER) return append_runs(runs, theirs->data, theirs->nbytes);
+    if (merge == PGAS_AFTER) return append_runs(runs, theirs->data, theirs->nbytes);
     pgas_runs_t ours = *runs;
     *runs = round->spare, round->spare = ours;
     clear(runs);
     return append_runs(runs, theirs->data, theirs->nbytes) &&
-           (place == PGAS_INSTEAD || append_runs(runs, ours.data, ours.nbytes));
+           (merge == PGAS_INSTEAD || append_runs(runs, ours.data, ours.nbytes));
 }
 
 /* ---- The phases ---- */
 
-static bool leads(const pgas_block_t *block) { return block->parts[block->my_pe] == 0; }
+static bool leads(const pgas_allocation_t *allocation) {
+    return allocation->parts[allocation->my_pe] == 0;
+}
 
 static pgas_status_t gather(pgas_round_t *round, bool spin) {
     pgas_team_t *team = round->team;
     pgas_status_t status = pgas_team_poll(team, spin);
     if (status != PGAS_OK) return status;
     clear(&round->runs);
-    for (int64_t part = 0; leads(team->block) && part < team->block->n_parts; part++) {
+    for (int64_t part = 0; leads(team->allocation) && part < team->allocation->n_parts; part++) {
         pgas_run_t run = {.count = 1};
         run.message = pgas_team_message(team, part, &run.nbytes);
         if (!append_run(&round->runs, run)) return PGAS_NO_MEMORY;
@@ -109,32 +111,33 @@ static pgas_status_t fail_on_miscount(pgas_net_t *net) {
 }
 
 static pgas_status_t hop(pgas_round_t *round, bool spin) {
-    const pgas_block_t *block = round->team->block;
-    pgas_net_t *net = block->node->net;
+    const pgas_allocation_t *allocation = round->team->allocation;
+    pgas_net_t *net = allocation->node->net;
     for (; round->hop < round->n_hops; round->hop++, round->has_sent = false) {
         pgas_hop_t next = round->hops[round->hop];
         pgas_status_t status = PGAS_OK;
         if (next.sends && !round->has_sent)
-            status = pgas_net_send_errand(net, next.pe, block->id, PGAS_LETTER, PGAS_TAG_ROUND,
-                                          round->runs.data, round->runs.nbytes, &(uint64_t){0});
+            status =
+                pgas_net_send_control(net, next.pe, allocation->id, PGAS_LETTER, PGAS_TAG_ROUND,
+                                      round->runs.data, round->runs.nbytes, &(uint64_t){0});
         if (status != PGAS_OK) return status;
         round->has_sent = true;
-        if (next.place == PGAS_NOWHERE) continue;
+        if (next.merge == PGAS_NOWHERE) continue;
 
         pgas_letter_t *letter;
         round->awaited = next.pe;
-        status = pgas_net_take_letter(net, block->id, next.pe, PGAS_TAG_ROUND, spin, &letter,
+        status = pgas_net_take_letter(net, allocation->id, next.pe, PGAS_TAG_ROUND, spin, &letter,
                                       &round->team->why_gone);
         if (status != PGAS_OK) return status;
-        if (count_members(letter->data, letter->nbytes, block->n_pes) < 0)
+        if (count_members(letter->data, letter->nbytes, allocation->n_pes) < 0)
             status = fail_on_miscount(net);
-        else if (!take_in(round, letter, next.place))
+        else if (!take_in(round, letter, next.merge))
             status = PGAS_NO_MEMORY;
         pgas_letter_free(letter);
         if (status != PGAS_OK) return status;
     }
-    if (leads(block) &&
-        count_members(round->runs.data, round->runs.nbytes, block->n_pes) != block->n_pes)
+    if (leads(allocation) &&
+        count_members(round->runs.data, round->runs.nbytes, allocation->n_pes) != allocation->n_pes)
         return fail_on_miscount(net);
     round->awaited = -1;
     round->n_told = 0;
@@ -144,8 +147,8 @@ static pgas_status_t hop(pgas_round_t *round, bool spin) {
 static pgas_status_t tell(pgas_round_t *round, bool spin) {
     pgas_team_t *team = round->team;
     pgas_runs_t *runs = &round->runs;
-    for (bool more = team->block->n_parts > 1; more;) {
-        if (leads(team->block))
+    for (bool more = team->allocation->n_parts > 1; more;) {
+        if (leads(team->allocation))
             pgas_team_post(team, runs->data + round->n_told, runs->nbytes - round->n_told);
         else
             pgas_team_post(team, "", 0);
@@ -153,7 +156,8 @@ static pgas_status_t tell(pgas_round_t *round, bool spin) {
         if (status != PGAS_OK) return status;
         int64_t rest;
         const char *piece = pgas_team_message(team, 0, &rest);
-        if (!leads(team->block) && !append_bytes(runs, piece, kept(rest))) return PGAS_NO_MEMORY;
+        if (!leads(team->allocation) && !append_bytes(runs, piece, kept(rest)))
+            return PGAS_NO_MEMORY;
         pgas_team_end_round(team);
         round->n_told += kept(rest);
         more = rest > kept(rest);
@@ -170,8 +174,8 @@ void pgas_round_post(pgas_round_t *round, const char *message, int64_t nbytes) {
 pgas_status_t pgas_round_poll(pgas_round_t *round, bool spin) {
     static pgas_status_t (*const phases[])(pgas_round_t *, bool) = {
         [GATHERING] = gather, [HOPPING] = hop, [TELLING] = tell};
-    if (!round->team->block->spans_nodes) return pgas_team_poll(round->team, spin);
-    pgas_status_t status = pgas_check_open(round->team->block);
+    if (!round->team->allocation->spans_nodes) return pgas_team_poll(round->team, spin);
+    pgas_status_t status = pgas_check_open(round->team->allocation);
     while (status == PGAS_OK && round->phase != IDLE && round->phase != OVER) {
         status = phases[round->phase](round, spin);
         if (status == PGAS_OK) round->phase++;
@@ -181,8 +185,8 @@ pgas_status_t pgas_round_poll(pgas_round_t *round, bool spin) {
 
 bool pgas_round_read(const pgas_round_t *round, pgas_run_t *run) {
     const pgas_team_t *team = round->team;
-    if (team->block->spans_nodes) return read_run(round->runs.data, round->runs.nbytes, run);
-    if (run->next == team->block->n_parts) return false;
+    if (team->allocation->spans_nodes) return read_run(round->runs.data, round->runs.nbytes, run);
+    if (run->next == team->allocation->n_parts) return false;
     run->message = pgas_team_message(team, run->next++, &run->nbytes);
     run->count = 1;
     return true;
@@ -194,13 +198,14 @@ void pgas_round_end(pgas_round_t *round) {
 }
 
 void pgas_round_depart(pgas_round_t *round, int64_t why) {
-    const pgas_block_t *block = round->team->block;
+    const pgas_allocation_t *allocation = round->team->allocation;
     pgas_team_depart(round->team, why);
     /* After a failure, other nodes should hear of that instead. */
-    for (int32_t i = 0; i < round->n_hops && !pgas_peer_failed(block->node); i++)
+    for (int32_t i = 0; i < round->n_hops && !pgas_peer_failed(allocation->node); i++)
         if (round->hops[i].sends)
-            pgas_net_send_errand(block->node->net, round->hops[i].pe, block->id, PGAS_LETTER,
-                                 PGAS_TAG_GONE, (const char *)&why, sizeof why, &(uint64_t){0});
+            pgas_net_send_control(allocation->node->net, round->hops[i].pe, allocation->id,
+                                  PGAS_LETTER, PGAS_TAG_GONE, (const char *)&why, sizeof why,
+                                  &(uint64_t){0});
 }
 
 void pgas_round_free(pgas_round_t *round) {

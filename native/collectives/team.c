@@ -5,7 +5,7 @@
  */
 #include <string.h>
 
-#include "../core/block.h"
+#include "../core/allocation.h"
 #include "../core/spin.h"
 
 typedef struct {
@@ -23,10 +23,12 @@ typedef struct {
 } member_t;
 
 static member_t *member(const pgas_team_t *team, int64_t part) {
-    return (member_t *)(team->block->base + part * team->block->stride);
+    return (member_t *)(team->allocation->base + part * team->allocation->stride);
 }
 
-static int64_t own_part(const pgas_team_t *team) { return team->block->parts[team->block->my_pe]; }
+static int64_t own_part(const pgas_team_t *team) {
+    return team->allocation->parts[team->allocation->my_pe];
+}
 
 static slot_t *slot(const pgas_team_t *team, int64_t part) {
     return &member(team, part)->slots[team->round % 2];
@@ -37,8 +39,9 @@ static bool has_posted(const pgas_team_t *team, int64_t part) {
 }
 
 static bool all_have_posted(pgas_team_t *team) {
-    while (team->missing < team->block->n_parts && has_posted(team, team->missing)) team->missing++;
-    return team->missing == team->block->n_parts;
+    while (team->missing < team->allocation->n_parts && has_posted(team, team->missing))
+        team->missing++;
+    return team->missing == team->allocation->n_parts;
 }
 
 int64_t pgas_team_part_nbytes(void) { return sizeof(member_t); }
@@ -54,14 +57,15 @@ void pgas_team_post(pgas_team_t *team, const char *message, int64_t nbytes) {
            (size_t)(nbytes < PGAS_MESSAGE_CAPACITY ? nbytes : PGAS_MESSAGE_CAPACITY));
     atomic_store(&mine->round, team->round);
     /* The last member to post is sure to see all the others, so it alone need ring. */
-    if (all_have_posted(team)) pgas_block_ring_all(team->block);
+    if (all_have_posted(team)) pgas_allocation_ring_all(team->allocation);
 }
 
-static pgas_status_t look_at_round(void *subject) {
+static pgas_status_t poll_round(void *subject) {
     pgas_team_t *team = subject;
-    const pgas_node_t *node = team->block->node;
+    const pgas_node_t *node = team->allocation->node;
     /* A PE that exits in good order has done its part, but other nodes may not know that yet. */
-    bool hopeless = team->block->spans_nodes ? pgas_peer_failed(node) : pgas_peer_dropped_out(node);
+    bool hopeless =
+        team->allocation->spans_nodes ? pgas_peer_failed(node) : pgas_peer_dropped_out(node);
     if (all_have_posted(team)) return PGAS_OK;
     if (hopeless) return PGAS_PEER_FAILED;
     team->why_gone = atomic_load(&member(team, team->missing)->departed);
@@ -69,8 +73,8 @@ static pgas_status_t look_at_round(void *subject) {
 }
 
 pgas_status_t pgas_team_poll(pgas_team_t *team, bool spin) {
-    pgas_status_t status = pgas_check_open(team->block);
-    return status != PGAS_OK ? status : pgas_poll(team->block->node, look_at_round, team, spin);
+    pgas_status_t status = pgas_check_open(team->allocation);
+    return status != PGAS_OK ? status : pgas_poll(team->allocation->node, poll_round, team, spin);
 }
 
 const char *pgas_team_message(const pgas_team_t *team, int64_t part, int64_t *nbytes) {
@@ -82,7 +86,7 @@ void pgas_team_end_round(pgas_team_t *team) { team->posted = false; }
 
 void pgas_team_depart(pgas_team_t *team, int64_t why) {
     atomic_store(&member(team, own_part(team))->departed, why);
-    pgas_block_ring_all(team->block);
+    pgas_allocation_ring_all(team->allocation);
 }
 
 bool pgas_team_has_posted(const pgas_team_t *team, int64_t part) { return has_posted(team, part); }
@@ -92,16 +96,16 @@ bool pgas_team_has_departed(const pgas_team_t *team, int64_t part) {
 }
 
 /* A PE that exits in good order has departed too, so only a failure ends this wait. */
-static pgas_status_t look_at_departures(void *subject) {
+static pgas_status_t poll_departures(void *subject) {
     const pgas_team_t *team = subject;
-    bool hopeless = pgas_peer_failed(team->block->node);
-    for (int64_t part = 0; part < team->block->n_parts; part++)
+    bool hopeless = pgas_peer_failed(team->allocation->node);
+    for (int64_t part = 0; part < team->allocation->n_parts; part++)
         if (!pgas_team_has_departed(team, part)) return hopeless ? PGAS_PEER_FAILED : PGAS_PENDING;
     return PGAS_OK;
 }
 
 pgas_status_t pgas_team_poll_departures(pgas_team_t *team, bool spin) {
-    pgas_status_t status = pgas_check_open(team->block);
+    pgas_status_t status = pgas_check_open(team->allocation);
     if (status != PGAS_OK) return status;
-    return pgas_poll(team->block->node, look_at_departures, team, spin);
+    return pgas_poll(team->allocation->node, poll_departures, team, spin);
 }

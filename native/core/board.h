@@ -53,7 +53,7 @@ void pgas_bell_force_own(const pgas_node_t *node);
 void pgas_bell_wake(const pgas_node_t *node, int32_t pe, uint64_t topics);
 
 /* The caller has stored and then fenced fully. Its partner is the fence after arming: either
- * the sleeper's last look sees the store, or these loads see the sleeper. */
+ * the sleeper's last poll sees the store, or these loads see the sleeper. */
 static inline void pgas_bell_ring(const pgas_node_t *node, int32_t pe, uint64_t topics) {
     pgas_bell_t *bell = &node->board->bells[pe];
     if ((atomic_load(&bell->loop_topics) | atomic_load(&bell->thread_topics)) & topics)

@@ -6,7 +6,7 @@
 #include <time.h>
 
 enum {
-    EAGER_LOOKS = 128, /* a few microseconds' worth, before the first system call */
+    EAGER_POLLS = 128, /* a few microseconds' worth, before the first system call */
     /* Longer than a wake-up. Otherwise two PEs that have both slept once never catch each other
      * spinning again. */
     SPIN_NANOSECONDS = 200000,
@@ -31,11 +31,11 @@ int64_t pgas_nanoseconds(void) {
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-static pgas_status_t keep_looking(const pgas_node_t *node, pgas_look_t look, void *subject) {
+static pgas_status_t keep_polling(const pgas_node_t *node, pgas_poller_t poll, void *subject) {
     pgas_status_t status = PGAS_PENDING;
-    for (int i = 0; node->pes_per_core == 1 && !node->net && i < EAGER_LOOKS; i++) {
+    for (int i = 0; node->pes_per_core == 1 && !node->net && i < EAGER_POLLS; i++) {
         relax();
-        status = look(subject);
+        status = poll(subject);
         if (status != PGAS_PENDING) return status;
     }
     /* The PE that is awaited may be waiting for this very core, and so may all that share it. */
@@ -47,17 +47,17 @@ static pgas_status_t keep_looking(const pgas_node_t *node, pgas_look_t look, voi
         if (!worked) sched_yield();
         if (now < last_extension && (worked || (node->net && pgas_net_is_moving_much(node->net))))
             deadline = now + turns * SPIN_NANOSECONDS;
-        status = look(subject);
+        status = poll(subject);
     } while (status == PGAS_PENDING && (now = pgas_nanoseconds()) < deadline);
     return status;
 }
 
-pgas_status_t pgas_spin(const pgas_node_t *node, pgas_look_t look, void *subject) {
+pgas_status_t pgas_spin(const pgas_node_t *node, pgas_poller_t poll, void *subject) {
     if (spins_to_skip > 0) {
         spins_to_skip--;
         return PGAS_PENDING;
     }
-    pgas_status_t status = keep_looking(node, look, subject);
+    pgas_status_t status = keep_polling(node, poll, subject);
     if (status == PGAS_PENDING) {
         spins_to_skip = next_penalty;
         if (next_penalty < MAX_SKIPPED_SPINS) next_penalty = 2 * next_penalty + 1;

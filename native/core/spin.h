@@ -3,18 +3,18 @@
 
 #include "pgas.h"
 
-typedef pgas_status_t (*pgas_look_t)(void *subject);
+typedef pgas_status_t (*pgas_poller_t)(void *subject);
 
 int64_t pgas_nanoseconds(void);
 
-/* Looks again and again, briefly, until the answer is no longer PGAS_PENDING. Meanwhile it drives
+/* Polls again and again, briefly, until the answer is no longer PGAS_PENDING. Meanwhile it drives
  * the network. */
-pgas_status_t pgas_spin(const pgas_node_t *node, pgas_look_t look, void *subject);
+pgas_status_t pgas_spin(const pgas_node_t *node, pgas_poller_t poll, void *subject);
 
-static inline pgas_status_t pgas_poll(const pgas_node_t *node, pgas_look_t look, void *subject,
+static inline pgas_status_t pgas_poll(const pgas_node_t *node, pgas_poller_t poll, void *subject,
                                       bool spin) {
-    pgas_status_t status = look(subject);
-    return status == PGAS_PENDING && spin ? pgas_spin(node, look, subject) : status;
+    pgas_status_t status = poll(subject);
+    return status == PGAS_PENDING && spin ? pgas_spin(node, poll, subject) : status;
 }
 
 #endif

@@ -19,39 +19,39 @@ pgas_status_t pgas_measure(const pgas_transfer_t *transfer, int32_t first_axis, 
     return PGAS_OK;
 }
 
-pgas_status_t pgas_check_transfer(const pgas_block_t *block, int64_t pe,
+pgas_status_t pgas_check_transfer(const pgas_allocation_t *allocation, int64_t pe,
                                   const pgas_transfer_t *transfer, pgas_span_t *span) {
-    pgas_status_t status = pgas_check_usable(block);
+    pgas_status_t status = pgas_check_usable(allocation);
     if (status == PGAS_OK) status = pgas_measure(transfer, 0, span);
-    return status != PGAS_OK ? status : pgas_check_span(block, pe, transfer->offset, *span);
+    return status != PGAS_OK ? status : pgas_check_span(allocation, pe, transfer->offset, *span);
 }
 
-pgas_status_t pgas_transfer_check(const pgas_block_t *block, int64_t pe,
+pgas_status_t pgas_transfer_check(const pgas_allocation_t *allocation, int64_t pe,
                                   const pgas_transfer_t *transfer) {
-    return pgas_check_transfer(block, pe, transfer, &(pgas_span_t){0});
+    return pgas_check_transfer(allocation, pe, transfer, &(pgas_span_t){0});
 }
 
-pgas_status_t pgas_transfer_many_check(const pgas_block_t *block, pgas_targets_t *targets,
+pgas_status_t pgas_transfer_many_check(const pgas_allocation_t *allocation, pgas_targets_t *targets,
                                        const pgas_transfer_t *transfer) {
     pgas_span_t span;
-    pgas_status_t status = pgas_check_usable(block);
+    pgas_status_t status = pgas_check_usable(allocation);
     if (status == PGAS_OK) status = pgas_measure(transfer, 1, &span);
     int64_t pe, offset;
     for (int64_t i = 0; status == PGAS_OK && i < transfer->shape[0]; i++)
-        status = pgas_locate(block, targets, transfer->offset, span, i, &pe, &offset);
+        status = pgas_locate(allocation, targets, transfer->offset, span, i, &pe, &offset);
     return status;
 }
 
-pgas_status_t pgas_add_up(const pgas_block_t *block, pgas_targets_t *targets,
+pgas_status_t pgas_add_up(const pgas_allocation_t *allocation, pgas_targets_t *targets,
                           const pgas_transfer_t *transfer, uint64_t *restrict sums) {
     pgas_span_t span;
-    pgas_status_t status = pgas_check_usable(block);
+    pgas_status_t status = pgas_check_usable(allocation);
     if (status == PGAS_OK) status = pgas_measure(transfer, 1, &span);
     if (status != PGAS_OK) return status;
-    int64_t size = transfer->type.size, row_length = block->nbytes / size;
+    int64_t size = transfer->type.size, row_length = allocation->nbytes / size;
     int size_bits = __builtin_ctzll((uint64_t)size);
     for (int64_t i = 0, pe, offset; i < transfer->shape[0]; i++) {
-        status = pgas_locate(block, targets, transfer->offset, span, i, &pe, &offset);
+        status = pgas_locate(allocation, targets, transfer->offset, span, i, &pe, &offset);
         if (status != PGAS_OK) return status;
         sums[pe * row_length + (offset >> size_bits)] +=
             pgas_bits_load(transfer->value.data + i * transfer->value.strides[0], size);

@@ -1,8 +1,8 @@
 /* The core's one interface. cffi and the fast door both call it.
  *
  * The core never calls Python, and allocates only for work between nodes: callers own every struct,
- * and keep a block's memory mapped for the length of a call. A call that is refused has written
- * nothing.
+ * and keep an allocation's memory mapped for the length of a call. A call that is refused has
+ * written nothing.
  *
  * cffi parses this file, less its guard and includes, so it holds only plain declarations and
  * integer constants.
@@ -21,11 +21,11 @@
 #define PGAS_KEY_NBYTES 16
 #define PGAS_NET_ROOM 67108864 /* for the unfinished transfers of one PE */
 #define PGAS_NET_ROOM_PER_PEER 33554432
-#define PGAS_NET_TOPIC 1 /* is rung when a mark finishes */
+#define PGAS_NET_TOPIC 1 /* is rung when a sequence number finishes */
 
 typedef enum {
     PGAS_OK,
-    PGAS_PENDING, /* not a fault: look again later */
+    PGAS_PENDING, /* not a fault: poll again later */
     PGAS_BAD_PE,
     PGAS_BAD_INDEX,
     PGAS_BAD_TYPE,
@@ -35,8 +35,8 @@ typedef enum {
     PGAS_FORKED,
     PGAS_PEER_FAILED,
     PGAS_MEMBER_GONE,
-    PGAS_REMOTE,   /* the call is in order, but needs the network */
-    PGAS_STRANGER, /* the PE must be introduced first */
+    PGAS_REMOTE,     /* the call is in order, but needs the network */
+    PGAS_NO_ADDRESS, /* the PE must be introduced first */
     PGAS_NO_MEMORY,
     PGAS_PEER_LOST,
 } pgas_status_t;
@@ -69,8 +69,8 @@ int32_t pgas_node_dropout(const pgas_node_t *node, const char **note);
 
 /* ---- Bells: how a sleeping PE is woken ----
  *
- * A sleeper arms its bell with the topics that it waits for, looks once more, and sleeps. A
- * writer rings only a bell that is armed for the topic of the block that it wrote to. */
+ * A sleeper arms its bell with the topics that it waits for, polls once more, and sleeps. A
+ * writer rings only a bell that is armed for the topic of the allocation that it wrote to. */
 
 void pgas_bell_arm_loop(pgas_node_t *node, uint64_t topics);
 void pgas_bell_disarm_loop(pgas_node_t *node);
@@ -97,7 +97,7 @@ int pgas_heap_back(const pgas_node_t *node, int64_t offset, char *address, int64
 void pgas_heap_pin(char *address, int64_t nbytes);
 void pgas_heap_unpin(const pgas_node_t *node, int64_t offset, char *address, int64_t nbytes);
 
-/* ---- Blocks: one allocation, with a part for each member of a team ---- */
+/* ---- Allocations: one allocation, with a part for each member of a team ---- */
 
 typedef struct {
     pgas_node_t *node;
@@ -109,13 +109,13 @@ typedef struct {
     const int32_t *node_pes;  /* the owner of each part, by its number on the node */
     bool spans_nodes;
     uint64_t id, topic;  /* the same on all nodes; an id is never used twice */
-    pgas_status_t state; /* PGAS_OK, or why the block can no longer be used */
-} pgas_block_t;
+    pgas_status_t state; /* PGAS_OK, or why the allocation can no longer be used */
+} pgas_allocation_t;
 
-/* Refuses all further use, and wakes this PE's waits on the block. */
-void pgas_block_close(pgas_block_t *block, pgas_status_t state);
-pgas_status_t pgas_block_state(const pgas_block_t *block);
-pgas_status_t pgas_block_check_pe(const pgas_block_t *block, int64_t pe);
+/* Refuses all further use, and wakes this PE's waits on the allocation. */
+void pgas_allocation_close(pgas_allocation_t *allocation, pgas_status_t state);
+pgas_status_t pgas_allocation_state(const pgas_allocation_t *allocation);
+pgas_status_t pgas_allocation_check_pe(const pgas_allocation_t *allocation, int64_t pe);
 
 /* ---- Indices: the bounds rule for one axis ---- */
 
@@ -184,33 +184,35 @@ typedef struct {
 bool pgas_type_supports(pgas_type_t type, pgas_op_t op);
 
 /* Contiguous bytes, which may overlap. */
-pgas_status_t pgas_put(const pgas_block_t *block, int64_t pe, int64_t offset, const void *value,
-                       int64_t nbytes);
-pgas_status_t pgas_get(const pgas_block_t *block, int64_t pe, int64_t offset, void *result,
-                       int64_t nbytes);
+pgas_status_t pgas_put(const pgas_allocation_t *allocation, int64_t pe, int64_t offset,
+                       const void *value, int64_t nbytes);
+pgas_status_t pgas_get(const pgas_allocation_t *allocation, int64_t pe, int64_t offset,
+                       void *result, int64_t nbytes);
 /* One element. Numbers travel as their bits, zero-extended. */
-pgas_status_t pgas_atomic(const pgas_block_t *block, int64_t pe, int64_t offset, pgas_op_t op,
-                          pgas_type_t type, uint64_t value, uint64_t expected, uint64_t *old);
+pgas_status_t pgas_atomic(const pgas_allocation_t *allocation, int64_t pe, int64_t offset,
+                          pgas_op_t op, pgas_type_t type, uint64_t value, uint64_t expected,
+                          uint64_t *old);
 
-pgas_status_t pgas_transfer_check(const pgas_block_t *block, int64_t pe,
+pgas_status_t pgas_transfer_check(const pgas_allocation_t *allocation, int64_t pe,
                                   const pgas_transfer_t *transfer);
-pgas_status_t pgas_transfer(const pgas_block_t *block, int64_t pe, const pgas_transfer_t *transfer);
+pgas_status_t pgas_transfer(const pgas_allocation_t *allocation, int64_t pe,
+                            const pgas_transfer_t *transfer);
 /* The transfer's axis 0 runs over the targets. */
-pgas_status_t pgas_transfer_many_check(const pgas_block_t *block, pgas_targets_t *targets,
+pgas_status_t pgas_transfer_many_check(const pgas_allocation_t *allocation, pgas_targets_t *targets,
                                        const pgas_transfer_t *transfer);
-pgas_status_t pgas_transfer_many(const pgas_block_t *block, pgas_targets_t *targets,
+pgas_status_t pgas_transfer_many(const pgas_allocation_t *allocation, pgas_targets_t *targets,
                                  const pgas_transfer_t *transfer);
 /* Checks integer additions to single elements, and makes them in private memory instead. `sums` has
  * a row for each member, with a number for each whole element that a part can hold. */
-pgas_status_t pgas_add_up(const pgas_block_t *block, pgas_targets_t *targets,
+pgas_status_t pgas_add_up(const pgas_allocation_t *allocation, pgas_targets_t *targets,
                           const pgas_transfer_t *transfer, uint64_t *sums);
 
-/* ---- Waits. With `spin`, a poll keeps looking for a fraction of a millisecond. ---- */
+/* ---- Waits. With `spin`, a poll goes on for a fraction of a millisecond. ---- */
 
 typedef enum { PGAS_EQ, PGAS_NE, PGAS_LT, PGAS_LE, PGAS_GT, PGAS_GE } pgas_cmp_t;
 
 typedef struct {
-    const pgas_block_t *block;
+    const pgas_allocation_t *allocation;
     int64_t offset;
     pgas_type_t type;
     pgas_cmp_t cmp;
@@ -223,7 +225,7 @@ pgas_status_t pgas_watch_poll(pgas_watch_t *watch, bool spin);
  */
 
 typedef struct {
-    const pgas_block_t *block; /* of pgas_team_part_nbytes() zeros for each member */
+    const pgas_allocation_t *allocation; /* of pgas_team_part_nbytes() zeros for each member */
     uint64_t round;
     int64_t missing;  /* the first part whose member has not been seen in this round */
     int64_t why_gone; /* what it said, with PGAS_MEMBER_GONE */
@@ -245,13 +247,13 @@ pgas_status_t pgas_team_poll_departures(pgas_team_t *team, bool spin);
 
 /* ---- Rounds of a whole team, on any number of nodes ---- */
 
-typedef enum { PGAS_NOWHERE, PGAS_BEFORE, PGAS_AFTER, PGAS_INSTEAD } pgas_place_t;
+typedef enum { PGAS_NOWHERE, PGAS_BEFORE, PGAS_AFTER, PGAS_INSTEAD } pgas_merge_t;
 
 /* A node's leader may send what it has to another, and may then take in what that one sends. */
 typedef struct {
     int32_t pe; /* of the world, and introduced */
     bool sends;
-    pgas_place_t place;
+    pgas_merge_t merge;
 } pgas_hop_t;
 
 typedef struct {
@@ -294,18 +296,18 @@ void pgas_round_free(pgas_round_t *round);
 
 int64_t pgas_lock_part_nbytes(void);
 /* Draws a ticket, and shows it if this member shows none. */
-uint64_t pgas_lock_draw(const pgas_block_t *block);
+uint64_t pgas_lock_draw(const pgas_allocation_t *allocation);
 /* Shows this member's next ticket instead, or none for 0. */
-void pgas_lock_show(const pgas_block_t *block, uint64_t ticket);
+void pgas_lock_show(const pgas_allocation_t *allocation, uint64_t ticket);
 /* Says that this member will never release the lock. */
-void pgas_lock_desert(const pgas_block_t *block);
+void pgas_lock_desert(const pgas_allocation_t *allocation);
 /* `ahead` gets a member with a smaller ticket, or -1 if that is not yet known. */
-pgas_status_t pgas_lock_poll(const pgas_block_t *block, bool spin, int64_t *ahead);
+pgas_status_t pgas_lock_poll(const pgas_allocation_t *allocation, bool spin, int64_t *ahead);
 
 /* ---- The network. Its PEs are those of the world, and it lasts as long as the process. ----
  *
- * Whatever a PE sends to one peer takes effect there in order. So one number, a mark, stands for a
- * request and all before it. 0 stands for none. */
+ * Whatever a PE sends to one peer takes effect there in order. So one number, a sequence number,
+ * stands for a request and all before it. 0 stands for none. */
 
 #define PGAS_OFI_OLDEST_MINOR 15 /* of libfabric 1 */
 
@@ -342,7 +344,7 @@ void pgas_net_need_peers(pgas_net_t *net, bool needed);
 /* A peer that does not answer for so long is lost. With 0, none is. */
 void pgas_net_set_timeout(pgas_net_t *net, double seconds);
 /* The PEs to which this one passes on news of a dropout. They have been introduced. */
-void pgas_net_set_heralds(pgas_net_t *net, const int32_t *pes, int32_t n_pes);
+void pgas_net_set_relays(pgas_net_t *net, const int32_t *pes, int32_t n_pes);
 void pgas_net_drop_out(pgas_net_t *net, bool orderly, const char *note);
 
 /* A waiting thread drives the network, and hands it over before it sleeps. */
@@ -353,47 +355,50 @@ void pgas_net_hand_over(pgas_net_t *net);
 /* Unless it is turned off very soon, the PE's bell will be rung, armed or not. */
 void pgas_net_remind(pgas_net_t *net, bool on);
 
-/* Opens this PE's part of a block to other nodes, with a mailbox. */
+/* Opens this PE's part of an allocation to other nodes, with a mailbox. */
 pgas_status_t pgas_net_expose(pgas_net_t *net, uint64_t id, uint64_t topic, char *base,
                               int64_t nbytes);
 /* False while data still moves there: keep the memory, and call again. */
 bool pgas_net_withdraw(pgas_net_t *net, uint64_t id);
 
 typedef struct {
-    bool in_context;               /* `quiet` is not to wait for it */
-    bool more_follows;             /* so the message had better not leave yet */
-    uint64_t *marks;               /* gets one mark or, for many targets, one for each member */
-    bool borrows;                  /* is set if the transfer goes on using its buffers */
-    int32_t pe;                    /* that it has stopped at */
+    bool in_context;     /* `quiet` is not to wait for it */
+    bool more_follows;   /* so the message had better not leave yet */
+    uint64_t *sequences; /* gets one sequence number or, for many targets, one for each member */
+    bool borrows;        /* is set if the transfer goes on using its buffers */
+    int32_t pe;          /* that it has stopped at */
     int64_t target, element, byte; /* how far it has got; zeros at first */
 } pgas_sending_t;
 
 /* For a transfer that gave PGAS_REMOTE. After PGAS_PENDING, wait for room and call again; after
- * PGAS_STRANGER, introduce the PE and call again. */
-pgas_status_t pgas_net_transfer(const pgas_block_t *block, int64_t pe,
+ * PGAS_NO_ADDRESS, introduce the PE and call again. */
+pgas_status_t pgas_net_transfer(const pgas_allocation_t *allocation, int64_t pe,
                                 const pgas_transfer_t *transfer, pgas_sending_t *sending);
-pgas_status_t pgas_net_transfer_many(const pgas_block_t *block, pgas_targets_t *targets,
+pgas_status_t pgas_net_transfer_many(const pgas_allocation_t *allocation, pgas_targets_t *targets,
                                      const pgas_transfer_t *transfer, pgas_sending_t *sending);
 /* Whether so many contiguous bytes are sent whole or not at all. */
 bool pgas_net_is_one_request(int64_t nbytes);
 void pgas_net_wait_for_room(pgas_net_t *net, int32_t pe, double seconds);
 
-pgas_status_t pgas_net_poll_mark(pgas_net_t *net, int32_t pe, uint64_t mark, bool spin);
+pgas_status_t pgas_net_poll_sequence(pgas_net_t *net, int32_t pe, uint64_t sequence, bool spin);
 /* Well or badly. */
-bool pgas_net_has_finished(const pgas_net_t *net, int32_t pe, uint64_t mark);
+bool pgas_net_has_finished(const pgas_net_t *net, int32_t pe, uint64_t sequence);
 
 typedef enum {
     PGAS_FOR_QUIET,   /* transfers with no context */
-    PGAS_FOR_BARRIER, /* and errands to locks, so that it orders the places in their queues */
+    PGAS_FOR_BARRIER, /* and control messages to locks, so that it orders the places in their queues
+                       */
     PGAS_FOR_FREE,    /* and all other transfers */
     PGAS_LETTERS_TOO,
 } pgas_scope_t;
 
-/* The (PE, mark) pairs of unfinished requests. Gives their number, which may exceed the capacity.
+/* The (PE, sequence number) pairs of unfinished requests. Gives their number, which may exceed the
+ * capacity.
  */
 int64_t pgas_net_unfinished(pgas_net_t *net, pgas_scope_t scope, uint64_t *pairs, int64_t capacity);
 
-/* Errands go to a block on one PE, which may be this one, and never wait for room. */
+/* Control messages go to an allocation on one PE, which may be this one, and never wait for room.
+ */
 typedef enum {
     PGAS_LETTER = 16, /* puts the data into the mailbox */
     /* To a lock's home, with a ticket as the tag. The first three are answered by letters with
@@ -403,7 +408,7 @@ typedef enum {
     PGAS_LOCK_TRY,
     PGAS_LOCK_LEAVE,
     PGAS_LOCK_DESERT,
-} pgas_errand_t;
+} pgas_control_t;
 
 typedef enum {
     PGAS_LOCK_GRANTED = -1,
@@ -420,8 +425,9 @@ typedef struct {
     char *data;
 } pgas_letter_t;
 
-pgas_status_t pgas_net_send_errand(pgas_net_t *net, int32_t pe, uint64_t id, pgas_errand_t errand,
-                                   int64_t tag, const char *data, int64_t nbytes, uint64_t *mark);
+pgas_status_t pgas_net_send_control(pgas_net_t *net, int32_t pe, uint64_t id,
+                                    pgas_control_t control, int64_t tag, const char *data,
+                                    int64_t nbytes, uint64_t *sequence);
 /* The oldest such letter, which the caller frees. `why_gone` is set with PGAS_MEMBER_GONE. */
 pgas_status_t pgas_net_take_letter(pgas_net_t *net, uint64_t id, int32_t source, int64_t tag,
                                    bool spin, pgas_letter_t **taken, int64_t *why_gone);

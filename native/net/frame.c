@@ -25,16 +25,16 @@ frame_t *frame_new(pgas_net_t *net, peer_t *peer, wire_kind_t kind, uint64_t num
 void frame_free(frame_t *frame) {
     pgas_transport_t *transport = frame->net->transport;
     if (frame->offer && transport) transport->decline(transport, frame->offer);
-    if (frame->region) frame->region->bulk_under_way--;
+    if (frame->exposure) frame->exposure->bulk_under_way--;
     letter_free(frame->letter);
     free(frame->landings);
     free(frame->header);
     free(frame);
 }
 
-void frame_use_region(frame_t *frame, region_t *region) {
-    frame->region = region;
-    region->bulk_under_way++;
+void frame_use_exposure(frame_t *frame, exposure_t *exposure) {
+    frame->exposure = exposure;
+    exposure->bulk_under_way++;
 }
 
 void frame_send(frame_t *frame, void (*then)(pgas_event_t *)) {

@@ -1,4 +1,4 @@
-/* Letters: small or large messages to a region's mailbox, and the other errands. */
+/* Letters: small or large messages to an exposure's mailbox, and the other control messages. */
 #include <stdlib.h>
 
 #include "../core/spin.h"
@@ -30,20 +30,20 @@ void letter_free(letter_t *letter) {
 }
 
 void letter_deliver(pgas_net_t *net, uint64_t id, letter_t *letter) {
-    region_t *region = region_find(net, id);
+    exposure_t *exposure = exposure_find(net, id);
     if (letter == NULL) {
         net->starved = true;
-    } else if (region == NULL) {
+    } else if (exposure == NULL) {
         letter_free(letter);
     } else {
-        TAILQ_INSERT_TAIL(&region->mailbox, letter, in_mailbox);
-        pgas_bell_ring_own(net->node, region->topic);
+        TAILQ_INSERT_TAIL(&exposure->mailbox, letter, in_mailbox);
+        pgas_bell_ring_own(net->node, exposure->topic);
     }
 }
 
-static letter_t *find(region_t *region, int32_t source, int64_t tag) {
+static letter_t *find(exposure_t *exposure, int32_t source, int64_t tag) {
     letter_t *letter;
-    TAILQ_FOREACH (letter, &region->mailbox, in_mailbox)
+    TAILQ_FOREACH (letter, &exposure->mailbox, in_mailbox)
         if (letter->envelope.source == source && letter->envelope.tag == tag) break;
     return letter;
 }
@@ -57,16 +57,16 @@ typedef struct {
     int64_t *why_gone;
 } wanted_t;
 
-static pgas_status_t search(const wanted_t *wanted, region_t *region) {
+static pgas_status_t search(const wanted_t *wanted, exposure_t *exposure) {
     const pgas_net_t *net = wanted->net;
-    letter_t *letter = find(region, wanted->source, wanted->tag);
+    letter_t *letter = find(exposure, wanted->source, wanted->tag);
     if (letter) {
-        TAILQ_REMOVE(&region->mailbox, letter, in_mailbox);
+        TAILQ_REMOVE(&exposure->mailbox, letter, in_mailbox);
         *wanted->taken = &letter->envelope;
         return PGAS_OK;
     }
     if (pgas_peer_failed(net->node)) return PGAS_PEER_FAILED;
-    letter = find(region, wanted->source, PGAS_TAG_GONE);
+    letter = find(exposure, wanted->source, PGAS_TAG_GONE);
     if (letter && letter->envelope.nbytes == sizeof *wanted->why_gone) {
         memcpy(wanted->why_gone, letter->data, sizeof *wanted->why_gone);
         return PGAS_MEMBER_GONE;
@@ -75,12 +75,12 @@ static pgas_status_t search(const wanted_t *wanted, region_t *region) {
     return peer && peer->lost ? PGAS_PEER_LOST : PGAS_PENDING;
 }
 
-static pgas_status_t look_in_mailbox(void *subject) {
+static pgas_status_t poll_mailbox(void *subject) {
     const wanted_t *wanted = subject;
     pgas_status_t status = net_enter(wanted->net);
     if (status != PGAS_OK) return status;
-    region_t *region = region_find(wanted->net, wanted->id);
-    status = region ? search(wanted, region) : PGAS_FREED;
+    exposure_t *exposure = exposure_find(wanted->net, wanted->id);
+    status = exposure ? search(wanted, exposure) : PGAS_FREED;
     net_leave(wanted->net);
     return status;
 }
@@ -88,22 +88,22 @@ static pgas_status_t look_in_mailbox(void *subject) {
 pgas_status_t pgas_net_take_letter(pgas_net_t *net, uint64_t id, int32_t source, int64_t tag,
                                    bool spin, pgas_letter_t **taken, int64_t *why_gone) {
     wanted_t wanted = {net, id, source, tag, taken, why_gone};
-    return pgas_poll(net->node, look_in_mailbox, &wanted, spin);
+    return pgas_poll(net->node, poll_mailbox, &wanted, spin);
 }
 
-void letters_discard(region_t *region, int64_t last_tag) {
-    for (letter_t *letter = TAILQ_FIRST(&region->mailbox), *next; letter; letter = next) {
+void letters_discard(exposure_t *exposure, int64_t last_tag) {
+    for (letter_t *letter = TAILQ_FIRST(&exposure->mailbox), *next; letter; letter = next) {
         next = TAILQ_NEXT(letter, in_mailbox);
         if (letter->envelope.tag > last_tag) continue;
-        TAILQ_REMOVE(&region->mailbox, letter, in_mailbox);
+        TAILQ_REMOVE(&exposure->mailbox, letter, in_mailbox);
         letter_free(letter);
     }
 }
 
 void pgas_net_discard_letters(pgas_net_t *net, uint64_t id, int64_t below_tag) {
     if (net_enter(net) != PGAS_OK) return;
-    region_t *region = region_find(net, id);
-    if (region) letters_discard(region, below_tag - 1);
+    exposure_t *exposure = exposure_find(net, id);
+    if (exposure) letters_discard(exposure, below_tag - 1);
     net_leave(net);
 }
 
@@ -111,19 +111,21 @@ void pgas_letter_free(pgas_letter_t *letter) {
     letter_free((letter_t *)((char *)letter - offsetof(letter_t, envelope)));
 }
 
-pgas_status_t pgas_net_send_errand(pgas_net_t *net, int32_t pe, uint64_t id, pgas_errand_t errand,
-                                   int64_t tag, const char *data, int64_t nbytes, uint64_t *mark) {
+pgas_status_t pgas_net_send_control(pgas_net_t *net, int32_t pe, uint64_t id,
+                                    pgas_control_t control, int64_t tag, const char *data,
+                                    int64_t nbytes, uint64_t *sequence) {
     if (nbytes > WIRE_LETTER_CAPACITY) return PGAS_NO_MEMORY;
     pgas_status_t status = net_enter(net);
     if (status != PGAS_OK) return status;
     thread_stand_by(net);
-    wire_record_t record = {.region = id, .offset = tag, .size = nbytes, .op = (uint8_t)errand};
-    status = requests_add_errand(net, pe, record, data);
-    net->counts.letters_sent += status == PGAS_OK && errand == PGAS_LETTER;
+    wire_record_t record = {
+        .allocation = id, .offset = tag, .size = nbytes, .op = (uint8_t)control};
+    status = requests_add_control(net, pe, record, data);
+    net->counts.letters_sent += status == PGAS_OK && control == PGAS_LETTER;
     peer_t *peer = net->peers[pe];
-    *mark = peer ? peer->n_made : 0;
-    if (peer && errand != PGAS_LETTER)
-        peer->marks[PGAS_FOR_BARRIER] = peer->marks[PGAS_FOR_FREE] = peer->n_made;
+    *sequence = peer ? peer->n_made : 0;
+    if (peer && control != PGAS_LETTER)
+        peer->sequences[PGAS_FOR_BARRIER] = peer->sequences[PGAS_FOR_FREE] = peer->n_made;
     net_leave(net);
     return status;
 }

@@ -79,7 +79,7 @@ void pgas_net_need_peers(pgas_net_t *net, bool needed) {
     if (net_enter(net) != PGAS_OK) return;
     net->needs_peers = needed;
     peer_t *peer; /* what is left of a failed job is no concern of the next one's `quiet` */
-    LIST_FOREACH (peer, &net->busy, in_busy) memset(peer->marks, 0, sizeof peer->marks);
+    LIST_FOREACH (peer, &net->busy, in_busy) memset(peer->sequences, 0, sizeof peer->sequences);
     net_leave(net);
 }
 
@@ -100,13 +100,13 @@ void pgas_net_abandon(pgas_net_t *net) {
 }
 
 /* The struct itself stays, since another thread may be about to ask for its lock. So do the peers,
- * whose marks are read without it. */
+ * whose sequence numbers are read without it. */
 void pgas_net_close(pgas_net_t *net) {
     if (net->node->forked || net->stopping) return;
     thread_stop(net);
     pthread_mutex_lock(&net->lock);
     net->needs_peers = false;
-    net->n_heralds = 0;
+    net->n_relays = 0;
     /* A peer waits to hear that its last letter came, and not every library tells it of a close. */
     serve_pay_debts(net);
     while (net_step(net)) serve_pay_debts(net);
@@ -118,7 +118,7 @@ void pgas_net_close(pgas_net_t *net) {
     net->transport = NULL;
     transport->close(transport);
     handle_events(net);
-    tdestroy(net->regions, region_free);
-    net->regions = net->latest_region = NULL;
+    tdestroy(net->exposures, exposure_free);
+    net->exposures = net->latest_exposure = NULL;
     pthread_mutex_unlock(&net->lock);
 }

@@ -5,14 +5,14 @@
 #include <pthread.h>
 
 #include "../core/board.h"
-#include "../transport/transport.h"
 #include "../core/walk.h"
+#include "../transport/transport.h"
 #include "wire.h"
 
 typedef struct peer peer_t;
 typedef struct frame frame_t;
 
-/* ---- Regions: what this PE has opened to other nodes ---- */
+/* ---- Exposures: what this PE has opened to other nodes ---- */
 
 typedef struct letter {
     TAILQ_ENTRY(letter) in_mailbox;
@@ -35,17 +35,17 @@ typedef struct {
     TAILQ_HEAD(, letter) mailbox;
     TAILQ_HEAD(, waiter) waiters; /* if it is a lock's home */
     int32_t deserter;
-} region_t;
+} exposure_t;
 
-region_t *region_find(pgas_net_t *net, uint64_t id);
-void region_free(void *region);
+exposure_t *exposure_find(pgas_net_t *net, uint64_t id);
+void exposure_free(void *exposure);
 letter_t *letter_new(int32_t source, int64_t tag, const void *data, int64_t nbytes);
 void letter_free(letter_t *letter);
-void letters_discard(region_t *region, int64_t last_tag);
-/* Takes the letter. One for a region that is gone is dropped. */
-void letter_deliver(pgas_net_t *net, uint64_t region, letter_t *letter);
+void letters_discard(exposure_t *exposure, int64_t last_tag);
+/* Takes the letter. One for an exposure that is gone is dropped. */
+void letter_deliver(pgas_net_t *net, uint64_t exposure, letter_t *letter);
 
-void lock_queue_serve(pgas_net_t *net, region_t *region, int32_t pe, pgas_errand_t errand,
+void lock_queue_serve(pgas_net_t *net, exposure_t *exposure, int32_t pe, pgas_control_t control,
                       int64_t ticket);
 
 /* ---- Frames: a message, with what its sender or receiver must remember about it ---- */
@@ -65,9 +65,9 @@ struct frame {
     char *bulk;
     void *offer;
     int64_t bulk_nbytes;
-    region_t *region; /* that the bulk data moves into or out of */
-    letter_t *letter; /* that holds it */
-    frame_t *request; /* that a reply's bulk data is for */
+    exposure_t *exposure; /* that the bulk data moves into or out of */
+    letter_t *letter;     /* that holds it */
+    frame_t *request;     /* that a reply's bulk data is for */
 
     /* Only for the REQUESTS that this PE sends */
     STAILQ_ENTRY(frame) in_queue;
@@ -85,9 +85,9 @@ static inline char *frame_body(const frame_t *frame) { return (char *)(frame->he
 
 frame_t *frame_new(pgas_net_t *net, peer_t *peer, wire_kind_t kind, uint64_t number,
                    int64_t capacity);
-/* Also declines its offer, and lets go of its region and its letter. */
+/* Also declines its offer, and lets go of its exposure and its letter. */
 void frame_free(frame_t *frame);
-void frame_use_region(frame_t *frame, region_t *region);
+void frame_use_exposure(frame_t *frame, exposure_t *exposure);
 void frame_send(frame_t *frame, void (*then)(pgas_event_t *));
 /* For a frame that is not answered. */
 void frame_send_and_free(frame_t *frame);
@@ -108,14 +108,14 @@ struct peer {
     bool lost, is_dirty, is_owed, is_landing;
     int64_t silent_checks; /* since its last message */
 
-    /* This PE's requests. A frame's number is its mark. */
+    /* This PE's requests. A frame's number is its sequence number. */
     STAILQ_HEAD(, frame) unfinished;
     frame_t *unsent; /* the first of them */
     frame_t *open;   /* the last, while it can take more */
     uint64_t n_made, n_urgent, n_sent;
     _Atomic uint64_t n_finished;
     _Atomic uint64_t first_failed, last_failed; /* set before those count as finished */
-    uint64_t marks[PGAS_LETTERS_TOO];           /* the last in each narrower scope */
+    uint64_t sequences[PGAS_LETTERS_TOO];       /* the last in each narrower scope */
     uint64_t last_answered_at_once;             /* among those that have been sent */
     _Atomic int64_t charge;
 
@@ -126,8 +126,9 @@ struct peer {
 };
 
 static inline void peer_note_transfer(peer_t *peer, bool in_context) {
-    peer->marks[PGAS_FOR_FREE] = peer->n_made;
-    if (!in_context) peer->marks[PGAS_FOR_QUIET] = peer->marks[PGAS_FOR_BARRIER] = peer->n_made;
+    peer->sequences[PGAS_FOR_FREE] = peer->n_made;
+    if (!in_context)
+        peer->sequences[PGAS_FOR_QUIET] = peer->sequences[PGAS_FOR_BARRIER] = peer->n_made;
 }
 
 /* NULL if there is no memory for it. */
@@ -151,14 +152,14 @@ void requests_charge(frame_t *frame, int64_t nbytes);
 bool requests_have_room(const pgas_net_t *net, const peer_t *peer);
 /* Adds one element. The record's count is ignored, and so is `at.target`. */
 pgas_status_t requests_add(peer_t *peer, const wire_record_t *record, pgas_cursor_t at);
-pgas_status_t requests_add_errand(pgas_net_t *net, int32_t pe, wire_record_t record,
-                                  const void *data);
+pgas_status_t requests_add_control(pgas_net_t *net, int32_t pe, wire_record_t record,
+                                   const void *data);
 
 void serve_receive(frame_t *requests);
 void serve_held(peer_t *peer);
 /* Sends the acknowledgements for which no other message has come along. */
 void serve_pay_debts(pgas_net_t *net);
-void serve_errand(pgas_net_t *net, int32_t source, const wire_record_t *record, const char *data);
+void serve_control(pgas_net_t *net, int32_t source, const wire_record_t *record, const char *data);
 
 void notice_hear(pgas_net_t *net, const char *notice);
 /* Fails the job on this node, and spreads the word. */
@@ -187,11 +188,11 @@ struct pgas_net {
     SLIST_HEAD(, peer) connected;
     int64_t check_interval, next_check; /* in nanoseconds; an interval of 0 turns checks off */
     _Atomic int64_t charge;
-    void *regions; /* a tsearch tree */
-    region_t *latest_region;
+    void *exposures; /* a tsearch tree */
+    exposure_t *latest_exposure;
 
-    const int32_t *heralds;
-    int32_t n_heralds;
+    const int32_t *relays;
+    int32_t n_relays;
     uint64_t latest_news; /* that was passed on to them */
 
     pthread_t thread;

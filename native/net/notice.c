@@ -1,5 +1,5 @@
 /* How the news that a PE has dropped out reaches every node: whoever learns it writes it on the
- * node's board, and passes it on, once, to a few heralds. */
+ * node's board, and passes it on, once, to a few relays. */
 #include <stdio.h>
 
 #include "net.h"
@@ -14,13 +14,13 @@ bool notice_describe(const pgas_net_t *net, wire_notice_t *notice) {
 
 static void pass_on(pgas_net_t *net) {
     wire_notice_t notice;
-    if (net->n_heralds == 0 || !notice_describe(net, &notice)) return;
+    if (net->n_relays == 0 || !notice_describe(net, &notice)) return;
     uint64_t news = 2 * (uint64_t)notice.generation + !notice.orderly;
     if (news <= net->latest_news) return;
     net->latest_news = news;
     wire_record_t record = {.size = sizeof notice, .op = WIRE_NOTICE};
-    for (int32_t i = 0; i < net->n_heralds; i++)
-        requests_add_errand(net, net->heralds[i], record, &notice);
+    for (int32_t i = 0; i < net->n_relays; i++)
+        requests_add_control(net, net->relays[i], record, &notice);
 }
 
 static void spread(pgas_net_t *net, int32_t pe, bool orderly, const char *note) {
@@ -42,9 +42,9 @@ void notice_blame(pgas_net_t *net, int32_t pe, const char *what, const char *why
     spread(net, pe, false, note);
 }
 
-void pgas_net_set_heralds(pgas_net_t *net, const int32_t *pes, int32_t n_pes) {
+void pgas_net_set_relays(pgas_net_t *net, const int32_t *pes, int32_t n_pes) {
     if (net_enter(net) != PGAS_OK) return;
-    net->heralds = pes, net->n_heralds = n_pes;
+    net->relays = pes, net->n_relays = n_pes;
     pass_on(net); /* a quicker PE may have dropped out already */
     net_leave(net);
 }

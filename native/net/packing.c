@@ -40,9 +40,9 @@ static bool grow_landings(frame_t *frame) {
 
 static inline bool continues(const frame_t *frame, const wire_record_t *record) {
     const wire_record_t *last = &frame->last_record;
-    return frame->nbytes > 0 && wire_is_transfer(record) && last->region == record->region &&
-           last->size == record->size && last->op == record->op && last->kind == record->kind &&
-           last->flags == record->flags &&
+    return frame->nbytes > 0 && wire_is_transfer(record) &&
+           last->allocation == record->allocation && last->size == record->size &&
+           last->op == record->op && last->kind == record->kind && last->flags == record->flags &&
            (!(last->flags & WIRE_DENSE) ||
             record->offset == last->offset + last->count * last->size);
 }
@@ -58,14 +58,14 @@ static inline bool can_take(const frame_t *frame, const wire_record_t *record, i
            frame->generation == frame->net->node->generation;
 }
 
-/* Leaves an open frame with space for the record and one entry. Errands never wait for room, since
- * their own protocols keep them few. */
+/* Leaves an open frame with space for the record and one entry. Control messages never wait for
+ * room, since their own protocols keep them few. */
 static pgas_status_t make_space(peer_t *peer, const wire_record_t *record, int64_t nbytes) {
     if (peer->lost) {
         notice_blame(peer->net, peer->pe, "a broken connection", peer->broken.error);
         return PGAS_PEER_FAILED;
     }
-    if (peer->address == NULL) return PGAS_STRANGER;
+    if (peer->address == NULL) return PGAS_NO_ADDRESS;
     if (wire_is_transfer(record) && !requests_have_room(peer->net, peer)) return PGAS_PENDING;
     if (!can_take(peer->open, record, nbytes)) {
         peer->open = NULL;
@@ -131,11 +131,11 @@ pgas_status_t requests_add(peer_t *peer, const wire_record_t *record, pgas_curso
     return PGAS_OK;
 }
 
-pgas_status_t requests_add_errand(pgas_net_t *net, int32_t pe, wire_record_t record,
-                                  const void *data) {
+pgas_status_t requests_add_control(pgas_net_t *net, int32_t pe, wire_record_t record,
+                                   const void *data) {
     record.flags = WIRE_DENSE;
     if (pe == net->my_pe) {
-        serve_errand(net, pe, &record, data);
+        serve_control(net, pe, &record, data);
         return PGAS_OK;
     }
     peer_t *peer = peer_get(net, pe);

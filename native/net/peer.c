@@ -19,7 +19,7 @@ void peer_hang_up(peer_t *peer) {
 static void on_broken(pgas_event_t *event) {
     peer_t *peer = (peer_t *)event;
     if (peer->lost) return;
-    /* The blame comes first, since hanging up finishes the peer's marks. */
+    /* The blame comes first, since hanging up finishes the peer's sequence numbers. */
     peer->lost = true;
     const char *what = peer->connection ? "a broken connection" : "no route to it; see --interface";
     if (peer->net->needs_peers) notice_blame(peer->net, peer->pe, what, event->error);

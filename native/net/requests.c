@@ -43,7 +43,8 @@ static void retire(peer_t *peer) {
 static void release_hold(frame_t *request, const char *error) {
     if (error) {
         note_failure(request);
-        /* Its mark should not finish before the job has failed, and so has a reason to give. */
+        /* Its sequence number should not finish before the job has failed, and so has a reason to
+         * give. */
         request->answered &= request->peer->lost;
         peer_break(request->peer, error);
     }

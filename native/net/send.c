@@ -14,7 +14,7 @@ enum {
 
 typedef struct {
     pgas_net_t *net;
-    const pgas_block_t *block;
+    const pgas_allocation_t *allocation;
     pgas_sending_t *sending;
     pgas_walk_t walk;
     wire_record_t record;
@@ -23,10 +23,10 @@ typedef struct {
     int64_t n_elements, until_next_step;
 } sender_t;
 
-static void plan(sender_t *sender, const pgas_block_t *block, const pgas_transfer_t *transfer,
-                 int32_t first_axis, pgas_sending_t *sending) {
-    sender->net = block->node->net, sender->block = block, sender->sending = sending;
-    sender->origin = pgas_part(block, block->my_pe);
+static void plan(sender_t *sender, const pgas_allocation_t *allocation,
+                 const pgas_transfer_t *transfer, int32_t first_axis, pgas_sending_t *sending) {
+    sender->net = allocation->node->net, sender->allocation = allocation, sender->sending = sending;
+    sender->origin = pgas_part(allocation, allocation->my_pe);
     sender->until_next_step = BATCH;
     sending->borrows |= transfer->result.data != NULL;
     const pgas_walk_t *walk = &sender->walk;
@@ -37,7 +37,7 @@ static void plan(sender_t *sender, const pgas_block_t *block, const pgas_transfe
     int32_t last = walk->ndim - 1;
     bool dense = last >= 0 && walk->steps[last].target == walk->type.size &&
                  walk->shape[last] >= SHORTEST_DENSE_ROW;
-    sender->record = (wire_record_t){.region = block->id,
+    sender->record = (wire_record_t){.allocation = allocation->id,
                                      .size = walk->type.size,
                                      .op = (uint8_t)walk->op,
                                      .kind = walk->type.kind,
@@ -45,11 +45,11 @@ static void plan(sender_t *sender, const pgas_block_t *block, const pgas_transfe
                                               (transfer->result.data ? WIRE_FETCHES : 0)};
 }
 
-/* The block is checked again under the lock, so that `free` finds every request to it. */
+/* The allocation is checked again under the lock, so that `free` finds every request to it. */
 static pgas_status_t enter(const sender_t *sender) {
     pgas_status_t status = net_enter(sender->net);
     if (status != PGAS_OK) return status;
-    status = pgas_check_open(sender->block);
+    status = pgas_check_open(sender->allocation);
     if (status == PGAS_OK)
         thread_stand_by(sender->net);
     else
@@ -117,28 +117,28 @@ static pgas_status_t send_rows(sender_t *sender, peer_t *peer, pgas_cursor_t sta
 }
 
 static inline pgas_status_t send_selection(sender_t *sender, int64_t pe, pgas_cursor_t at,
-                                           uint64_t *mark) {
-    int32_t world_pe = sender->sending->pe = sender->block->world_pes[pe];
+                                           uint64_t *sequence) {
+    int32_t world_pe = sender->sending->pe = sender->allocation->world_pes[pe];
     peer_t *peer = sender->net->peers[world_pe];
-    if (peer == NULL) return PGAS_STRANGER;
+    if (peer == NULL) return PGAS_NO_ADDRESS;
     pgas_status_t status =
         sender->walk.ndim == 0 ? send_element(sender, peer, at) : send_rows(sender, peer, at);
-    *mark = peer->n_made;
+    *sequence = peer->n_made;
     peer_note_transfer(peer, sender->sending->in_context);
     return status;
 }
 
-pgas_status_t pgas_net_transfer(const pgas_block_t *block, int64_t pe,
+pgas_status_t pgas_net_transfer(const pgas_allocation_t *allocation, int64_t pe,
                                 const pgas_transfer_t *transfer, pgas_sending_t *sending) {
     pgas_span_t span;
-    pgas_status_t status = pgas_check_transfer(block, pe, transfer, &span);
+    pgas_status_t status = pgas_check_transfer(allocation, pe, transfer, &span);
     if (status != PGAS_OK || span.nbytes == 0) return status;
     sender_t sender;
-    plan(&sender, block, transfer, 0, sending);
+    plan(&sender, allocation, transfer, 0, sending);
     status = enter(&sender);
     if (status != PGAS_OK) return status;
     pgas_cursor_t at = pgas_cursor_of(transfer, sender.origin + transfer->offset);
-    status = send_selection(&sender, pe, at, sending->marks);
+    status = send_selection(&sender, pe, at, sending->sequences);
     if (status == PGAS_OK && !sending->more_follows) requests_push(sender.net->peers[sending->pe]);
     net_leave(sender.net);
     return status;
@@ -146,7 +146,7 @@ pgas_status_t pgas_net_transfer(const pgas_block_t *block, int64_t pe,
 
 static pgas_status_t send_many(sender_t *sender, pgas_targets_t *targets,
                                const pgas_transfer_t *transfer, pgas_span_t span) {
-    const pgas_block_t *block = sender->block;
+    const pgas_allocation_t *allocation = sender->allocation;
     pgas_sending_t *sending = sender->sending;
     pgas_step_t step = pgas_step_along(transfer, 0);
     pgas_cursor_t at = pgas_cursor_of(transfer, sender->origin);
@@ -154,15 +154,15 @@ static pgas_status_t send_many(sender_t *sender, pgas_targets_t *targets,
     for (; sending->target < transfer->shape[0]; sending->target++) {
         int64_t pe, offset;
         pgas_status_t status =
-            pgas_locate(block, targets, transfer->offset, span, sending->target, &pe, &offset);
+            pgas_locate(allocation, targets, transfer->offset, span, sending->target, &pe, &offset);
         if (status != PGAS_OK) return status;
-        if (pgas_is_local(block, pe)) {
-            at.target = pgas_part(block, pe) + offset;
+        if (pgas_is_local(allocation, pe)) {
+            at.target = pgas_part(allocation, pe) + offset;
             pgas_walk(&sender->walk, at);
             count_element(sender);
         } else {
             at.target = sender->origin + offset;
-            status = send_selection(sender, pe, at, &sending->marks[pe]);
+            status = send_selection(sender, pe, at, &sending->sequences[pe]);
             if (status != PGAS_OK) return status;
         }
         pgas_cursor_move(&at, step, 1);
@@ -170,20 +170,20 @@ static pgas_status_t send_many(sender_t *sender, pgas_targets_t *targets,
     return PGAS_OK;
 }
 
-pgas_status_t pgas_net_transfer_many(const pgas_block_t *block, pgas_targets_t *targets,
+pgas_status_t pgas_net_transfer_many(const pgas_allocation_t *allocation, pgas_targets_t *targets,
                                      const pgas_transfer_t *transfer, pgas_sending_t *sending) {
     pgas_span_t span;
-    pgas_status_t status = pgas_check_usable(block);
+    pgas_status_t status = pgas_check_usable(allocation);
     if (status == PGAS_OK) status = pgas_measure(transfer, 1, &span);
     if (status != PGAS_OK || span.nbytes == 0) return status;
     sender_t sender;
-    plan(&sender, block, transfer, 1, sending);
+    plan(&sender, allocation, transfer, 1, sending);
     status = enter(&sender);
     if (status != PGAS_OK) return status;
     status = send_many(&sender, targets, transfer, span);
     if (status == PGAS_OK && !sending->more_follows) requests_flush(sender.net);
     net_leave(sender.net);
     atomic_thread_fence(memory_order_seq_cst); /* completes the transfers within the node */
-    if (pgas_writes(transfer->op)) pgas_block_ring_all(block);
+    if (pgas_writes(transfer->op)) pgas_allocation_ring_all(allocation);
     return status;
 }

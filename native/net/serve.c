@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "../core/block.h"
+#include "../core/allocation.h"
 #include "net.h"
 
 typedef struct {
@@ -43,26 +43,26 @@ static const char *check_transfer(pgas_net_t *net, const reader_t *reader) {
     if (!pgas_supports((pgas_type_t){record->kind, record->size}, op) ||
         (op == PGAS_PUT && fetches) || (op == PGAS_GET && !fetches))
         return "an operation that there is not";
-    const region_t *region = region_find(net, record->region);
-    if (region == NULL) return "an array that it does not have";
+    const exposure_t *exposure = exposure_find(net, record->allocation);
+    if (exposure == NULL) return "an array that it does not have";
 
     int64_t alignment = op >= PGAS_FETCH ? record->size : 1;
     pgas_status_t status = PGAS_OK;
     if (record->flags & WIRE_DENSE) {
         int64_t nbytes = record->count * record->size;
-        status = pgas_check_bytes(region->nbytes, record->offset, nbytes, alignment);
+        status = pgas_check_bytes(exposure->nbytes, record->offset, nbytes, alignment);
     } else {
         int64_t step = wire_entry_nbytes(record);
         for (int64_t i = 0; i < record->count && status == PGAS_OK; i++) {
             int64_t offset = listed_offset(reader->entries + i * step);
-            status = pgas_check_bytes(region->nbytes, offset, record->size, alignment);
+            status = pgas_check_bytes(exposure->nbytes, offset, record->size, alignment);
         }
     }
     if (status == PGAS_OK) return NULL;
     return status == PGAS_MISALIGNED ? "a misaligned atomic" : "an access out of bounds";
 }
 
-static bool is_errand(const wire_record_t *record) {
+static bool is_control(const wire_record_t *record) {
     return record->op >= PGAS_LETTER && record->op <= WIRE_NOTICE && record->count == 1 &&
            (record->flags & ~WIRE_BULK) == WIRE_DENSE &&
            (record->op != WIRE_NOTICE || record->size == sizeof(wire_notice_t));
@@ -87,7 +87,7 @@ static const char *check(const frame_t *frame, int64_t *reply_nbytes) {
             (frame->header->kind == WIRE_LETTERS && !is_small_letter))
             return malformed;
         if (!wire_is_transfer(record)) {
-            if (!is_errand(record)) return malformed;
+            if (!is_control(record)) return malformed;
             continue;
         }
         const char *fault = check_transfer(frame->net, &reader);
@@ -100,14 +100,14 @@ static const char *check(const frame_t *frame, int64_t *reply_nbytes) {
 
 /* ---- Applying ---- */
 
-static void ring(const pgas_net_t *net, const region_t *region) {
-    pgas_bell_ring_own(net->node, region->topic);
+static void ring(const pgas_net_t *net, const exposure_t *exposure) {
+    pgas_bell_ring_own(net->node, exposure->topic);
 }
 
 static void apply_transfer(pgas_net_t *net, const reader_t *reader, frame_t *reply) {
     enum { LOOK_AHEAD = 16 };
     const wire_record_t *record = &reader->record;
-    const region_t *region = region_find(net, record->region);
+    const exposure_t *exposure = exposure_find(net, record->allocation);
     pgas_type_t type = {record->kind, record->size};
     int64_t count = record->count, step = wire_entry_nbytes(record);
     bool dense = record->flags & WIRE_DENSE;
@@ -123,22 +123,24 @@ static void apply_transfer(pgas_net_t *net, const reader_t *reader, frame_t *rep
     for (int64_t i = 0; i < count; i++) {
         const char *entry = reader->entries + i * step;
         if (!dense && i + LOOK_AHEAD < count)
-            __builtin_prefetch(region->base + listed_offset(entry + LOOK_AHEAD * step));
-        at.target = region->base + (dense ? record->offset + i * type.size : listed_offset(entry));
+            __builtin_prefetch(exposure->base + listed_offset(entry + LOOK_AHEAD * step));
+        at.target =
+            exposure->base + (dense ? record->offset + i * type.size : listed_offset(entry));
         pgas_visit(record->op, type, at);
         pgas_cursor_move(&at, (pgas_step_t){0, step, step, type.size}, 1);
     }
-    if (pgas_writes(record->op)) ring(net, region);
+    if (pgas_writes(record->op)) ring(net, exposure);
 }
 
-void serve_errand(pgas_net_t *net, int32_t source, const wire_record_t *record, const char *data) {
+void serve_control(pgas_net_t *net, int32_t source, const wire_record_t *record, const char *data) {
     if (record->op == WIRE_NOTICE) {
         notice_hear(net, data);
     } else if (record->op == PGAS_LETTER) {
-        letter_deliver(net, record->region, letter_new(source, record->offset, data, record->size));
+        letter_deliver(net, record->allocation,
+                       letter_new(source, record->offset, data, record->size));
     } else {
-        region_t *region = region_find(net, record->region);
-        if (region) lock_queue_serve(net, region, source, record->op, record->offset);
+        exposure_t *exposure = exposure_find(net, record->allocation);
+        if (exposure) lock_queue_serve(net, exposure, source, record->op, record->offset);
     }
 }
 
@@ -153,12 +155,12 @@ static void on_landed(pgas_event_t *event) {
     peer_t *peer = frame->peer;
     if (event->error) {
         peer_break(peer, event->error);
-    } else if (frame->region) {
-        ring(frame->net, frame->region);
+    } else if (frame->exposure) {
+        ring(frame->net, frame->exposure);
     } else {
         reader_t reader = reader_of(frame);
         read_record(&reader);
-        letter_deliver(frame->net, reader.record.region, frame->letter);
+        letter_deliver(frame->net, reader.record.allocation, frame->letter);
         frame->letter = NULL;
     }
     frame_t *reply = peer->lost || event->error ? NULL : new_answer(frame, WIRE_REPLY, 0);
@@ -176,8 +178,8 @@ static void land(frame_t *frame) {
     read_record(&reader);
     frame->peer->is_landing = true;
     if (record->op == PGAS_PUT) {
-        frame_use_region(frame, region_find(frame->net, record->region));
-        frame_land(frame, frame->region->base + record->offset, on_landed);
+        frame_use_exposure(frame, exposure_find(frame->net, record->allocation));
+        frame_land(frame, frame->exposure->base + record->offset, on_landed);
     } else if ((frame->letter = letter_new(frame->peer->pe, record->offset, NULL, record->size))) {
         frame_land(frame, frame->letter->data, on_landed);
     } else {
@@ -191,10 +193,10 @@ static void apply(const frame_t *frame, frame_t *reply) {
     const wire_record_t *record = &reader.record;
     while (read_record(&reader)) {
         if (!wire_is_transfer(record)) {
-            serve_errand(frame->net, frame->peer->pe, record, reader.entries);
+            serve_control(frame->net, frame->peer->pe, record, reader.entries);
         } else if (record->flags & WIRE_BULK) {
-            frame_use_region(reply, region_find(frame->net, record->region));
-            reply->bulk = reply->region->base + record->offset;
+            frame_use_exposure(reply, exposure_find(frame->net, record->allocation));
+            reply->bulk = reply->exposure->base + record->offset;
             reply->bulk_nbytes = record->size;
         } else {
             apply_transfer(frame->net, &reader, reply);

@@ -36,7 +36,8 @@ typedef struct {
     uint32_t kind;
 } wire_header_t;
 
-/* These follow pgas_op_t and pgas_errand_t. Like errands, they have one entry and fetch nothing. */
+/* These follow pgas_op_t and pgas_control message_t. Like control messages, they have one entry and
+ * fetch nothing. */
 enum { WIRE_NOTICE = PGAS_LOCK_DESERT + 1 };
 
 enum {
@@ -48,8 +49,8 @@ enum {
 /* An entry is an 8-byte offset, a value and an expected value, as far as each is needed. Nothing
  * in a body is aligned. */
 typedef struct {
-    uint64_t region;
-    int64_t offset; /* of the first element if dense; an errand's tag */
+    uint64_t allocation;
+    int64_t offset; /* of the first element if dense; a control message's tag */
     int64_t size;   /* of an element */
     uint32_t count;
     uint8_t op;

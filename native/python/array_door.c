@@ -1,7 +1,7 @@
 /* The doors of SymmetricArray: contiguous puts and gets, and atomics and waits on one element. */
 #include "door.h"
 
-#include "../core/block.h"
+#include "../core/allocation.h"
 #include "../core/element.h"
 #include "scalar.h"
 
@@ -17,8 +17,8 @@ typedef struct {
 
 typedef struct {
     PyObject ob_base;
-    const pgas_block_t *block; /* NULL keeps the doors shut */
-    PyObject *allocation;      /* owns the block */
+    const pgas_allocation_t *allocation; /* NULL keeps the doors shut */
+    PyObject *owner;                     /* owns the allocation */
     PyArray_Descr *dtype;
     pgas_type_t type;
     layout_t layout;
@@ -27,7 +27,7 @@ typedef struct {
 static array_t *as_array(PyObject *object) {
     const PyTypeObject *type = Py_TYPE(object); /* PyObject_TypeCheck would make a call */
     while (type != NULL && type != &ArrayBaseType) type = type->tp_base;
-    return type != NULL && ((array_t *)object)->block != NULL ? (array_t *)object : NULL;
+    return type != NULL && ((array_t *)object)->allocation != NULL ? (array_t *)object : NULL;
 }
 
 /* ---- Arguments ---- */
@@ -112,9 +112,9 @@ static void *twin_data(PyObject *object, const target_t *target, int flags) {
 }
 
 static bool is_remote(const target_t *target) {
-    const pgas_block_t *block = target->array->block;
-    return block->spans_nodes && pgas_is_member(block, target->pe) &&
-           !pgas_is_local(block, target->pe);
+    const pgas_allocation_t *allocation = target->array->allocation;
+    return allocation->spans_nodes && pgas_is_member(allocation, target->pe) &&
+           !pgas_is_local(allocation, target->pe);
 }
 
 /* The private memory lies in `array`, unless it is a number that is read at once. */
@@ -124,8 +124,8 @@ static bool send_away(target_t *target, pgas_op_t op, void *value, void *expecte
     transfer.op = op, transfer.ndim = 0, transfer.offset = target->part.offset;
     transfer.type = (pgas_type_t){target->array->type.kind, target->nbytes};
     transfer.value.data = value, transfer.expected.data = expected, transfer.result.data = result;
-    return remote_send(target->array->block, target->pe, &transfer, array, target->more_follows,
-                       &target->sent);
+    return remote_send(target->array->allocation, target->pe, &transfer, array,
+                       target->more_follows, &target->sent);
 }
 
 /* Steals the result. */
@@ -154,9 +154,10 @@ static PyObject *fetch_remote_number(const door_t *door, target_t *target, pgas_
 /* ---- Put and get ---- */
 
 static pgas_status_t copy_now(pgas_op_t op, const target_t *target, void *data) {
-    const pgas_block_t *block = target->array->block;
-    return op == PGAS_PUT ? pgas_put(block, target->pe, target->part.offset, data, target->nbytes)
-                          : pgas_get(block, target->pe, target->part.offset, data, target->nbytes);
+    const pgas_allocation_t *allocation = target->array->allocation;
+    return op == PGAS_PUT
+               ? pgas_put(allocation, target->pe, target->part.offset, data, target->nbytes)
+               : pgas_get(allocation, target->pe, target->part.offset, data, target->nbytes);
 }
 
 static HOT bool copy(pgas_op_t op, target_t *target, void *data, PyObject *array) {
@@ -167,7 +168,7 @@ static HOT bool copy(pgas_op_t op, target_t *target, void *data, PyObject *array
     /* Without the GIL, another thread could free the array, so this holds on to its memory. */
     static PyObject *name;
     if (name == NULL) name = PyUnicode_InternFromString("memory");
-    PyObject *memory = name ? PyObject_GetAttr(target->array->allocation, name) : NULL;
+    PyObject *memory = name ? PyObject_GetAttr(target->array->owner, name) : NULL;
     if (memory == NULL) return false;
     PyThreadState *thread = PyEval_SaveThread();
     pgas_status_t status = copy_now(op, target, data);
@@ -198,7 +199,7 @@ static PyObject *put(const door_t *door, const call_t *call) {
 
 static pgas_status_t apply_here(const target_t *target, pgas_op_t op, uint64_t value,
                                 uint64_t expected, uint64_t *old) {
-    return pgas_atomic(target->array->block, target->pe, target->part.offset, op,
+    return pgas_atomic(target->array->allocation, target->pe, target->part.offset, op,
                        target->array->type, value, expected, old);
 }
 
@@ -227,7 +228,7 @@ static PyObject *put_signal(const door_t *door, const call_t *call) {
     uint64_t bits = 1, old;
     bool is_plain =
         op >= 0 && type.kind != 'f' && signal.nbytes == type.size &&
-        signal.array->block->world_pes == target.array->block->world_pes &&
+        signal.array->allocation->world_pes == target.array->allocation->world_pes &&
         (given[SIGNAL_VALUE] == NULL || scalar_to_bits(given[SIGNAL_VALUE], type, &bits));
     /* The fetch has the core check the signal before any data is written. */
     pgas_status_t status = is_plain ? apply_here(&signal, PGAS_FETCH, 0, 0, &old) : PGAS_BAD_TYPE;
@@ -329,7 +330,7 @@ static PyObject *wait_until(const door_t *door, const call_t *call) {
         contiguous_nbytes(&part, array->type.size) != array->type.size)
         return NULL;
 
-    pgas_watch_t watch = {array->block, part.offset, array->type, (pgas_cmp_t)cmp, 0, 0};
+    pgas_watch_t watch = {array->allocation, part.offset, array->type, (pgas_cmp_t)cmp, 0, 0};
     if (!scalar_to_bits(given[VALUE], array->type, &watch.value)) return NULL;
     pgas_status_t status = pgas_watch_poll(&watch, false);
     if (status == PGAS_OK) return request_finished(scalar_from_bits(watch.type, watch.seen));
@@ -363,16 +364,16 @@ const door_spec_t array_doors[] = {
 
 static PyObject *open_doors(PyObject *self, PyObject *args) {
     array_t *array = (array_t *)self;
-    PyObject *allocation, *block;
+    PyObject *owner, *allocation;
     PyArrayObject *local;
     long long offset;
-    if (!PyArg_ParseTuple(args, "OO!LO!", &allocation, &PyLong_Type, &block, &offset, &PyArray_Type,
+    if (!PyArg_ParseTuple(args, "OO!LO!", &owner, &PyLong_Type, &allocation, &offset, &PyArray_Type,
                           &local))
         return NULL;
-    if (array->block != NULL || PyArray_NDIM(local) > DOOR_MAX_DIMS) Py_RETURN_NONE;
+    if (array->allocation != NULL || PyArray_NDIM(local) > DOOR_MAX_DIMS) Py_RETURN_NONE;
 
-    array->block = PyLong_AsVoidPtr(block);
-    array->allocation = Py_NewRef(allocation);
+    array->allocation = PyLong_AsVoidPtr(allocation);
+    array->owner = Py_NewRef(owner);
     array->dtype = (PyArray_Descr *)Py_NewRef((PyObject *)PyArray_DESCR(local));
     array->type = (pgas_type_t){array->dtype->kind, PyArray_ITEMSIZE(local)};
     array->layout = (layout_t){.offset = offset, .ndim = PyArray_NDIM(local)};
@@ -384,13 +385,13 @@ static PyObject *open_doors(PyObject *self, PyObject *args) {
 }
 
 static int array_traverse(PyObject *self, visitproc visit, void *arg) {
-    Py_VISIT(((array_t *)self)->allocation);
+    Py_VISIT(((array_t *)self)->owner);
     return 0;
 }
 
 static void array_dealloc(PyObject *self) {
     PyObject_GC_UnTrack(self);
-    Py_XDECREF(((array_t *)self)->allocation);
+    Py_XDECREF(((array_t *)self)->owner);
     Py_XDECREF(((array_t *)self)->dtype);
     Py_TYPE(self)->tp_free(self);
 }

@@ -110,7 +110,7 @@ typedef struct request request_t;
 typedef struct {
     pgas_net_t *net;
     int32_t pe;
-    uint64_t mark;
+    uint64_t sequence;
     long long serial; /* under which its array is kept alive, or 0 */
 } remote_t;
 
@@ -159,7 +159,7 @@ int request_forward(request_t *request);
 
 /* False if nothing was sent, or with an exception. `array` holds the transfer's private memory, if
  * that must outlive the call. */
-bool remote_send(const pgas_block_t *block, int64_t pe, const pgas_transfer_t *transfer,
+bool remote_send(const pgas_allocation_t *allocation, int64_t pe, const pgas_transfer_t *transfer,
                  PyObject *array, bool more_follows, remote_t *sent);
 /* With `is_scalar`, the result is the number in a 0-d array. */
 PyObject *remote_request(const door_t *door, const remote_t *sent, PyObject *result,
@@ -170,15 +170,15 @@ bool remote_is_quiet(pgas_net_t *net);
 bool remote_can_remind(void);
 bool remote_remind(pgas_net_t *net, PyObject *team, bool has_early);
 
-/* ---- The map from addresses to blocks, for pgas.shmem ---- */
+/* ---- The map from addresses to allocations, for pgas.shmem ---- */
 
 typedef struct {
-    const pgas_block_t *block;
-    PyObject *owner; /* borrowed; it keeps the block and its memory */
+    const pgas_allocation_t *allocation;
+    PyObject *owner; /* borrowed; it keeps the allocation and its memory */
     int64_t offset;
 } place_t;
 
-/* False unless the contiguous array lies whole in this PE's part of a mapped block. */
+/* False unless the contiguous array lies whole in this PE's part of a mapped allocation. */
 bool map_find(PyArrayObject *array, place_t *place);
 
 extern PyMethodDef request_functions[], network_functions[], map_functions[], shmem_functions[];

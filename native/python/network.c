@@ -10,7 +10,7 @@ enum { BETWEEN_TIDYINGS = 64, LARGE = 1 << 16 };
 /* See Flights and Progress. */
 static struct {
     PyObject *flights;  /* the Python path's transfers that still use arrays */
-    PyObject *borrowed; /* the doors': (pe, mark, array), by a serial number */
+    PyObject *borrowed; /* the doors': (pe, sequence number, array), by a serial number */
     PyObject *releases;
     PyObject *tidy, *follow;
     PyObject *early_teams, *loops, *running_loop;
@@ -42,7 +42,7 @@ static bool borrow(remote_t *sent, PyObject *array) {
     static long long serial;
     sent->serial = ++serial;
     PyObject *key = PyLong_FromLongLong(serial);
-    PyObject *entry = Py_BuildValue("iKO", sent->pe, (unsigned long long)sent->mark, array);
+    PyObject *entry = Py_BuildValue("iKO", sent->pe, (unsigned long long)sent->sequence, array);
     bool kept = key && entry && PyDict_SetItem(hooks.borrowed, key, entry) == 0;
     if (!kept) Py_XINCREF(array); /* a leak is better than a write to freed memory */
     Py_XDECREF(key);
@@ -50,23 +50,23 @@ static bool borrow(remote_t *sent, PyObject *array) {
     return kept;
 }
 
-bool remote_send(const pgas_block_t *block, int64_t pe, const pgas_transfer_t *transfer,
+bool remote_send(const pgas_allocation_t *allocation, int64_t pe, const pgas_transfer_t *transfer,
                  PyObject *array, bool more_follows, remote_t *sent) {
     if (!pgas_net_is_one_request(transfer->type.size) ||
         (array && !has_room_to_borrow(transfer->type.size)))
         return false;
-    *sent = (remote_t){.net = block->node->net};
-    pgas_sending_t sending = {.more_follows = more_follows, .marks = &sent->mark};
-    if (pgas_net_transfer(block, pe, transfer, &sending) != PGAS_OK) return false;
+    *sent = (remote_t){.net = allocation->node->net};
+    pgas_sending_t sending = {.more_follows = more_follows, .sequences = &sent->sequence};
+    if (pgas_net_transfer(allocation, pe, transfer, &sending) != PGAS_OK) return false;
     sent->pe = sending.pe;
     return !sending.borrows || borrow(sent, array);
 }
 
-enum { NAME, PE, MARK, RESULT, IS_SCALAR, N_FOLLOW_ARGUMENTS };
+enum { NAME, PE, SEQUENCE, RESULT, IS_SCALAR, N_FOLLOW_ARGUMENTS };
 
 static pgas_status_t poll_transfer(request_t *request, bool spin, PyObject **result) {
     const remote_t *sent = &request->early.remote;
-    pgas_status_t status = pgas_net_poll_mark(sent->net, sent->pe, sent->mark, spin);
+    pgas_status_t status = pgas_net_poll_sequence(sent->net, sent->pe, sent->sequence, spin);
     if (status != PGAS_OK) return status;
     PyObject *fetched = request_argument(request, RESULT);
     if (request_argument(request, IS_SCALAR) == Py_True) {
@@ -88,15 +88,15 @@ PyObject *remote_request(const door_t *door, const remote_t *sent, PyObject *res
                          bool is_scalar) {
     PyObject *args[N_FOLLOW_ARGUMENTS] = {[NAME] = door->name,
                                           [PE] = PyLong_FromLong(sent->pe),
-                                          [MARK] = PyLong_FromUnsignedLongLong(sent->mark),
+                                          [SEQUENCE] = PyLong_FromUnsignedLongLong(sent->sequence),
                                           [RESULT] = result,
                                           [IS_SCALAR] = is_scalar ? Py_True : Py_False};
     call_t call = {args, N_FOLLOW_ARGUMENTS, NULL};
     request_t *request =
-        args[PE] && args[MARK] ? request_early(&transfer_ops, hooks.follow, &call) : NULL;
+        args[PE] && args[SEQUENCE] ? request_early(&transfer_ops, hooks.follow, &call) : NULL;
     if (request != NULL) request->early.remote = *sent;
     Py_XDECREF(args[PE]);
-    Py_XDECREF(args[MARK]);
+    Py_XDECREF(args[SEQUENCE]);
     return (PyObject *)request;
 }
 

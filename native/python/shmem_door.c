@@ -60,11 +60,11 @@ static PyObject *copy(const door_t *door, const call_t *call) {
     if (size <= 0) return NULL;
 
     int64_t nbytes = size * PyArray_ITEMSIZE(target);
-    Py_INCREF(place.owner); /* without the GIL, another thread could free the block */
+    Py_INCREF(place.owner); /* without the GIL, another thread could free the allocation */
     PyThreadState *thread = nbytes >= LARGE_COPY ? PyEval_SaveThread() : NULL;
     pgas_status_t status =
-        puts ? pgas_put(place.block, pe, place.offset, PyArray_DATA(source), nbytes)
-             : pgas_get(place.block, pe, place.offset, PyArray_DATA(target), nbytes);
+        puts ? pgas_put(place.allocation, pe, place.offset, PyArray_DATA(source), nbytes)
+             : pgas_get(place.allocation, pe, place.offset, PyArray_DATA(target), nbytes);
     if (thread != NULL) PyEval_RestoreThread(thread);
     Py_DECREF(place.owner);
     return none_if(status == PGAS_OK);
@@ -89,7 +89,7 @@ static PyObject *apply(const door_t *door, const call_t *call, bool has_fetch) {
     uint64_t value = 1, cond = 0, old; /* an increment is an addition that names no value */
     if ((n_operands > 0 && !read_operand(given[last - 2], type, &value)) ||
         (n_operands > 1 && !read_operand(given[last - 3], type, &cond)) ||
-        pgas_atomic(place.block, pe, place.offset, op, type, value, cond, &old) != PGAS_OK)
+        pgas_atomic(place.allocation, pe, place.offset, op, type, value, cond, &old) != PGAS_OK)
         return NULL;
     if (has_fetch) pgas_bits_store(PyArray_DATA(fetch), type.size, old);
     return door->spec->fetches ? scalar_from_bits(type, old) : Py_NewRef(Py_None);
@@ -113,18 +113,18 @@ static PyObject *wait_until(const door_t *door, const call_t *call) {
     PyArrayObject *ivar = as_element(door, given[IVAR], false);
     place_t place;
     if (cmp < PGAS_EQ || cmp > PGAS_GE || ivar == NULL || !map_find(ivar, &place)) return NULL;
-    pgas_watch_t watch = {place.block, place.offset, type_of(ivar), (pgas_cmp_t)cmp, 0, 0};
+    pgas_watch_t watch = {place.allocation, place.offset, type_of(ivar), (pgas_cmp_t)cmp, 0, 0};
     return none_if(read_operand(given[VALUE], watch.type, &watch.value) &&
                    pgas_watch_poll(&watch, true) == PGAS_OK);
 }
 
 /* ---- quiet and fence, while they have no work ---- */
 
-static const pgas_block_t *world_block;
+static const pgas_allocation_t *world_allocation;
 
 static bool is_bare_call_in_job(const call_t *call) {
-    return call->n_positional == 0 && call->keywords == NULL && world_block != NULL &&
-           pgas_block_state(world_block) == PGAS_OK;
+    return call->n_positional == 0 && call->keywords == NULL && world_allocation != NULL &&
+           pgas_allocation_state(world_allocation) == PGAS_OK;
 }
 
 static PyObject *fence(const door_t *Py_UNUSED(door), const call_t *call) {
@@ -133,7 +133,7 @@ static PyObject *fence(const door_t *Py_UNUSED(door), const call_t *call) {
 
 static PyObject *quiet(const door_t *Py_UNUSED(door), const call_t *call) {
     if (!is_bare_call_in_job(call)) return NULL;
-    const pgas_node_t *node = world_block->node;
+    const pgas_node_t *node = world_allocation->node;
     return none_if(node->net == NULL ||
                    (remote_is_quiet(node->net) && !pgas_node_has_failed(node)));
 }
@@ -142,7 +142,7 @@ static PyObject *set_world_block(PyObject *Py_UNUSED(module), PyObject *args) {
     static PyObject *kept;
     PyObject *address, *owner;
     if (!PyArg_ParseTuple(args, "O!O", &PyLong_Type, &address, &owner)) return NULL;
-    world_block = PyLong_AsVoidPtr(address);
+    world_allocation = PyLong_AsVoidPtr(address);
     Py_XSETREF(kept, Py_NewRef(owner));
     Py_RETURN_NONE;
 }

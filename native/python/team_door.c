@@ -12,11 +12,14 @@ typedef struct {
     request_t *early; /* the collective that a door has begun and not finished */
 } team_t;
 
-static const pgas_block_t *block_of(const team_t *team) { return team->core->team->block; }
+static const pgas_allocation_t *allocation_of(const team_t *team) {
+    return team->core->team->allocation;
+}
 
 static bool update_reminder(team_t *team) {
-    const pgas_block_t *block = block_of(team);
-    return !block->spans_nodes || remote_remind(block->node->net, (PyObject *)team, team->early);
+    const pgas_allocation_t *allocation = allocation_of(team);
+    return !allocation->spans_nodes ||
+           remote_remind(allocation->node->net, (PyObject *)team, team->early);
 }
 
 /* Their values, which end their messages, may differ. */
@@ -59,15 +62,15 @@ static const early_ops_t round_ops = {poll_round, hand_over_round};
 
 static bool is_idle(const team_t *team) {
     return team->core != NULL && team->early == NULL && !team->core->queued &&
-           pgas_block_state(block_of(team)) == PGAS_OK;
+           pgas_allocation_state(allocation_of(team)) == PGAS_OK;
 }
 
 static bool can_begin(const door_t *door, const team_t *team) {
-    const pgas_block_t *block = block_of(team);
-    if (block->node->net == NULL) return true;
+    const pgas_allocation_t *allocation = allocation_of(team);
+    if (allocation->node->net == NULL) return true;
     bool completes_transfers = strcmp(door->spec->method, "barrier") == 0;
-    return (!completes_transfers || remote_is_quiet(block->node->net)) &&
-           (!block->spans_nodes || remote_can_remind());
+    return (!completes_transfers || remote_is_quiet(allocation->node->net)) &&
+           (!allocation->spans_nodes || remote_can_remind());
 }
 
 /* NULL unless its doors have been opened. */
@@ -89,7 +92,8 @@ static PyObject *begin(const door_t *door, const call_t *call, const char *messa
     request->early.reduction = reduction;
     team->early = (request_t *)Py_NewRef((PyObject *)request);
     pgas_round_post(team->core, message, nbytes);
-    if (block_of(team)->spans_nodes) pgas_round_poll(team->core, false); /* sends what it can */
+    if (allocation_of(team)->spans_nodes)
+        pgas_round_poll(team->core, false); /* sends what it can */
     if (!update_reminder(team)) Py_CLEAR(request);
     return (PyObject *)request;
 }

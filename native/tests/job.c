@@ -20,10 +20,10 @@ typedef struct job {
 
 void meet(pe_t *pe) { pthread_barrier_wait(&pe->job->meeting); }
 
-pgas_block_t *allocate(pe_t *pe, int64_t nbytes) {
-    CHECK(pe->n_blocks < MAX_BLOCKS);
-    pgas_block_t *block = &pe->blocks[pe->n_blocks++];
-    *block = (pgas_block_t){
+pgas_allocation_t *allocate(pe_t *pe, int64_t nbytes) {
+    CHECK(pe->n_allocations < MAX_ALLOCATIONS);
+    pgas_allocation_t *allocation = &pe->allocations[pe->n_allocations++];
+    *allocation = (pgas_allocation_t){
         .node = &pe->node,
         .base = (char *)pe->node.board + pe->heap_used,
         .stride = (nbytes + PGAS_CACHE_LINE - 1) / PGAS_CACHE_LINE * PGAS_CACHE_LINE,
@@ -35,20 +35,21 @@ pgas_block_t *allocate(pe_t *pe, int64_t nbytes) {
         .parts = pe->parts,
         .node_pes = pe->job->numbers,
         .spans_nodes = pe->node.net != NULL,
-        .id = (uint64_t)pe->n_blocks,
-        .topic = (uint64_t)PGAS_NET_TOPIC << pe->n_blocks,
+        .id = (uint64_t)pe->n_allocations,
+        .topic = (uint64_t)PGAS_NET_TOPIC << pe->n_allocations,
     };
-    pe->heap_used += block->n_parts * block->stride;
+    pe->heap_used += allocation->n_parts * allocation->stride;
     CHECK(pe->heap_used <= HEAP_NBYTES);
-    if (block->spans_nodes)
-        CHECK_EQUAL(pgas_net_expose(pe->node.net, block->id, block->topic, own_part(block), nbytes),
+    if (allocation->spans_nodes)
+        CHECK_EQUAL(pgas_net_expose(pe->node.net, allocation->id, allocation->topic,
+                                    own_part(allocation), nbytes),
                     PGAS_OK);
     meet(pe);
-    return block;
+    return allocation;
 }
 
-static void add_hop(pe_t *pe, int32_t node, bool sends, pgas_place_t place) {
-    pe->hops[pe->round.n_hops++] = (pgas_hop_t){pe->job->leaders[node], sends, place};
+static void add_hop(pe_t *pe, int32_t node, bool sends, pgas_merge_t merge) {
+    pe->hops[pe->round.n_hops++] = (pgas_hop_t){pe->job->leaders[node], sends, merge};
 }
 
 /* Nodes 0 and 1 exchange what they know, and all others are guests of node 1. That is simpler than
@@ -74,15 +75,15 @@ static void open_network(pe_t *pe, int32_t node) {
         if (other != pe->me)
             CHECK_EQUAL(pgas_net_introduce(net, other, (char *)&other, sizeof other), PGAS_OK);
     for (int32_t other = 0; other < pe->job->n_nodes; other++)
-        if (other != node) pe->heralds[pe->n_heralds++] = pe->job->leaders[other];
-    pgas_net_set_heralds(net, pe->heralds, pe->n_heralds);
+        if (other != node) pe->relays[pe->n_relays++] = pe->job->leaders[other];
+    pgas_net_set_relays(net, pe->relays, pe->n_relays);
     pgas_net_need_peers(net, true);
     if (pe->node.my_pe == 0) plan_hops(pe, node);
 }
 
 static void *live(void *subject) {
     pe_t *pe = subject;
-    pe->team.block = allocate(pe, pgas_team_part_nbytes());
+    pe->team.allocation = allocate(pe, pgas_team_part_nbytes());
     pe->job->body(pe);
     if (pe->node.net) pgas_net_need_peers(pe->node.net, false);
     meet(pe);

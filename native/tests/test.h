@@ -3,11 +3,11 @@
 #ifndef PGAS_TEST_H
 #define PGAS_TEST_H
 
-#include "pgas.h"
 #include "check.h"
 #include "mock_transport.h"
+#include "pgas.h"
 
-enum { MAX_PES = 64, MAX_BLOCKS = 8 };
+enum { MAX_PES = 64, MAX_ALLOCATIONS = 8 };
 
 typedef struct {
     int32_t me, n_pes, left, right;
@@ -19,9 +19,9 @@ typedef struct {
     struct job *job;
     pgas_team_t team;
     pgas_hop_t hops[2 * MAX_PES];
-    int32_t n_heralds, heralds[MAX_PES], parts[MAX_PES];
-    pgas_block_t blocks[MAX_BLOCKS];
-    int32_t n_blocks;
+    int32_t n_relays, relays[MAX_PES], parts[MAX_PES];
+    pgas_allocation_t allocations[MAX_ALLOCATIONS];
+    int32_t n_allocations;
     int64_t heap_used;
 } pe_t;
 
@@ -46,8 +46,8 @@ void test_register(test_t *test);
 
 /* The layout ends at a space. */
 void job_run(const char *layout, void (*body)(pe_t *pe));
-/* Collective. The block starts as zeros. */
-pgas_block_t *allocate(pe_t *pe, int64_t nbytes);
+/* Collective. The allocation starts as zeros. */
+pgas_allocation_t *allocate(pe_t *pe, int64_t nbytes);
 /* A barrier that owes nothing to the core, and so works in a failed job too. */
 void meet(pe_t *pe);
 
@@ -71,20 +71,21 @@ enum { FOR_EVER = 3600 }; /* seconds; no timer makes up for a ring that is lost 
         outcome;                                                                                   \
     })
 
-void *own_part(const pgas_block_t *block);
-/* `count` elements in a row, in the block and in each buffer that is not NULL. */
+void *own_part(const pgas_allocation_t *allocation);
+/* `count` elements in a row, in the allocation and in each buffer that is not NULL. */
 pgas_transfer_t row(pgas_op_t op, pgas_type_t type, int64_t offset, int64_t count, void *value,
                     void *result);
-/* To any node. It has finished once the mark has. */
-pgas_status_t start(const pgas_block_t *block, int32_t target, pgas_transfer_t transfer,
-                    uint64_t *mark);
-pgas_status_t await_mark(pe_t *pe, int32_t target, uint64_t mark);
-pgas_status_t transfer(pe_t *pe, const pgas_block_t *block, int32_t target,
+/* To any node. It has finished once the sequence number has. */
+pgas_status_t start(const pgas_allocation_t *allocation, int32_t target, pgas_transfer_t transfer,
+                    uint64_t *sequence);
+pgas_status_t await_sequence(pe_t *pe, int32_t target, uint64_t sequence);
+pgas_status_t transfer(pe_t *pe, const pgas_allocation_t *allocation, int32_t target,
                        pgas_transfer_t transfer);
 /* Gives the old value. */
-uint64_t atomic(pe_t *pe, const pgas_block_t *block, int32_t target, int64_t offset, pgas_op_t op,
-                uint64_t value);
-pgas_status_t await_word(pe_t *pe, const pgas_block_t *block, int64_t offset, uint64_t value);
+uint64_t atomic(pe_t *pe, const pgas_allocation_t *allocation, int32_t target, int64_t offset,
+                pgas_op_t op, uint64_t value);
+pgas_status_t await_word(pe_t *pe, const pgas_allocation_t *allocation, int64_t offset,
+                         uint64_t value);
 pgas_status_t await_round(pe_t *pe);
 void barrier(pe_t *pe);
 

@@ -14,14 +14,14 @@ static void count_slowly(int64_t *counter) {
 
 /* ---- Within a node ---- */
 
-static pgas_status_t await_turn(pe_t *pe, const pgas_block_t *lock, int64_t *ahead) {
+static pgas_status_t await_turn(pe_t *pe, const pgas_allocation_t *lock, int64_t *ahead) {
     return AWAIT(pe, lock->topic, pgas_lock_poll(lock, spin, ahead));
 }
 
 TEST(the_bakery_lock_admits_one_at_a_time_by_ticket, "2 5") {
     static int64_t counter;
     static uint64_t latest_ticket;
-    const pgas_block_t *lock = allocate(pe, pgas_lock_part_nbytes());
+    const pgas_allocation_t *lock = allocate(pe, pgas_lock_part_nbytes());
     for (int turn = 0; turn < TURNS; turn++) {
         if (turn % 3 == 0) { /* a task that is cancelled */
             pgas_lock_draw(lock);
@@ -39,7 +39,7 @@ TEST(the_bakery_lock_admits_one_at_a_time_by_ticket, "2 5") {
 }
 
 TEST(the_bakery_lock_names_a_deserter, "3") {
-    const pgas_block_t *lock = allocate(pe, pgas_lock_part_nbytes());
+    const pgas_allocation_t *lock = allocate(pe, pgas_lock_part_nbytes());
     if (pe->me == 1) pgas_lock_draw(lock);
     meet(pe);
     if (pe->me == 1) {
@@ -56,14 +56,16 @@ TEST(the_bakery_lock_names_a_deserter, "3") {
 
 enum { HOME = 0 };
 
-static void send_home(pe_t *pe, const pgas_block_t *lock, pgas_errand_t errand, int64_t ticket) {
-    uint64_t mark;
-    CHECK_EQUAL(pgas_net_send_errand(pe->node.net, HOME, lock->id, errand, ticket, "", 0, &mark),
-                PGAS_OK);
-    CHECK_EQUAL(await_mark(pe, HOME, mark), PGAS_OK);
+static void send_home(pe_t *pe, const pgas_allocation_t *lock, pgas_control_t control,
+                      int64_t ticket) {
+    uint64_t sequence;
+    CHECK_EQUAL(
+        pgas_net_send_control(pe->node.net, HOME, lock->id, control, ticket, "", 0, &sequence),
+        PGAS_OK);
+    CHECK_EQUAL(await_sequence(pe, HOME, sequence), PGAS_OK);
 }
 
-static int32_t await_answer(pe_t *pe, const pgas_block_t *lock, int64_t ticket) {
+static int32_t await_answer(pe_t *pe, const pgas_allocation_t *lock, int64_t ticket) {
     pgas_letter_t *letter;
     int64_t why_gone;
     pgas_status_t status =
@@ -76,14 +78,14 @@ static int32_t await_answer(pe_t *pe, const pgas_block_t *lock, int64_t ticket) 
     return verdict;
 }
 
-static int32_t await_verdict(pe_t *pe, const pgas_block_t *lock, int64_t ticket) {
+static int32_t await_verdict(pe_t *pe, const pgas_allocation_t *lock, int64_t ticket) {
     int32_t first = await_answer(pe, lock, ticket);
     return first == PGAS_LOCK_QUEUED ? await_answer(pe, lock, ticket) : first;
 }
 
 TEST(the_queue_lock_admits_one_at_a_time, "1+1 2+2") {
     static int64_t counter;
-    const pgas_block_t *lock = allocate(pe, 8);
+    const pgas_allocation_t *lock = allocate(pe, 8);
     for (int64_t ticket = 0, n_held = 0; n_held < TURNS; ticket++) {
         send_home(pe, lock, ticket % 3 == 1 ? PGAS_LOCK_TRY : PGAS_LOCK_JOIN, ticket);
         bool is_cancelled = ticket % 5 == 4;
@@ -99,7 +101,7 @@ TEST(the_queue_lock_admits_one_at_a_time, "1+1 2+2") {
 }
 
 TEST(the_queue_lock_refuses_a_try_and_names_a_deserter, "2+1") {
-    const pgas_block_t *lock = allocate(pe, 8);
+    const pgas_allocation_t *lock = allocate(pe, 8);
     if (pe->me == 2) {
         send_home(pe, lock, PGAS_LOCK_JOIN, 0);
         CHECK_EQUAL(await_verdict(pe, lock, 0), PGAS_LOCK_GRANTED);

@@ -56,21 +56,21 @@ TEST(a_round_does_not_wait_for_a_member_that_has_departed, "3 1+1 2+2") {
     }
     pgas_round_depart(&pe->round, WHY);
     pgas_team_t *team = pe->round.team;
-    CHECK_EQUAL(AWAIT(pe, team->block->topic, pgas_team_poll_departures(team, spin)), PGAS_OK);
+    CHECK_EQUAL(AWAIT(pe, team->allocation->topic, pgas_team_poll_departures(team, spin)), PGAS_OK);
 }
 
 TEST(a_round_fails_if_a_leader_miscounts_its_members, "1+1") {
     /* Each is a count and a length, and then the number of bytes to send. */
     static const int64_t letters[][3] = {{INT64_MAX, 0, 16}, {-1, 0, 16}, {0, 0, 16}, {2, 0, 16},
                                          {1, 1, 16},         {1, 0, 17},  {1, 0, 0}};
-    const pgas_block_t *block = pe->round.team->block;
-    pgas_net_set_heralds(pe->node.net, NULL, 0); /* PE 1 is to go on */
+    const pgas_allocation_t *allocation = pe->round.team->allocation;
+    pgas_net_set_relays(pe->node.net, NULL, 0); /* PE 1 is to go on */
     for (size_t i = 0; i < sizeof letters / sizeof *letters; i++) {
         if (pe->me == 1) {
-            uint64_t mark;
-            pgas_net_send_errand(pe->node.net, 0, block->id, PGAS_LETTER, PGAS_TAG_ROUND,
-                                 (const char *)letters[i], letters[i][2], &mark);
-            CHECK_EQUAL(await_mark(pe, 0, mark), PGAS_OK);
+            uint64_t sequence;
+            pgas_net_send_control(pe->node.net, 0, allocation->id, PGAS_LETTER, PGAS_TAG_ROUND,
+                                  (const char *)letters[i], letters[i][2], &sequence);
+            CHECK_EQUAL(await_sequence(pe, 0, sequence), PGAS_OK);
         }
         meet(pe);
         if (pe->me == 1) continue;

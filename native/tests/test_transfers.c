@@ -17,17 +17,17 @@ TEST(puts_and_gets_of_every_size_class_arrive, "3 2+1") {
     /* Words, one message, several, bulk data, and several pieces of that */
     static const int64_t sizes[] = {1, 8, 13, 65472, 65473, 150000, 200000, (4 << 20) + 9};
     enum { OFFSET = 3, LARGEST = 5 << 20 };
-    const pgas_block_t *block = allocate(pe, LARGEST);
+    const pgas_allocation_t *allocation = allocate(pe, LARGEST);
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
         int64_t nbytes = sizes[i];
         char *mine = pattern(nbytes, pe->me), *lefts = pattern(nbytes, pe->left);
         pgas_transfer_t put = row(PGAS_PUT, BYTE, OFFSET, nbytes, mine, NULL);
-        CHECK_EQUAL(transfer(pe, block, pe->right, put), PGAS_OK);
+        CHECK_EQUAL(transfer(pe, allocation, pe->right, put), PGAS_OK);
         barrier(pe);
-        const char *landed = (char *)own_part(block) + OFFSET;
+        const char *landed = (char *)own_part(allocation) + OFFSET;
         CHECK(memcmp(landed, lefts, (size_t)nbytes) == 0 && !landed[-1] && !landed[nbytes]);
         pgas_transfer_t get = row(PGAS_GET, BYTE, OFFSET, nbytes, NULL, lefts);
-        CHECK_EQUAL(transfer(pe, block, pe->right, get), PGAS_OK);
+        CHECK_EQUAL(transfer(pe, allocation, pe->right, get), PGAS_OK);
         CHECK(memcmp(lefts, mine, (size_t)nbytes) == 0);
         barrier(pe);
         free(mine);
@@ -38,7 +38,7 @@ TEST(puts_and_gets_of_every_size_class_arrive, "3 2+1") {
 TEST(a_strided_put_transposes, "2 1+1") {
     enum { N = 100 };
     static _Thread_local uint64_t matrix[N][N];
-    const pgas_block_t *block = allocate(pe, sizeof matrix);
+    const pgas_allocation_t *allocation = allocate(pe, sizeof matrix);
     for (int i = 0; i < N * N; i++) matrix[i / N][i % N] = i;
     pgas_transfer_t put = {PGAS_PUT,
                            U64,
@@ -46,34 +46,35 @@ TEST(a_strided_put_transposes, "2 1+1") {
                            .shape = {N, N},
                            .strides = {8, sizeof *matrix},
                            .value = {(char *)matrix, {sizeof *matrix, 8}}};
-    CHECK_EQUAL(transfer(pe, block, pe->right, put), PGAS_OK);
+    CHECK_EQUAL(transfer(pe, allocation, pe->right, put), PGAS_OK);
     barrier(pe);
-    const uint64_t *landed = own_part(block);
+    const uint64_t *landed = own_part(allocation);
     for (int i = 0; i < N * N; i++) CHECK_EQUAL(landed[i], matrix[i % N][i / N]);
 }
 
 TEST(one_call_adds_to_many_targets, "4 2+2") {
     enum { N_BINS = 7, N_EACH = 400, N_TARGETS = 4 * N_BINS * N_EACH };
     static _Thread_local int64_t pes[N_TARGETS], bins[N_TARGETS];
-    const pgas_block_t *block = allocate(pe, N_BINS * U64.size);
+    const pgas_allocation_t *allocation = allocate(pe, N_BINS * U64.size);
     for (int i = 0; i < N_TARGETS; i++) pes[i] = i % 4, bins[i] = i % N_BINS;
     pgas_targets_t targets = {{pes, .step = 1}, .n_axes = 1, .axes = {{bins, 1, N_BINS, 8}}};
     pgas_transfer_t add = {PGAS_ADD, U64, .ndim = 1, .shape = {N_TARGETS},
                            .value.data = (char *)&(uint64_t){1}};
-    uint64_t marks[4] = {0};
-    pgas_status_t status = pgas_transfer_many(block, &targets, &add);
+    uint64_t sequences[4] = {0};
+    pgas_status_t status = pgas_transfer_many(allocation, &targets, &add);
     if (status == PGAS_REMOTE)
-        status = pgas_net_transfer_many(block, &targets, &add, &(pgas_sending_t){.marks = marks});
+        status = pgas_net_transfer_many(allocation, &targets, &add,
+                                        &(pgas_sending_t){.sequences = sequences});
     CHECK_EQUAL(status, PGAS_OK);
     for (int32_t target = 0; target < 4; target++)
-        CHECK_EQUAL(await_mark(pe, target, marks[target]), PGAS_OK);
+        CHECK_EQUAL(await_sequence(pe, target, sequences[target]), PGAS_OK);
     barrier(pe);
-    for (int i = 0; i < N_BINS; i++) CHECK_EQUAL(((uint64_t *)own_part(block))[i], 4 * N_EACH);
+    for (int i = 0; i < N_BINS; i++) CHECK_EQUAL(((uint64_t *)own_part(allocation))[i], 4 * N_EACH);
 }
 
 TEST(exactly_one_compare_swap_wins, "4 2+2 1+1+1+1 3+1") {
     enum { TURNS = 200 };
-    const pgas_block_t *words = allocate(pe, TURNS * U64.size), *winners = allocate(pe, 8);
+    const pgas_allocation_t *words = allocate(pe, TURNS * U64.size), *winners = allocate(pe, 8);
     for (int64_t turn = 0; turn < TURNS; turn++) {
         uint64_t zero = 0, one = 1, old = 2;
         pgas_transfer_t swap = row(PGAS_COMPARE_SWAP, U64, 8 * turn, 1, &one, &old);
@@ -89,19 +90,20 @@ TEST(exactly_one_compare_swap_wins, "4 2+2 1+1+1+1 3+1") {
 TEST(a_flag_that_is_put_last_is_seen_last, "2 1+1") {
     enum { TURNS = 60, N_WORDS = 30000, N_SINGLE = 50, FLAG = N_WORDS * 8 };
     static uint64_t words[N_WORDS];
-    const pgas_block_t *block = allocate(pe, FLAG + 8);
-    for (uint64_t turn = 1, mark = 0; turn <= TURNS; turn++) {
+    const pgas_allocation_t *allocation = allocate(pe, FLAG + 8);
+    for (uint64_t turn = 1, sequence = 0; turn <= TURNS; turn++) {
         int64_t n_words = turn % 4 == 0 ? N_WORDS : turn % 4 == 1 ? N_WORDS / 2 : N_SINGLE;
         if (pe->me == 0) {
             for (int64_t i = 0; i < n_words; i++) words[i] = turn;
-            start(block, 1, row(PGAS_PUT, U64, 0, n_words, words, NULL), &mark);
+            start(allocation, 1, row(PGAS_PUT, U64, 0, n_words, words, NULL), &sequence);
             for (int64_t i = 0; i < N_SINGLE; i++)
-                start(block, 1, row(PGAS_PUT, U64, 8 * i, 1, &(uint64_t){~turn}, NULL), &mark);
-            start(block, 1, row(PGAS_PUT, U64, FLAG, 1, &turn, NULL), &mark);
-            CHECK_EQUAL(await_mark(pe, 1, mark), PGAS_OK);
+                start(allocation, 1, row(PGAS_PUT, U64, 8 * i, 1, &(uint64_t){~turn}, NULL),
+                      &sequence);
+            start(allocation, 1, row(PGAS_PUT, U64, FLAG, 1, &turn, NULL), &sequence);
+            CHECK_EQUAL(await_sequence(pe, 1, sequence), PGAS_OK);
         } else {
-            CHECK_EQUAL(await_word(pe, block, FLAG, turn), PGAS_OK);
-            const uint64_t *landed = own_part(block);
+            CHECK_EQUAL(await_word(pe, allocation, FLAG, turn), PGAS_OK);
+            const uint64_t *landed = own_part(allocation);
             for (int64_t i = 0; i < n_words; i++)
                 CHECK_EQUAL(landed[i], i < N_SINGLE ? ~turn : turn);
         }
@@ -131,7 +133,7 @@ static void line_up(void) {
 TEST(a_finished_put_is_ordered_before_a_later_load, "2") {
     enum { TURNS = 2000, N_PAIRS = 128, SPACING = 64 };
     static bool missed[2][N_PAIRS];
-    const pgas_block_t *flags = allocate(pe, (int64_t)N_PAIRS * SPACING);
+    const pgas_allocation_t *flags = allocate(pe, (int64_t)N_PAIRS * SPACING);
     move_to_a_core_apart(pe);
     for (uint64_t turn = 1; turn <= TURNS; turn++) {
         line_up();

@@ -10,7 +10,7 @@
 enum { TURNS = 300 };
 
 TEST(a_token_goes_round_by_atomics, "2 5 1+1 2+1") {
-    const pgas_block_t *token = allocate(pe, 8);
+    const pgas_allocation_t *token = allocate(pe, 8);
     for (uint64_t turn = 1; turn <= TURNS; turn++) {
         if (pe->me == 0) atomic(pe, token, pe->right, 0, PGAS_ADD, 1);
         CHECK_EQUAL(await_word(pe, token, 0, turn), PGAS_OK);
@@ -21,7 +21,7 @@ TEST(a_token_goes_round_by_atomics, "2 5 1+1 2+1") {
 static void sleep_as_the_loop_does(pe_t *pe, pgas_watch_t *watch) {
     int fd = pe->node.bell_fds[pe->node.my_pe];
     for (;;) {
-        pgas_bell_arm_loop(&pe->node, watch->block->topic);
+        pgas_bell_arm_loop(&pe->node, watch->allocation->topic);
         if (pgas_watch_poll(watch, false) == PGAS_OK) break;
         poll(&(struct pollfd){fd, POLLIN, 0}, 1, -1);
         eventfd_read(fd, &(eventfd_t){0});
@@ -30,7 +30,7 @@ static void sleep_as_the_loop_does(pe_t *pe, pgas_watch_t *watch) {
 }
 
 TEST(a_put_wakes_a_loop_that_never_spins, "2 1+1") {
-    const pgas_block_t *flag = allocate(pe, 8);
+    const pgas_allocation_t *flag = allocate(pe, 8);
     for (uint64_t turn = 1; turn <= TURNS; turn++) {
         pgas_watch_t watch = {flag, 0, U64, PGAS_EQ, .value = turn};
         if (pe->me == 1) sleep_as_the_loop_does(pe, &watch);
@@ -43,7 +43,7 @@ TEST(a_put_wakes_a_loop_that_never_spins, "2 1+1") {
 }
 
 TEST(a_bell_is_rung_only_for_its_topics, "2") {
-    const pgas_block_t *awaited = allocate(pe, 8), *other = allocate(pe, 8);
+    const pgas_allocation_t *awaited = allocate(pe, 8), *other = allocate(pe, 8);
     pgas_bell_arm_loop(&pe->node, awaited->topic);
     for (int rings = 0; rings < 2; rings++) {
         meet(pe);
@@ -53,16 +53,16 @@ TEST(a_bell_is_rung_only_for_its_topics, "2") {
     }
 }
 
-TEST(closing_a_block_wakes_its_waits, "2") {
-    static pgas_block_t *flags[2];
-    pgas_block_t *flag = flags[pe->me] = allocate(pe, 8);
+TEST(closing_an_allocation_wakes_its_waits, "2") {
+    static pgas_allocation_t *flags[2];
+    pgas_allocation_t *flag = flags[pe->me] = allocate(pe, 8);
     meet(pe);
     if (pe->me == 0) {
         CHECK_EQUAL(await_word(pe, flag, 0, 1), PGAS_FREED);
     } else { /* as another thread of PE 0 */
-        pgas_block_t *sleepers = flags[pe->left];
+        pgas_allocation_t *sleepers = flags[pe->left];
         while (!pgas_bell_is_armed(sleepers->node)) sched_yield();
-        pgas_block_close(sleepers, PGAS_FREED);
+        pgas_allocation_close(sleepers, PGAS_FREED);
     }
 }
 
@@ -74,7 +74,7 @@ static void drop_out(pe_t *pe, bool orderly, const char *note) {
 }
 
 TEST(a_failure_ends_every_wait_and_is_named, "4 2+2 1+2+1") {
-    const pgas_block_t *flag = allocate(pe, 8);
+    const pgas_allocation_t *flag = allocate(pe, 8);
     if (pe->me == 3) drop_out(pe, false, "it broke");
     CHECK_EQUAL(await_word(pe, flag, 0, 1), PGAS_PEER_FAILED);
     const char *note;
@@ -99,14 +99,14 @@ TEST(a_failure_leaves_the_note_of_an_earlier_exit_alone, "2") {
 TEST(a_cut_link_fails_a_transfer_that_is_under_way, "1+1") {
     enum { NBYTES = 1 << 20 };
     static char buffers[2][NBYTES];
-    const pgas_block_t *block = allocate(pe, NBYTES);
+    const pgas_allocation_t *allocation = allocate(pe, NBYTES);
     pgas_transfer_t get = row(PGAS_GET, U64, 0, NBYTES / 8, NULL, buffers[pe->me]);
     pgas_status_t status = PGAS_OK;
     for (int i = 0; status == PGAS_OK; i++) {
-        uint64_t mark;
-        status = start(block, pe->right, get, &mark);
+        uint64_t sequence;
+        status = start(allocation, pe->right, get, &sequence);
         if (pe->me == 0 && i == 3) mock_cut(pe->fabric, 0, 1);
-        if (status == PGAS_OK) status = await_mark(pe, pe->right, mark);
+        if (status == PGAS_OK) status = await_sequence(pe, pe->right, sequence);
     }
     CHECK_EQUAL(status, PGAS_PEER_FAILED);
     const char *note;

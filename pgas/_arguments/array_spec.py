@@ -12,7 +12,7 @@ from .plain import as_integer, show
 from .values import DType, Shape
 
 
-class Layout(NamedTuple):
+class ArraySpec(NamedTuple):
     shape: Shape
     dtype: DType
     align: int
@@ -36,7 +36,7 @@ def as_dtype(description: Any) -> DType:
     return dtype
 
 
-def as_layout(shape: Any, dtype: Any, align: Any) -> Layout:
+def as_array_spec(shape: Any, dtype: Any, align: Any) -> ArraySpec:
     given = shape if is_many(shape) else [shape]
     lengths = tuple(as_integer(n, "a shape's length") for n in given)
     element = as_dtype(dtype)
@@ -54,4 +54,4 @@ def as_layout(shape: Any, dtype: Any, align: Any) -> Layout:
         raise ArgumentError(
             f"align must be a power of two, at most {lib.PGAS_MAX_ALIGN}, not {show(align)}"
         )
-    return Layout(lengths, element.base, boundary)
+    return ArraySpec(lengths, element.base, boundary)

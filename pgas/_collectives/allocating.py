@@ -8,25 +8,25 @@ from typing import Any
 import numpy as np
 
 from .._arguments import values
-from .._arguments.array_spec import Layout, as_dtype, as_layout
+from .._arguments.array_spec import ArraySpec, as_array_spec, as_dtype
 from .._arguments.plain import show
 from .._arguments.values import Array
 from .._binding import lib
 from .._bootstrap.placement import Members
 from .._errors import OutOfMemoryError
 from .._runtime.allocation import Allocation
-from .._runtime.heap import CACHE_LINE, Memory, Place, round_up
+from .._runtime.heap import CACHE_LINE, Extent, Pin, round_up
 from . import pieces
 from .calls import Call, announce
-from .queue import Channel, Steps
+from .queue import CollectiveQueue, Steps
 
-_PLACE = struct.Struct("=5q")
+_EXTENT = struct.Struct("=5q")
 _FINE, _REFUSED = b"+", b"-"
 _SLICE_NBYTES = 4 << 20  # backed or filled between two chances for other tasks to run
 
 
 def allocate(
-    channel: Channel,
+    queue: CollectiveQueue,
     call: Call,
     members: Members,
     nbytes: int,
@@ -39,51 +39,51 @@ def allocate(
 
     They are the channel's own or, in a split, some of them; the first on each node finds the place.
     """
-    heap, stride = channel.process.heap, round_up(nbytes, max(align, CACHE_LINE))
+    heap, stride = queue.runtime.heap, round_up(nbytes, max(align, CACHE_LINE))
     with contextlib.ExitStack() as until_agreed:
         verdict = _FINE
         try:
             if members.my_part == 0:
                 n_elsewhere = (members.n_pes - members.n_parts) * members.placement.is_virtual
                 reserving = heap.reserve(members.n_parts, stride, align, n_elsewhere)
-                place = until_agreed.enter_context(reserving)
-                verdict += _PLACE.pack(*place)
+                extent = until_agreed.enter_context(reserving)
+                verdict += _EXTENT.pack(*extent)
         except OutOfMemoryError as error:
             verdict = _REFUSED + str(error).encode()
-        offers = yield from _vote(channel, call, verdict)
-        here, first = (_offer_of(channel, members, pe, offers) for pe in (members.neighbours[0], 0))
-        place = here._replace(id=first.id)
+        offers = yield from _vote(queue, call, verdict)
+        here, first = (_offer_of(queue, members, pe, offers) for pe in (members.neighbours[0], 0))
+        extent = here._replace(id=first.id)
 
         with contextlib.ExitStack() as on_failure:
             verdict = _FINE
             try:
-                block = Allocation(channel.process, members, place, stride, nbytes, subject)
-                on_failure.callback(block.withdraw)
-                on_failure.callback(block.close, lib.PGAS_FREED)
-                block.count_toward_cap()
-                yield from _prepare_own_part(channel, block, nbytes, contents)
+                allocation = Allocation(queue.runtime, members, extent, stride, nbytes, subject)
+                on_failure.callback(allocation.withdraw)
+                on_failure.callback(allocation.close, lib.PGAS_FREED)
+                allocation.count_toward_cap()
+                yield from _prepare_own_part(queue, allocation, nbytes, contents)
             except OutOfMemoryError as error:
                 me = members.world_pes[members.my_pe]
                 verdict = _REFUSED + f"PE {me} {error}".encode()
-            yield from _vote(channel, Call(call.name), verdict)
+            yield from _vote(queue, Call(call.name), verdict)
             on_failure.pop_all()
-    return block
+    return allocation
 
 
-def _offer_of(channel: Channel, members: Members, pe: int, offers: list[bytes]) -> Place:
-    voter = pe if members is channel.members else channel.members.find(members.world_pes[pe])
+def _offer_of(queue: CollectiveQueue, members: Members, pe: int, offers: list[bytes]) -> Extent:
+    voter = pe if members is queue.members else queue.members.find(members.world_pes[pe])
     assert voter is not None
-    return Place(*_PLACE.unpack(offers[voter]))
+    return Extent(*_EXTENT.unpack(offers[voter]))
 
 
-def stand_by(channel: Channel, call: Call) -> Steps[None]:
+def stand_by(queue: CollectiveQueue, call: Call) -> Steps[None]:
     """Keep in step with an `allocate` that leaves this member out."""
-    yield from _vote(channel, call, _FINE)
-    yield from _vote(channel, Call(call.name), _FINE)
+    yield from _vote(queue, call, _FINE)
+    yield from _vote(queue, Call(call.name), _FINE)
 
 
-def _vote(channel: Channel, call: Call, verdict: bytes) -> Steps[list[bytes]]:
-    _, verdicts = yield from announce(channel, call, verdict)
+def _vote(queue: CollectiveQueue, call: Call, verdict: bytes) -> Steps[list[bytes]]:
+    _, verdicts = yield from announce(queue, call, verdict)
     for theirs in verdicts:
         if theirs.startswith(_REFUSED):
             raise OutOfMemoryError(theirs[1:].decode())
@@ -91,41 +91,41 @@ def _vote(channel: Channel, call: Call, verdict: bytes) -> Steps[list[bytes]]:
 
 
 def _prepare_own_part(
-    channel: Channel, block: Allocation, nbytes: int, contents: Array | None
+    queue: CollectiveQueue, allocation: Allocation, nbytes: int, contents: Array | None
 ) -> Steps[None]:
     """Each member backs its own part, so that the pages are near the core that uses them most."""
-    own_start = block.own_start
+    own_start = allocation.own_start
     for start in range(0, nbytes, _SLICE_NBYTES):
-        yield from channel.breathe()
-        block.back(own_start + start, min(_SLICE_NBYTES, nbytes - start))
+        yield from queue.breathe()
+        allocation.back(own_start + start, min(_SLICE_NBYTES, nbytes - start))
     if contents is not None:
         step = max(1, _SLICE_NBYTES // contents.itemsize)
         for start in range(0, contents.size, step):
-            yield from channel.breathe()
-            local = np.ndarray(contents.size, contents.dtype, block.pin(), own_start)
+            yield from queue.breathe()
+            local = np.ndarray(contents.size, contents.dtype, allocation.pin(), own_start)
             pieces.read(contents, start, local[start : start + step])
 
 
-def release(channel: Channel, pins: dict[Allocation, Memory], call: Call) -> Steps[None]:
+def release(queue: CollectiveQueue, pins: dict[Allocation, Pin], call: Call) -> Steps[None]:
     """Drop closed allocations' pins, and wait until all members have. Nothing else holds them."""
-    transfers = channel.process.flights.completion(lib.PGAS_FOR_FREE)
+    transfers = queue.runtime.flights.completion(lib.PGAS_FOR_FREE)
 
     def steps() -> Steps[None]:
-        yield from channel.reach(transfers)
-        if not channel.members.spans_nodes:
-            yield from _drop(channel, pins)
-            yield from announce(channel, call)
+        yield from queue.reach(transfers)
+        if not queue.members.spans_nodes:
+            yield from _drop(queue, pins)
+            yield from announce(queue, call)
             return
-        yield from announce(channel, call)  # until then, other nodes may use the memory
-        for block in pins:
-            block.withdraw()
-        yield from _drop(channel, pins)
-        yield from channel.meet_here()
+        yield from announce(queue, call)  # until then, other nodes may use the memory
+        for allocation in pins:
+            allocation.withdraw()
+        yield from _drop(queue, pins)
+        yield from queue.meet_here()
 
     return steps()
 
 
-def _drop(channel: Channel, memories: dict[Allocation, Memory]) -> Steps[None]:
+def _drop(queue: CollectiveQueue, memories: dict[Allocation, Pin]) -> Steps[None]:
     if sum(map(len, memories.values())) > _SLICE_NBYTES:
         # The kernel takes a tenth of a second or more for each GiB, and tasks should run meanwhile.
         dropped = threading.Event()
@@ -133,7 +133,7 @@ def _drop(channel: Channel, memories: dict[Allocation, Memory]) -> Steps[None]:
         def drop() -> None:
             memories.clear()
             dropped.set()
-            lib.pgas_bell_ring_own(channel.block.node.core, channel.topic)
+            lib.pgas_bell_ring_own(queue.allocation.node.core, queue.topic)
 
         try:
             threading.Thread(target=drop, name="pgas-free").start()
@@ -145,16 +145,16 @@ def _drop(channel: Channel, memories: dict[Allocation, Memory]) -> Steps[None]:
 
 
 def allocate_array(
-    channel: Channel, name: str, layout: Layout, contents: Array | None
+    queue: CollectiveQueue, name: str, spec: ArraySpec, contents: Array | None
 ) -> Steps[Allocation]:
-    shape = f"({', '.join(map(show, layout.shape))}{',' * (len(layout.shape) == 1)})"
-    call = Call(name, f"shape={shape}, dtype={layout.dtype}, align={layout.align}")
-    members, nbytes = channel.members, layout.nbytes
-    block = yield from allocate(
-        channel, call, members, nbytes, "array", align=layout.align, contents=contents
+    shape = f"({', '.join(map(show, spec.shape))}{',' * (len(spec.shape) == 1)})"
+    call = Call(name, f"shape={shape}, dtype={spec.dtype}, align={spec.align}")
+    members, nbytes = queue.members, spec.nbytes
+    allocation = yield from allocate(
+        queue, call, members, nbytes, "array", align=spec.align, contents=contents
     )
-    block.dtype = layout.dtype
-    return block
+    allocation.dtype = spec.dtype
+    return allocation
 
 
 def initial_value(value: Any, dtype: Any) -> Array:
@@ -174,14 +174,14 @@ def initial_value(value: Any, dtype: Any) -> Array:
     return values.convert_by_value(array, as_dtype(dtype).base)
 
 
-def plan_full(shape: Any, fill: Any, dtype: Any, align: Any) -> tuple[Layout, Array | None]:
+def plan_full(shape: Any, fill: Any, dtype: Any, align: Any) -> tuple[ArraySpec, Array | None]:
     value = initial_value(fill, dtype).copy()  # unlike a `value`, it is read at the call
-    layout = as_layout(shape, value.dtype if dtype is None else dtype, align)
-    if layout.nbytes > np.iinfo(np.intp).max:
-        return layout, None  # NumPy cannot even describe it, and the heap will refuse it
-    return layout, values.broadcast(value, layout.shape)
+    spec = as_array_spec(shape, value.dtype if dtype is None else dtype, align)
+    if spec.nbytes > np.iinfo(np.intp).max:
+        return spec, None  # NumPy cannot even describe it, and the heap will refuse it
+    return spec, values.broadcast(value, spec.shape)
 
 
-def plan_array(value: Any, dtype: Any, align: Any) -> tuple[Layout, Array]:
+def plan_array(value: Any, dtype: Any, align: Any) -> tuple[ArraySpec, Array]:
     contents = initial_value(value, dtype)
-    return as_layout(contents.shape, contents.dtype, align), contents
+    return as_array_spec(contents.shape, contents.dtype, align), contents

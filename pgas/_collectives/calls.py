@@ -11,7 +11,7 @@ import numpy as np
 from .._arguments.values import DType, Shape
 from .._binding import lib
 from .._errors import MismatchError
-from .queue import Channel, Steps
+from .queue import CollectiveQueue, Steps
 
 # Python's numbers have no dtype of their own. These stand in, in order of promotion.
 PYTHON_TYPES: dict[str, DType] = {
@@ -73,10 +73,10 @@ def _decode(text: bytes) -> Call:
 
 
 def announce(
-    channel: Channel, call: Call, payload: bytes = b""
+    queue: CollectiveQueue, call: Call, payload: bytes = b""
 ) -> Steps[tuple[list[Call], list[bytes]]]:
     """Every member's call and payload. All raise, unless the names and terms agree."""
-    messages = yield from channel.exchange(_encode(call) + payload)
+    messages = yield from queue.exchange(_encode(call) + payload)
     if messages.count(messages[0]) == len(messages):
         text, _, theirs = messages[0].partition(b"\n")
         return [_decode(text)] * len(messages), [theirs] * len(messages)
@@ -85,43 +85,43 @@ def announce(
         text, _, theirs = message.partition(b"\n")
         calls.append(_decode(text))
         payloads.append(theirs)
-    require_same(channel, calls, lambda call: call[:2])
+    require_same(queue, calls, lambda call: call[:2])
     return calls, payloads
 
 
-def agree(channel: Channel, name: str, terms: str = "") -> Steps[None]:
-    yield from announce(channel, Call(name, terms))
+def agree(queue: CollectiveQueue, name: str, terms: str = "") -> Steps[None]:
+    yield from announce(queue, Call(name, terms))
 
 
-def barrier(channel: Channel) -> Steps[None]:
-    transfers = channel.process.flights.completion(lib.PGAS_FOR_BARRIER)
+def barrier(queue: CollectiveQueue) -> Steps[None]:
+    transfers = queue.runtime.flights.completion(lib.PGAS_FOR_BARRIER)
 
     def steps() -> Steps[None]:
-        yield from channel.reach(transfers)
-        yield from agree(channel, "barrier")
+        yield from queue.reach(transfers)
+        yield from agree(queue, "barrier")
 
     return steps()
 
 
-def decline(channel: Channel, name: str, error: Exception) -> Steps[None]:
+def decline(queue: CollectiveQueue, name: str, error: Exception) -> Steps[None]:
     """Take the turn of a call that refused its own arguments, and tell the others why."""
     with contextlib.suppress(MismatchError):  # this member has its own error
-        yield from agree(channel, name, f"arguments that it refused: {str(error)[:300]}")
+        yield from agree(queue, name, f"arguments that it refused: {str(error)[:300]}")
 
 
 def require_same(
-    channel: Channel, calls: Sequence[Call], aspect: Callable[[Call], Hashable | None]
+    queue: CollectiveQueue, calls: Sequence[Call], aspect: Callable[[Call], Hashable | None]
 ) -> None:
     """Raise unless all calls that have the aspect have the same. All members reach one verdict."""
     if calls.count(calls[0]) == len(calls):
         return
     first_with: dict[Hashable, int] = {}
-    for pe in (channel.members.my_pe, *range(len(calls))):
+    for pe in (queue.members.my_pe, *range(len(calls))):
         if (found := aspect(calls[pe])) is not None:
             first_with.setdefault(found, pe)
     if len(first_with) > 1:
         one, other = (
-            f"PE {channel.members.world_pes[pe]} called {calls[pe].describe()}"
+            f"PE {queue.members.world_pes[pe]} called {calls[pe].describe()}"
             for pe in list(first_with.values())[:2]
         )
         raise MismatchError(f"{one}, but {other}")

@@ -12,7 +12,7 @@ from .._binding import lib
 from .._bootstrap.placement import Members
 
 if TYPE_CHECKING:
-    from .queue import Channel, Steps
+    from .queue import CollectiveQueue, Steps
 
 
 class Hop(NamedTuple):
@@ -20,7 +20,7 @@ class Hop(NamedTuple):
 
     world_pe: int
     sends: bool
-    place: int  # of what that leader sends, beside this one's own
+    merge: int  # of what that leader sends, beside this one's own
 
 
 def hops_for(members: Members) -> list[Hop]:
@@ -44,17 +44,17 @@ def hops_for(members: Members) -> list[Hop]:
 
 
 def combine(
-    channel: "Channel", value: Array, join: Callable[[Array, Array], Array]
+    queue: "CollectiveQueue", value: Array, join: Callable[[Array, Array], Array]
 ) -> "Steps[Array]":
     """All leaders' flat arrays, joined in the order of their nodes and bracketed alike on each."""
-    for world_pe, sends, place in channel.hops:
+    for world_pe, sends, merge in queue.hops:
         if sends:
-            channel.send(world_pe, value)
-        if place == lib.PGAS_NOWHERE:
+            queue.send(world_pe, value)
+        if merge == lib.PGAS_NOWHERE:
             continue
-        theirs = yield from channel.receive(world_pe, value.dtype)
-        if place == lib.PGAS_INSTEAD:
+        theirs = yield from queue.receive(world_pe, value.dtype)
+        if merge == lib.PGAS_INSTEAD:
             value = theirs
         else:
-            value = join(theirs, value) if place == lib.PGAS_BEFORE else join(value, theirs)
+            value = join(theirs, value) if merge == lib.PGAS_BEFORE else join(value, theirs)
     return value

@@ -14,7 +14,7 @@ from .._binding import fast
 from .._errors import DTypeError, MismatchError, PgasError
 from . import calls
 from .calls import EMPTY_LIST, PYTHON_TYPES, Call
-from .queue import LONGEST_INLINE, Channel, Steps
+from .queue import LONGEST_INLINE, CollectiveQueue, Steps
 from .staging import travels_as_bytes
 
 # The least that Python's numbers can turn into, once the others' dtypes are known.
@@ -109,7 +109,7 @@ def row_shape(call: Call) -> Shape | None:
 
 
 def meet(
-    channel: Channel,
+    queue: CollectiveQueue,
     call: Call,
     operand: Operand | None,
     same: Callable[[Call], Shape | None],
@@ -122,17 +122,17 @@ def meet(
     With a root, the other members' values are only checked, and not sent.
     """
     payload, mine = preamble, np.empty(0)
-    limit = channel.inline_nbytes if root is None else LONGEST_INLINE
+    limit = queue.inline_nbytes if root is None else LONGEST_INLINE
     if operand is not None:
         shape = None if operand.is_scalar else operand.array.shape
         call = Call(call.name, call.terms, operand.type, shape)
-        if root in (None, channel.members.my_pe):
+        if root in (None, queue.members.my_pe):
             mine = operand.array
             if mine.nbytes <= limit:
                 payload += mine.astype(operand.dtype, copy=False).tobytes()
-    theirs, payloads = yield from calls.announce(channel, call, payload)
-    calls.require_same(channel, theirs, same)
-    calls.require_same(channel, theirs, _fixed_dtype)
+    theirs, payloads = yield from calls.announce(queue, call, payload)
+    calls.require_same(queue, theirs, same)
+    calls.require_same(queue, theirs, _fixed_dtype)
 
     senders = theirs if root is None else [theirs[root]]
     names = {sender.type for sender in senders} - {EMPTY_LIST}
@@ -149,18 +149,18 @@ def meet(
     shapes = {sender.shape or () for sender in senders}
     widest = max(calls.dtype_of(name).itemsize for name in names)
     are_few = len(shapes) == 1 and 0 < math.prod(*shapes) * widest <= limit and not preamble
-    if are_few and not channel.members.spans_nodes:
+    if are_few and not queue.members.spans_nodes:
         mine = values.convert_by_value(mine, dtype)  # this member's own fault comes first
-        promoted = [_promote(channel, pe, theirs, payloads, dtype) for pe in range(len(theirs))]
+        promoted = [_promote(queue, pe, theirs, payloads, dtype) for pe in range(len(theirs))]
         return Meeting(theirs, [numbers.tobytes() for numbers in promoted], dtype, mine, limit)
     if operand.type != EMPTY_LIST:
         try:
             array = values.convert_by_value(mine, dtype)
         except DTypeError as error:
-            yield from calls.decline(channel, call.name, error)
+            yield from calls.decline(queue, call.name, error)
             raise
         operand = Operand(array, calls.type_of(dtype), operand.is_scalar)
-    return (yield from meet(channel, call, operand, same, preamble=preamble))
+    return (yield from meet(queue, call, operand, same, preamble=preamble))
 
 
 def _fixed_dtype(call: Call) -> DType | None:
@@ -174,13 +174,13 @@ def _common_dtype(type_names: set[str]) -> DType:
 
 
 def _promote(
-    channel: Channel, pe: int, theirs: list[Call], payloads: list[bytes], dtype: DType
+    queue: CollectiveQueue, pe: int, theirs: list[Call], payloads: list[bytes], dtype: DType
 ) -> Array:
     numbers = np.ndarray(theirs[pe].shape or (), calls.dtype_of(theirs[pe].type), payloads[pe])
     try:
         return values.convert_by_value(numbers, dtype)
     except DTypeError as error:
-        culprit = channel.members.world_pes[pe]
+        culprit = queue.members.world_pes[pe]
         raise MismatchError(f"PE {culprit} called {theirs[pe].describe()}, but {error}") from None
 
 

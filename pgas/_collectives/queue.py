@@ -13,7 +13,7 @@ from .._binding import CData, Request, fast, ffi, lib
 from .._errors import MismatchError, PeerError, PgasError
 from .._runtime.allocation import Allocation
 from .._runtime.progress import Source
-from .._runtime.runtime import Process
+from .._runtime.runtime import Runtime
 from . import leaders
 
 T = TypeVar("T")
@@ -35,21 +35,21 @@ class _Turn(NamedTuple):
     request: Request[Any]
 
 
-class Channel(Source):
+class CollectiveQueue(Source):
     """Runs one collective at a time, in the order of the calls. Callers hold the progress lock."""
 
-    def __init__(self, process: Process, block: Allocation) -> None:
+    def __init__(self, runtime: Runtime, allocation: Allocation) -> None:
         super().__init__(
-            process.progress, block.topic | (process.network is not None) * lib.PGAS_NET_TOPIC
+            runtime.progress, allocation.topic | (runtime.network is not None) * lib.PGAS_NET_TOPIC
         )
-        self.process = process
-        self.block = block
-        self.members = block.members
+        self.runtime = runtime
+        self.allocation = allocation
+        self.members = allocation.members
         self.hops = leaders.hops_for(self.members)
         for hop in self.hops:
-            block.network.introduce(hop.world_pe)
+            allocation.network.introduce(hop.world_pe)
         self._hops = ffi.new("pgas_hop_t[]", self.hops)
-        self.here = ffi.new("pgas_team_t *", {"block": block.core})
+        self.here = ffi.new("pgas_team_t *", {"allocation": allocation.core})
         self.core = ffi.gc(ffi.new("pgas_round_t *"), lib.pgas_round_free)
         self.core.team, self.core.awaited = self.here, -1
         self.core.hops, self.core.n_hops = self._hops, len(self.hops)
@@ -59,9 +59,9 @@ class Channel(Source):
             self.inline_nbytes = min(LONGEST_INLINE, _INLINE_NBYTES_OF_ALL // self.members.n_pes)
         self.core.value_room = self.inline_nbytes if self.members.is_node_after_node else 0
         self.scratch: Allocation | None = None  # these two are for staging.py
-        self.sheets_used = 0
+        self.scratch_buffers_used = 0
         self.doors_may_open = True
-        self._queue = collections.deque[_Turn]()
+        self._turns = collections.deque[_Turn]()
         self._broken: tuple[type[PgasError], str] | None = None
         self._advancing = self._spin = self._has_departed = False
         self._slice_end = 0.0
@@ -73,27 +73,27 @@ class Channel(Source):
     ) -> Request[Any]:
         """`then` turns the steps' result into the request's, and may fail on this member alone."""
         request = fast.pending(self)
-        self._queue.append(_Turn(name, steps, then, request))
-        if len(self._queue) == 1:
+        self._turns.append(_Turn(name, steps, then, request))
+        if len(self._turns) == 1:
             self.advance(spin=False)
-        if self._queue:
+        if self._turns:
             self.progress.keep_running(self)
         return request
 
     def is_idle(self) -> bool:
-        return not self._queue
+        return not self._turns
 
     def open_doors_if_idle(self) -> None:
-        self.core.queued = bool(self._queue) or not self.doors_may_open
+        self.core.queued = bool(self._turns) or not self.doors_may_open
 
     def advance(self, spin: bool) -> bool:
-        if self._advancing or not self._queue:  # unpickling, or a signal handler, can re-enter
+        if self._advancing or not self._turns:  # unpickling, or a signal handler, can re-enter
             return False
         self._advancing, self._spin = True, spin
         self._slice_end = time.monotonic() + _TIME_SLICE
         try:
-            while self._queue:
-                if (wants_more_time := self._step(self._queue[0])) is not None:
+            while self._turns:
+                if (wants_more_time := self._step(self._turns[0])) is not None:
                     return wants_more_time
         finally:
             self._advancing = False
@@ -113,11 +113,11 @@ class Channel(Source):
         except BaseException as error:
             if not isinstance(error, PgasError):
                 self._break(MismatchError, f"an earlier {turn.name} failed here with {error!r}")
-            self._fail(self._queue.popleft(), error)
+            self._fail(self._turns.popleft(), error)
             if not isinstance(error, Exception):
                 raise
             return None
-        self._queue.popleft()
+        self._turns.popleft()
         try:
             self.progress.finish(turn.request, turn.then(result) if turn.then else result)
         except Exception as error:
@@ -140,7 +140,7 @@ class Channel(Source):
 
     def _depart(self, why: int) -> None:
         """Whoever waits for this member departs in turn, with the same reason."""
-        if self.block.memory is None or self._has_departed:
+        if self.allocation.memory is None or self._has_departed:
             return
         self._has_departed = True
         lib.pgas_round_depart(self.core, why)
@@ -148,18 +148,18 @@ class Channel(Source):
     def close(self, state: int) -> None:
         """Give up the team's memory. Whatever is still queued fails."""
         self.doors_may_open = False
-        self.block.close(state)
-        self.block.withdraw()
+        self.allocation.close(state)
+        self.allocation.withdraw()
         if self.scratch is not None:
             self.scratch.close(state)
             self.scratch.withdraw()
-        error = self.block.node.error_for(state, "team")
+        error = self.allocation.node.error_for(state, "team")
         self._broken = (type(error), str(error))
         self.advance(spin=False)
 
     @property
     def name(self) -> str:
-        return (self._queue and self._queue[0].name) or "a collective"
+        return (self._turns and self._turns[0].name) or "a collective"
 
     def awaited_pes(self) -> list[int]:
         """A leader may in turn be waiting for any of the PEs that it speaks for."""
@@ -169,7 +169,7 @@ class Channel(Source):
 
     def stragglers(self, is_done: CData) -> list[int]:
         """The members on this node that are not yet done."""
-        _pinned, members = self.block.pin(), self.members
+        _pinned, members = self.allocation.pin(), self.members
         parts = enumerate(members.neighbours)
         return [members.world_pes[pe] for part, pe in parts if not is_done(self.here, part)]
 
@@ -202,7 +202,7 @@ class Channel(Source):
         if status == lib.PGAS_MEMBER_GONE:
             self._give_up_on_departure(self.here.why_gone)
         if status != lib.PGAS_OK:
-            self._give_up(self.block.node.error_for(status, "team"))
+            self._give_up(self.allocation.node.error_for(status, "team"))
 
     # Rounds
 
@@ -250,19 +250,19 @@ class Channel(Source):
         Only the leaders in `hops` hear if this member departs. So before any other receives, the
         team must meet, which makes sure that the letter is on its way.
         """
-        letter = (self.block.id, lib.PGAS_LETTER, lib.PGAS_TAG_DATA, data.view(np.uint8))
+        letter = (self.allocation.id, lib.PGAS_LETTER, lib.PGAS_TAG_DATA, data.view(np.uint8))
         try:
-            self.block.network.send_errand(world_pe, *letter)
+            self.allocation.network.send_control(world_pe, *letter)
         except PgasError as error:
             self._give_up(error)
 
     def receive(self, world_pe: int, dtype: DType) -> Steps[Array]:
         yield from self.breathe()
         self.core.awaited = world_pe
-        wanted = (self.block.id, world_pe, lib.PGAS_TAG_DATA)
+        wanted = (self.allocation.id, world_pe, lib.PGAS_TAG_DATA)
         why_gone = ffi.addressof(self.here, "why_gone")
         while isinstance(
-            found := self.block.network.take_letter(*wanted, self._spin, why_gone), int
+            found := self.allocation.network.take_letter(*wanted, self._spin, why_gone), int
         ):
             if found != lib.PGAS_PENDING:
                 self._check(found)

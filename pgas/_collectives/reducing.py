@@ -13,7 +13,7 @@ from .._errors import DTypeError
 from . import leaders, operands, pieces, staging
 from .calls import EMPTY_LIST, Call
 from .operands import Destination, Operand
-from .queue import Channel, Steps
+from .queue import CollectiveQueue, Steps
 
 _OPS: dict[str, tuple[np.ufunc, str]] = {  # and the kinds of dtype that each takes
     "sum": (np.add, "biufc"),
@@ -27,27 +27,25 @@ _OPS: dict[str, tuple[np.ufunc, str]] = {  # and the kinds of dtype that each ta
 _COUNTING_OPS = ("sum", "prod")  # these widen booleans, as NumPy's do
 
 
-def reduce(channel: Channel, value: Any, op: str, root: object, out: Any) -> Steps[Any]:
+def reduce(queue: CollectiveQueue, value: Any, op: str, root: object, out: Any) -> Steps[Any]:
     operand, destination = _check(value, op), Destination(out)
-    terms, row = f"op={op}", channel.members.n_pes - 1
+    terms, row = f"op={op}", queue.members.n_pes - 1
     if root is not None:
-        root = channel.block.as_pe(root, "root")
+        root = queue.allocation.as_pe(root, "root")
         terms += f", root={root}"
-    if root not in (None, channel.members.my_pe):
-        return _combine(channel, Call("reduce", terms), op, operand, None, row)
+    if root not in (None, queue.members.my_pe):
+        return _combine(queue, Call("reduce", terms), op, operand, None, row)
     operand = destination.admit(operand, _working_dtype(op, operand.dtype))
-    return _combine(channel, Call("reduce", terms), op, operand, destination, row)
+    return _combine(queue, Call("reduce", terms), op, operand, destination, row)
 
 
-def scan(channel: Channel, value: Any, op: str, exclusive: bool, out: Any) -> Steps[Any]:
+def scan(queue: CollectiveQueue, value: Any, op: str, exclusive: bool, out: Any) -> Steps[Any]:
     operand, destination = _check(value, op), Destination(out)
     operand = destination.admit(operand, _working_dtype(op, operand.dtype))
     if not isinstance(exclusive, int | np.bool_):
         raise DTypeError(f"exclusive must be True or False, not {show(exclusive)}")
     call = Call("scan", f"op={op}, exclusive={bool(exclusive)}")
-    return _combine(
-        channel, call, op, operand, destination, channel.members.my_pe - bool(exclusive)
-    )
+    return _combine(queue, call, op, operand, destination, queue.members.my_pe - bool(exclusive))
 
 
 def _check(value: Any, op: str) -> Operand:
@@ -85,7 +83,7 @@ def _accumulate(ufunc: np.ufunc, rows: Sequence[Array] | Array, outs: Array) -> 
 
 
 def _combine(
-    channel: Channel,
+    queue: CollectiveQueue,
     call: Call,
     op: str,
     operand: Operand,
@@ -93,7 +91,7 @@ def _combine(
     row: int,
 ) -> Steps[Any]:
     """The combination of the members up to `row`; for -1, of none."""
-    meeting = yield from operands.meet(channel, call, operand, operands.whole_shape)
+    meeting = yield from operands.meet(queue, call, operand, operands.whole_shape)
     ufunc, dtype, value = _OPS[op][0], _working_dtype(op, meeting.dtype), meeting.mine
     result = destination.prepare(value.shape, dtype) if destination else None
     if meeting.fits_inline(value.size):
@@ -106,11 +104,13 @@ def _combine(
         if result is not None:
             value = operands.safe_from(value, result, result)
         for start in range(0, value.size, staging.ROW_NBYTES // dtype.itemsize):
-            sheet = (yield from staging.next_sheet(channel, dtype))[:, : value.size - start]
+            scratch = (yield from staging.next_scratch_buffer(queue, dtype))[
+                :, : value.size - start
+            ]
             if call.name == "scan":
-                piece = yield from _scan_piece(channel, ufunc, value, start, sheet, row)
+                piece = yield from _scan_piece(queue, ufunc, value, start, scratch, row)
             else:
-                piece = yield from _reduce_piece(channel, ufunc, value, start, sheet)
+                piece = yield from _reduce_piece(queue, ufunc, value, start, scratch)
             if result is not None and row >= 0:
                 pieces.write(result, start, piece)
     if destination is None or result is None:
@@ -133,66 +133,66 @@ def _apply(ufunc: np.ufunc, earlier: Array, later: Array, out: Array | None = No
 
 
 def _reduce_piece(
-    channel: Channel, ufunc: np.ufunc, value: Array, start: int, sheet: Array
+    queue: CollectiveQueue, ufunc: np.ufunc, value: Array, start: int, scratch: Array
 ) -> Steps[Array]:
-    me = channel.members.my_part
-    share, mine = _share_of(sheet, me), sheet[me]
-    outs = sheet[:, share]
+    me = queue.members.my_part
+    share, mine = _share_of(scratch, me), scratch[me]
+    outs = scratch[:, share]
     rows = [outs[part] for part in range(len(outs))]
-    if len(rows) > 1 and value.flags.c_contiguous and value.dtype == sheet.dtype:
+    if len(rows) > 1 and value.flags.c_contiguous and value.dtype == scratch.dtype:
         piece = value.reshape(-1)[start : start + len(mine)]
         rows[me] = piece[share]  # nobody else reads it, so it need not be copied
         mine[: share.start], mine[share.stop :] = piece[: share.start], piece[share.stop :]
     else:
         pieces.read(value, start, mine)
-    yield from channel.meet_here()
+    yield from queue.meet_here()
     _accumulate(ufunc, rows, outs)
-    yield from channel.meet_here()
-    total: Array = sheet[-1]
-    if channel.members.spans_nodes:
-        if channel.members.my_part == 0:
+    yield from queue.meet_here()
+    total: Array = scratch[-1]
+    if queue.members.spans_nodes:
+        if queue.members.my_part == 0:
             total[...] = yield from leaders.combine(
-                channel, total, functools.partial(_apply, ufunc, out=total)
+                queue, total, functools.partial(_apply, ufunc, out=total)
             )
-        yield from channel.meet_here()
+        yield from queue.meet_here()
     return total
 
 
 def _scan_piece(
-    channel: Channel, ufunc: np.ufunc, value: Array, start: int, sheet: Array, row: int
+    queue: CollectiveQueue, ufunc: np.ufunc, value: Array, start: int, scratch: Array, row: int
 ) -> Steps[Array]:
     """A scan must keep the members' order, so it goes by runs of members that share a node."""
-    members, starts = channel.members, channel.members.run_starts
+    members, starts = queue.members, queue.members.run_starts
     run = bisect.bisect_right(starts, members.my_pe) - 1
     first, end = [*starts, members.n_pes][run : run + 2]
-    rows = sheet[members.parts[first] :][: end - first]
-    pieces.read(value, start, sheet[members.my_part])
-    yield from channel.meet_here()
+    rows = scratch[members.parts[first] :][: end - first]
+    pieces.read(value, start, scratch[members.my_part])
+    yield from queue.meet_here()
     share = rows[:, _share_of(rows, members.my_pe - first)]
     _accumulate(ufunc, share, share)
-    yield from channel.meet_here()
+    yield from queue.meet_here()
     before = None
     if members.spans_nodes:
-        before = yield from _total_of_earlier_runs(channel, ufunc, run, rows[-1])
+        before = yield from _total_of_earlier_runs(queue, ufunc, run, rows[-1])
         if before is not None:
             _apply(ufunc, before, rows, out=rows)
-        yield from channel.meet_here()
+        yield from queue.meet_here()
     piece: Array = before if before is not None and row < first else rows[max(0, row - first)]
     return piece
 
 
 def _total_of_earlier_runs(
-    channel: Channel, ufunc: np.ufunc, run: int, total: Array
+    queue: CollectiveQueue, ufunc: np.ufunc, run: int, total: Array
 ) -> Steps[Array | None]:
     """For the first member of each run but the first. The reach doubles in each step."""
-    starts, world_pes = channel.members.run_starts, channel.members.world_pes
-    speaks, before = starts[run] == channel.members.my_pe, None
+    starts, world_pes = queue.members.run_starts, queue.members.world_pes
+    speaks, before = starts[run] == queue.members.my_pe, None
     for distance in (1 << step for step in range((len(starts) - 1).bit_length())):
         if speaks and run + distance < len(starts):
-            channel.send(world_pes[starts[run + distance]], total)
-        yield from channel.meet()
+            queue.send(world_pes[starts[run + distance]], total)
+        yield from queue.meet()
         if speaks and run >= distance:
-            earlier = yield from channel.receive(world_pes[starts[run - distance]], total.dtype)
+            earlier = yield from queue.receive(world_pes[starts[run - distance]], total.dtype)
             before = earlier if before is None else _apply(ufunc, earlier, before)
             total = _apply(ufunc, earlier, total)
     return before

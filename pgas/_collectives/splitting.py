@@ -12,50 +12,50 @@ from .._errors import ArgumentError, PgasError
 from .._runtime.allocation import Allocation
 from .allocating import allocate, stand_by
 from .calls import Call, announce
-from .queue import Channel, Steps
+from .queue import CollectiveQueue, Steps
 
 
-def split(channel: Channel, color: object, key: object) -> Steps[Allocation | None]:
+def split(queue: CollectiveQueue, color: object, key: object) -> Steps[Allocation | None]:
     if isinstance(color, bool | np.bool_):  # as in split(my_pe < 2)
         color = int(color)
     wish = (None if color is None else as_integer(color, "color"), as_integer(key, "key"))
 
     def steps() -> Steps[Allocation | None]:
-        _, payloads = yield from announce(channel, Call("split"), pickle.dumps(wish))
+        _, payloads = yield from announce(queue, Call("split"), pickle.dumps(wish))
         wishes = enumerate(map(pickle.loads, payloads))
         ranked = sorted((key, pe) for pe, (color, key) in wishes if color == wish[0])
         pes = [] if wish[0] is None else [pe for _, pe in ranked]
-        return (yield from _form(channel, Call("split"), pes))
+        return (yield from _form(queue, Call("split"), pes))
 
     return steps()
 
 
 def split_strided(
-    channel: Channel, start: object, stride: object, size: object
+    queue: CollectiveQueue, start: object, stride: object, size: object
 ) -> Steps[Allocation | None]:
-    first = channel.block.as_pe(start, "start")
+    first = queue.allocation.as_pe(start, "start")
     step, count = as_integer(stride, "stride"), as_integer(size, "size")
     if count < 1:
         raise ArgumentError(f"a team has at least one member, so size cannot be {show(count)}")
     if step == 0 and count > 1:
         raise ArgumentError(f"stride=0 would name PE {first} {show(count)} times")
-    channel.block.as_pe(first + (count - 1) * step, "start + (size - 1) * stride")
+    queue.allocation.as_pe(first + (count - 1) * step, "start + (size - 1) * stride")
     call = Call("split_strided", f"start={first}, stride={show(step)}, size={count}")
-    return _form(channel, call, [first + i * step for i in range(count)])
+    return _form(queue, call, [first + i * step for i in range(count)])
 
 
-def split_2d(channel: Channel, n_columns: object) -> Steps[tuple[Allocation, Allocation]]:
+def split_2d(queue: CollectiveQueue, n_columns: object) -> Steps[tuple[Allocation, Allocation]]:
     width = as_integer(n_columns, "n_columns")
     if width < 1:
         raise ArgumentError(f"n_columns must be at least 1, not {show(width)}")
     call = Call("split_2d", f"n_columns={show(width)}")
-    pes = range(channel.members.n_pes)
-    y, x = divmod(channel.members.my_pe, width)
+    pes = range(queue.members.n_pes)
+    y, x = divmod(queue.members.my_pe, width)
 
     def steps() -> Steps[tuple[Allocation, Allocation]]:
-        row = yield from _join(channel, call, pes[y * width : (y + 1) * width])
+        row = yield from _join(queue, call, pes[y * width : (y + 1) * width])
         try:
-            return row, (yield from _join(channel, call, pes[x::width]))
+            return row, (yield from _join(queue, call, pes[x::width]))
         except PgasError:
             row.close(lib.PGAS_FREED)
             raise
@@ -63,14 +63,14 @@ def split_2d(channel: Channel, n_columns: object) -> Steps[tuple[Allocation, All
     return steps()
 
 
-def _form(channel: Channel, call: Call, pes: Sequence[int]) -> Steps[Allocation | None]:
-    if channel.members.my_pe in pes:
-        return (yield from _join(channel, call, pes))
-    yield from stand_by(channel, call)
+def _form(queue: CollectiveQueue, call: Call, pes: Sequence[int]) -> Steps[Allocation | None]:
+    if queue.members.my_pe in pes:
+        return (yield from _join(queue, call, pes))
+    yield from stand_by(queue, call)
     return None
 
 
-def _join(channel: Channel, call: Call, pes: Sequence[int]) -> Steps[Allocation]:
-    world_pes = channel.members.world_pes
-    members = Members(channel.members.placement, [world_pes[pe] for pe in pes])
-    return allocate(channel, call, members, lib.pgas_team_part_nbytes(), "team")
+def _join(queue: CollectiveQueue, call: Call, pes: Sequence[int]) -> Steps[Allocation]:
+    world_pes = queue.members.world_pes
+    members = Members(queue.members.placement, [world_pes[pe] for pe in pes])
+    return allocate(queue, call, members, lib.pgas_team_part_nbytes(), "team")

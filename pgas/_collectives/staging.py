@@ -1,7 +1,7 @@
 """Scratch memory for values that are too large to travel with their call.
 
-A sheet has a row for each member on this node, and those members can read and write all of it.
-Data crosses it a piece at a time, so the scratch memory is the same whatever the size. Two sheets
+A scratch buffer has a row for each member on this node, who can all read and write it.
+Data crosses it a piece at a time, so the scratch memory is the same whatever the size. Two
 take turns: a member starts on one only after a round on the other, which the rest entered when they
 were done with the first.
 """
@@ -17,7 +17,7 @@ from .._arguments.values import Array, DType
 from . import leaders, pieces
 from .allocating import allocate
 from .calls import Call
-from .queue import Channel, Steps
+from .queue import CollectiveQueue, Steps
 
 ROW_NBYTES = 512 << 10
 _NARROWEST_LANE = ROW_NBYTES // 1024  # in an alltoall among the most PEs that a node can have
@@ -28,43 +28,51 @@ def travels_as_bytes(dtype: DType) -> bool:
     return dtype.kind == "V" and (not has_gaps(dtype) or dtype.itemsize > _NARROWEST_LANE)
 
 
-def next_sheet(channel: Channel, dtype: DType) -> Steps[Array]:
-    if channel.scratch is None:  # many teams never need any
-        call, members = Call("scratch"), channel.members
-        channel.scratch = yield from allocate(channel, call, members, 2 * ROW_NBYTES, "team")
-    channel.sheets_used += 1
-    shape = (channel.members.n_parts, ROW_NBYTES // dtype.itemsize)
-    offset = channel.sheets_used % 2 * ROW_NBYTES
-    strides = (channel.scratch.stride, dtype.itemsize)
-    return np.ndarray(shape, dtype, channel.scratch.pin(), offset, strides)
+def next_scratch_buffer(queue: CollectiveQueue, dtype: DType) -> Steps[Array]:
+    if queue.scratch is None:  # many teams never need any
+        call, members = Call("scratch"), queue.members
+        queue.scratch = yield from allocate(queue, call, members, 2 * ROW_NBYTES, "team")
+    queue.scratch_buffers_used += 1
+    shape = (queue.members.n_parts, ROW_NBYTES // dtype.itemsize)
+    offset = queue.scratch_buffers_used % 2 * ROW_NBYTES
+    strides = (queue.scratch.stride, dtype.itemsize)
+    return np.ndarray(shape, dtype, queue.scratch.pin(), offset, strides)
 
 
 def share(
-    channel: Channel, dtype: DType, value: Array, incoming: Mapping[int, Array], sizes: list[int]
+    queue: CollectiveQueue,
+    dtype: DType,
+    value: Array,
+    incoming: Mapping[int, Array],
+    sizes: list[int],
 ) -> Steps[None]:
     """Send one array to all members, and fill `incoming`, by sender. `sizes` are all members'."""
     if travels_as_bytes(dtype):
         [value], incoming = _as_bytes(dtype, [value], incoming)
         dtype, sizes = np.dtype(np.uint8), [size * dtype.itemsize for size in sizes]
-    if channel.members.spans_nodes:
-        yield from _share_across_nodes(channel, dtype, value, incoming, sizes)
+    if queue.members.spans_nodes:
+        yield from _share_across_nodes(queue, dtype, value, incoming, sizes)
         return
     for start in range(0, max(sizes), ROW_NBYTES // dtype.itemsize):
-        sheet = yield from next_sheet(channel, dtype)
-        pieces.read(value, start, sheet[channel.members.my_pe])
-        yield from channel.meet_here()
+        scratch = yield from next_scratch_buffer(queue, dtype)
+        pieces.read(value, start, scratch[queue.members.my_pe])
+        yield from queue.meet_here()
         for pe, array in incoming.items():
-            pieces.write(array, start, sheet[pe])
+            pieces.write(array, start, scratch[pe])
 
 
 def _share_across_nodes(
-    channel: Channel, dtype: DType, value: Array, incoming: Mapping[int, Array], sizes: list[int]
+    queue: CollectiveQueue,
+    dtype: DType,
+    value: Array,
+    incoming: Mapping[int, Array],
+    sizes: list[int],
 ) -> Steps[None]:
     """One row is a window that slides over all arrays, end to end. Each node gets it once."""
-    members, width = channel.members, ROW_NBYTES // dtype.itemsize
+    members, width = queue.members, ROW_NBYTES // dtype.itemsize
     edges = [0, *itertools.accumulate(sizes)]
     for low in range(0, edges[-1], width):
-        window = (yield from next_sheet(channel, dtype))[0]
+        window = (yield from next_scratch_buffer(queue, dtype))[0]
         senders = range(bisect.bisect_right(edges, low) - 1, bisect.bisect_left(edges, low + width))
         # For each sender: how far into its array the window begins, and its place in the window
         shares = {
@@ -74,20 +82,20 @@ def _share_across_nodes(
         }
         if members.my_pe in shares:
             pieces.read(value, *shares[members.my_pe])
-        yield from channel.meet_here()
+        yield from queue.meet_here()
         if members.my_part == 0:
-            yield from _fill_from_other_nodes(channel, {pe: s[1] for pe, s in shares.items()})
-        yield from channel.meet_here()
+            yield from _fill_from_other_nodes(queue, {pe: s[1] for pe, s in shares.items()})
+        yield from queue.meet_here()
         for pe in shares.keys() & incoming.keys():
             pieces.write(incoming[pe], *shares[pe])
 
 
-def _fill_from_other_nodes(channel: Channel, shares: dict[int, Array]) -> Steps[None]:
+def _fill_from_other_nodes(queue: CollectiveQueue, shares: dict[int, Array]) -> Steps[None]:
     """Leaders join their nodes' shares end to end, so the result has them node after node."""
-    members = channel.members
+    members = queue.members
     raw = {pe: share.view(np.uint8) for pe, share in shares.items()}
     ours = _join(*(raw[pe] for pe in members.neighbours if pe in raw))
-    everything, start = (yield from leaders.combine(channel, ours, _join)), 0
+    everything, start = (yield from leaders.combine(queue, ours, _join)), 0
     for pe in (
         raw if members.is_node_after_node else sorted(raw, key=members.ranks_by_node.__getitem__)
     ):
@@ -102,7 +110,7 @@ def _join(*arrays: Array) -> Array:
 
 
 def deal(
-    channel: Channel,
+    queue: CollectiveQueue,
     dtype: DType,
     outgoing: Sequence[Array],
     incoming: Mapping[int, Array],
@@ -112,24 +120,24 @@ def deal(
     if travels_as_bytes(dtype):
         outgoing, incoming = _as_bytes(dtype, outgoing, incoming)
         dtype, longest = np.dtype(np.uint8), longest * dtype.itemsize
-    members = channel.members
+    members = queue.members
     lane = max(ROW_NBYTES // members.n_pes, _NARROWEST_LANE) // dtype.itemsize
     for start in range(0, longest, lane):
-        sheet = yield from next_sheet(channel, dtype)
-        lanes = sheet[:, : members.n_parts * lane].reshape(members.n_parts, members.n_parts, lane)
+        scratch = yield from next_scratch_buffer(queue, dtype)
+        lanes = scratch[:, : members.n_parts * lane].reshape(members.n_parts, members.n_parts, lane)
         for pe, array in enumerate(outgoing):
             if members.parts[pe] >= 0:
                 pieces.read(array, start, lanes[members.my_part, members.parts[pe]])
             elif start < array.size:
                 parcel = np.zeros(min(lane, array.size - start), dtype)
                 pieces.read(array, start, parcel)
-                channel.send(members.world_pes[pe], parcel)
-        yield from channel.meet()
+                queue.send(members.world_pes[pe], parcel)
+        yield from queue.meet()
         for pe, array in incoming.items():
             if members.parts[pe] >= 0:
                 pieces.write(array, start, lanes[members.parts[pe], members.my_part])
             elif start < array.size:
-                parcel = yield from channel.receive(members.world_pes[pe], dtype)
+                parcel = yield from queue.receive(members.world_pes[pe], dtype)
                 pieces.write(array, start, parcel)
 
 

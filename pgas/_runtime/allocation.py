@@ -10,9 +10,9 @@ from .._arguments.plain import as_integer, clamp
 from .._arguments.values import DType
 from .._binding import fast, ffi, lib
 from .._bootstrap.placement import Members
-from .heap import Memory, Place
+from .heap import Extent, Pin
 from .network import Network
-from .runtime import Process
+from .runtime import Runtime
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # of 2**64; multiplying by it mixes an id into the top bits
 
@@ -20,26 +20,26 @@ _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # of 2**64; multiplying by it mixes an id in
 class Allocation:
     def __init__(
         self,
-        process: Process,
+        runtime: Runtime,
         members: Members,
-        place: Place,
+        extent: Extent,
         stride: int,
         nbytes: int,
         subject: str,
     ) -> None:
-        memory = process.heap.attach(place)
-        self.process, self._place = process, place
-        self.node = node = process.heap.node
-        self.id = place.id
+        memory = runtime.heap.attach(extent)
+        self.runtime, self._extent = runtime, extent
+        self.node = node = runtime.heap.node
+        self.id = extent.id
         self.members = members
         self.stride = stride
         self._counted = 0
         self.subject = subject  # what messages call it
         self.dtype: DType | None = None  # an array's, as allocated
-        self.memory: Memory | None = memory  # the fast door reads this too
+        self.memory: Pin | None = memory  # the fast door reads this too
         self.on_close: Callable[[], None] | None = None
-        self.topic = 1 << (place.id * _GOLDEN_RATIO % 2**64 >> 58)
-        self.core = core = ffi.new("pgas_block_t *")
+        self.topic = 1 << (extent.id * _GOLDEN_RATIO % 2**64 >> 58)
+        self.core = core = ffi.new("pgas_allocation_t *")
         core.node, core.id, core.topic = node.core, self.id, self.topic
         core.base, core.stride, core.nbytes = ffi.from_buffer(memory), stride, nbytes
         core.my_pe, core.n_pes, core.n_parts = members.my_pe, members.n_pes, members.n_parts
@@ -53,8 +53,8 @@ class Allocation:
     @property
     def network(self) -> Network:
         """For an allocation that spans nodes."""
-        assert self.process.network is not None
-        return self.process.network
+        assert self.runtime.network is not None
+        return self.runtime.network
 
     @property
     def own_start(self) -> int:
@@ -63,26 +63,26 @@ class Allocation:
     def check(self, status: int) -> None:
         self.node.check(status, self.subject)
 
-    def pin(self) -> Memory:
+    def pin(self) -> Pin:
         """Raise if the allocation is closed. Whoever touches it holds the result meanwhile."""
         memory = self.memory
-        self.check(lib.pgas_block_state(self.core))
+        self.check(lib.pgas_allocation_state(self.core))
         return memory
 
     def back(self, start: int, nbytes: int) -> None:
         """Give a range of the extent real pages."""
-        self.process.heap.back(self._place, self.pin(), start, nbytes)
+        self.runtime.heap.back(self._extent, self.pin(), start, nbytes)
 
     def count_toward_cap(self) -> None:
         if self.subject == "array":
-            self.process.heap.count_array(self.core.nbytes)
+            self.runtime.heap.count_array(self.core.nbytes)
             self._counted = self.core.nbytes
 
     def close(self, state: int) -> None:
         if self.memory is not None:
-            lib.pgas_block_close(self.core, state)
+            lib.pgas_allocation_close(self.core, state)
             self.memory = None
-            self.process.heap.count_array(-self._counted)
+            self.runtime.heap.count_array(-self._counted)
             on_close, self.on_close = self.on_close, None
             if on_close is not None:
                 on_close()
@@ -94,7 +94,7 @@ class Allocation:
 
     def as_pe(self, pe: object, name: str = "pe") -> int:
         number = as_integer(pe, name)
-        if lib.pgas_block_check_pe(self.core, clamp(number)) != lib.PGAS_OK:
+        if lib.pgas_allocation_check_pe(self.core, clamp(number)) != lib.PGAS_OK:
             raise self.members.out_of_range(number, name)
         return number
 

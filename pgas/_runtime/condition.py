@@ -11,7 +11,7 @@ from .progress import Progress, Source
 NOT_YET: Final = object()
 
 # Takes `spin`, and gives the result or NOT_YET.
-Look = Callable[[bool], Any]
+Poller = Callable[[bool], Any]
 
 
 class _Condition(Source):
@@ -20,10 +20,10 @@ class _Condition(Source):
     request: Callable[[], Request[Any] | None]  # weak, so a dropped one goes at once
     whom: Callable[[], Iterable[int]]
 
-    def __init__(self, progress: Progress, topic: int, name: str, look: Look) -> None:
+    def __init__(self, progress: Progress, topic: int, name: str, poll: Poller) -> None:
         super().__init__(progress, topic)
         self._name = name
-        self._look = look
+        self._poll_once = poll
 
     @property
     def name(self) -> str:
@@ -36,7 +36,7 @@ class _Condition(Source):
         request = self.request()
         if request is not None and fast.is_pending(request):
             try:
-                result = self._look(spin)
+                result = self._poll_once(spin)
             except (PgasError, MemoryError) as error:
                 self.progress.fail(request, error, self._name)
             else:
@@ -51,7 +51,7 @@ def when(
     progress: Progress,
     topic: int,
     name: str,
-    look: Look,
+    poll: Poller,
     *,
     watches_user_memory: bool = True,
     acts: bool = False,
@@ -61,10 +61,10 @@ def when(
 
     If the look `acts`, it is repeated whether awaited or not; the caller then holds the lock.
     """
-    result = look(False)
+    result = poll(False)
     if result is not NOT_YET:
         return fast.finished(result)
-    condition = _Condition(progress, topic, name, look)
+    condition = _Condition(progress, topic, name, poll)
     condition.watches_user_memory, condition.whom = watches_user_memory, whom
     request = fast.pending(condition)
     condition.request = (lambda: request) if acts else weakref.ref(request)

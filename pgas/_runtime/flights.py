@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .._tools.chaos import Backlog
 
 # For each PE of the world, the last request to it that is meant.
-Marks: TypeAlias = dict[int, int]
+Sequences: TypeAlias = dict[int, int]
 
 _MOST_FLIGHTS = 16384
 _FEWEST_FOR_A_SWEEP = 64
@@ -26,21 +26,25 @@ _FEWEST_FOR_A_SWEEP = 64
 class Flight:
     """A transfer that uses its arrays until it has finished. `deliver` then gives its result."""
 
-    def __init__(self, marks: Marks, arrays: Sequence[Array], deliver: Callable[[], Any]) -> None:
-        self.marks, self.arrays = marks, arrays
+    def __init__(
+        self, sequences: Sequences, arrays: Sequence[Array], deliver: Callable[[], Any]
+    ) -> None:
+        self.sequences, self.arrays = sequences, arrays
         self.deliver: Callable[[], Any] | None = deliver
         self.result: Any = None
-        self.is_sending = False  # its marks are not yet all known
+        self.is_sending = False  # its sequence numbers are not yet all known
 
 
 class Flights:
-    """In a job of one node there are never any marks, and all of this is over at once."""
+    """In a job of one node nothing is ever under way, and all of this is over at once."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress, self._node = progress, progress.node
         self._lock = threading.RLock()
         self._flights: dict[Flight, None] = {}
-        self._borrowed: dict[int, tuple[int, int, Array]] = {}  # the fast door's: PE, mark, array
+        self._borrowed: dict[
+            int, tuple[int, int, Array]
+        ] = {}  # the fast door's: PE, sequence number, array
         self.releases: set[object] = set()  # of locks, which are waiting for transfers
         self._sweep_at, self._nbytes_since_sweep = _FEWEST_FOR_A_SWEEP, 0
         self.backlog: Backlog | None = None  # under --chaos, the transfers that have yet to start
@@ -50,7 +54,7 @@ class Flights:
                 *(progress.early_teams, progress.drivers, asyncio._get_running_loop),
             )
 
-    def unfinished(self, scope: int = lib.PGAS_FOR_QUIET) -> Marks:
+    def unfinished(self, scope: int = lib.PGAS_FOR_QUIET) -> Sequences:
         net, capacity = self._node.core.net, 16
         while net:
             pairs = ffi.new("uint64_t[]", 2 * capacity)
@@ -61,9 +65,9 @@ class Flights:
             capacity = 2 * count
         return {}
 
-    def are_complete(self, marks: Marks, spin: bool) -> bool:
-        """Takes the finished ones out of `marks`. With the last, every `out` has been filled."""
-        if not self._have_succeeded(marks, spin):
+    def are_complete(self, sequences: Sequences, spin: bool) -> bool:
+        """Takes the finished ones out. With the last, every `out` has been filled."""
+        if not self._have_succeeded(sequences, spin):
             return False
         if self._node.core.net:
             self._node.check_no_failure()  # it may have taken transfers with it before the call
@@ -72,59 +76,59 @@ class Flights:
 
     def completion(self, scope: int) -> Callable[[bool], bool]:
         """`are_complete` for what is unfinished now, and for the locks that are being released."""
-        marks, releases = self.unfinished(scope), set(self.releases)
+        sequences, releases = self.unfinished(scope), set(self.releases)
         is_delivered = self.delivery(scope)
 
         def is_reached(spin: bool) -> bool:
-            is_complete = is_delivered(spin) and self.are_complete(marks, spin)
+            is_complete = is_delivered(spin) and self.are_complete(sequences, spin)
             return is_complete and releases.isdisjoint(self.releases)
 
         return is_reached
 
     def delivery(self, scope: int) -> Callable[[bool], bool]:
-        """The same for the backlog, of which the marks know nothing."""
+        """The same for the backlog, of which the sequence numbers know nothing."""
         return self.backlog.completion(scope) if self.backlog else lambda _spin: True
 
-    def complete(self, name: str, marks: Marks) -> Request[None]:
+    def complete(self, name: str, sequences: Sequences) -> Request[None]:
         return self._when(
-            name, marks, lambda spin: None if self.are_complete(marks, spin) else NOT_YET
+            name, sequences, lambda spin: None if self.are_complete(sequences, spin) else NOT_YET
         )
 
     def follow(self, name: str, flight: Flight) -> Request[Any]:
-        marks = dict(flight.marks)
+        sequences = dict(flight.sequences)
 
-        def look(spin: bool) -> Any:
-            return self._land(flight) if self._have_succeeded(marks, spin) else NOT_YET
+        def poll(spin: bool) -> Any:
+            return self._land(flight) if self._have_succeeded(sequences, spin) else NOT_YET
 
-        return self._when(name, marks, look)
+        return self._when(name, sequences, poll)
 
     def _follow_door(
-        self, name: str, pe: int, mark: int, result: Any, is_scalar: bool
+        self, name: str, pe: int, sequence: int, result: Any, is_scalar: bool
     ) -> Request[Any]:
-        flight = Flight({pe: mark}, (), lambda: as_result(result) if is_scalar else result)
+        flight = Flight({pe: sequence}, (), lambda: as_result(result) if is_scalar else result)
         try:
             return self.follow(name, flight)
         except PgasError as error:
             raise label(error, name) from None
 
-    def _when(self, name: str, marks: Marks, look: Callable[[bool], Any]) -> Request[Any]:
+    def _when(self, name: str, sequences: Sequences, poll: Callable[[bool], Any]) -> Request[Any]:
         return when(
             self._progress,
             lib.PGAS_NET_TOPIC,
             name,
-            look,
+            poll,
             watches_user_memory=False,
-            whom=marks.keys,
+            whom=sequences.keys,
         )
 
-    def _have_succeeded(self, marks: Marks, spin: bool) -> bool:
-        while marks:
-            pe, mark = next(reversed(marks.items()))
-            status = lib.pgas_net_poll_mark(self._node.core.net, pe, mark, spin)
+    def _have_succeeded(self, sequences: Sequences, spin: bool) -> bool:
+        while sequences:
+            pe, sequence = next(reversed(sequences.items()))
+            status = lib.pgas_net_poll_sequence(self._node.core.net, pe, sequence, spin)
             if status == lib.PGAS_PENDING:
                 return False
             self._node.check(status)
-            del marks[pe]
+            del sequences[pe]
         return True
 
     # Keeping arrays alive
@@ -153,11 +157,11 @@ class Flights:
         with self._lock:
             for flight in list(self._flights):
                 if not flight.is_sending and all(
-                    itertools.starmap(has_finished, flight.marks.items())
+                    itertools.starmap(has_finished, flight.sequences.items())
                 ):
                     self._land(flight)
-            for serial, (pe, mark, _) in self._borrowed.copy().items():
-                if has_finished(pe, mark):
+            for serial, (pe, sequence, _) in self._borrowed.copy().items():
+                if has_finished(pe, sequence):
                     self._borrowed.pop(serial, None)
             left = len(self._flights) + len(self._borrowed)
             self._sweep_at, self._nbytes_since_sweep = max(_FEWEST_FOR_A_SWEEP, 2 * left), 0

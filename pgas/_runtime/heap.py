@@ -23,7 +23,7 @@ from .available_memory import available_memory
 from .node import Node
 
 # An extent as a buffer. It pins the extent for as long as anything refers to it.
-Memory: TypeAlias = Any
+Pin: TypeAlias = Any
 
 CACHE_LINE = 64
 _ID_BITS = 40
@@ -35,7 +35,7 @@ def round_up(n: int, unit: int) -> int:
     return -(-n // unit) * unit
 
 
-class Place(NamedTuple):
+class Extent(NamedTuple):
     """Where in the file an extent lies, and the range around it that is mapped."""
 
     offset: int
@@ -76,7 +76,7 @@ class Heap:
     @contextlib.contextmanager
     def reserve(
         self, n_parts: int, stride: int, align: int, n_elsewhere: int = 0
-    ) -> Iterator[Place]:
+    ) -> Iterator[Extent]:
         """Find a place for an extent. One member does so, and holds it until all have backed it.
 
         Virtual nodes share the host's memory, so the parts on the others count too.
@@ -87,7 +87,7 @@ class Heap:
         if nbytes > _LARGEST_IN_A_SLAB:
             with self._promise(nbytes + n_elsewhere * stride, purpose):
                 offset = lib.pgas_heap_claim(self.node.core, nbytes)
-                yield Place(offset, nbytes, offset, nbytes, next(self._ids))
+                yield Extent(offset, nbytes, offset, nbytes, next(self._ids))
             return
         start = round_up(self._slab_used, align)
         if start + nbytes > _SLAB:
@@ -95,7 +95,7 @@ class Heap:
             with self._promise(_SLAB, f"room for small arrays, such as this one of {purpose}"):
                 self._slab_offset, start = lib.pgas_heap_claim(self.node.core, _SLAB), 0
         self._slab_used = start + nbytes
-        yield Place(self._slab_offset + start, nbytes, self._slab_offset, _SLAB, next(self._ids))
+        yield Extent(self._slab_offset + start, nbytes, self._slab_offset, _SLAB, next(self._ids))
 
     @contextlib.contextmanager
     def _promise(self, nbytes: int, purpose: str) -> Iterator[None]:
@@ -114,28 +114,28 @@ class Heap:
         finally:
             lib.pgas_heap_promise(self.node.core, -mine)
 
-    def attach(self, place: Place) -> Memory:
+    def attach(self, extent: Extent) -> Pin:
         """Map and pin an extent. Its pages return when the last PE drops the result."""
-        window = self._windows.get(place.window_offset)
+        window = self._windows.get(extent.window_offset)
         if window is None:
-            window = _Window(self.node, place.window_offset, place.window_nbytes)
-            self._windows[place.window_offset] = window
-        if place.nbytes <= _LARGEST_IN_A_SLAB:
+            window = _Window(self.node, extent.window_offset, extent.window_nbytes)
+            self._windows[extent.window_offset] = window
+        if extent.nbytes <= _LARGEST_IN_A_SLAB:
             self._latest_slab = window
-        end = place.offset + place.nbytes
-        _check(lib.pgas_heap_extend(self.node.core, end), "grow the heap by", place.nbytes)
-        address = window.address + (place.offset - place.window_offset)
-        memory = ffi.buffer(address, place.nbytes)
-        lib.pgas_heap_pin(address, place.nbytes)
-        weakref.finalize(memory, self._unpin, place, address, window).atexit = False
+        end = extent.offset + extent.nbytes
+        _check(lib.pgas_heap_extend(self.node.core, end), "grow the heap by", extent.nbytes)
+        address = window.address + (extent.offset - extent.window_offset)
+        memory = ffi.buffer(address, extent.nbytes)
+        lib.pgas_heap_pin(address, extent.nbytes)
+        weakref.finalize(memory, self._unpin, extent, address, window).atexit = False
         return memory
 
-    def _unpin(self, place: Place, address: CData, _kept_mapped: _Window) -> None:
-        lib.pgas_heap_unpin(self.node.core, place.offset, address, place.nbytes)
+    def _unpin(self, extent: Extent, address: CData, _kept_mapped: _Window) -> None:
+        lib.pgas_heap_unpin(self.node.core, extent.offset, address, extent.nbytes)
 
-    def back(self, place: Place, memory: Memory, start: int, nbytes: int) -> None:
+    def back(self, extent: Extent, memory: Pin, start: int, nbytes: int) -> None:
         address = ffi.from_buffer(memory) + start
-        error = lib.pgas_heap_back(self.node.core, place.offset + start, address, nbytes)
+        error = lib.pgas_heap_back(self.node.core, extent.offset + start, address, nbytes)
         _check(error, "get pages for", nbytes)
 
 

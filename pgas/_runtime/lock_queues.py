@@ -12,7 +12,7 @@ from .._binding import ffi, lib
 from .._errors import MismatchError, PgasError
 from .allocation import Allocation
 from .condition import NOT_YET
-from .flights import Marks
+from .flights import Sequences
 
 _PATIENCE = 0.2  # seconds, for a lock's home to say who holds it
 
@@ -27,12 +27,12 @@ class Queue(abc.ABC):
         """A ticket."""
 
     @abc.abstractmethod
-    def look(self, ticket: int, patient: bool, spin: bool) -> Any:
+    def poll(self, ticket: int, patient: bool, spin: bool) -> Any:
         """Whether the ticket has the lock, or NOT_YET."""
 
     @abc.abstractmethod
-    def leave(self, ticket: int) -> Marks:
-        """Give up a ticket, granted or not. All can tell once the marks have finished."""
+    def leave(self, ticket: int) -> Sequences:
+        """Give up a ticket, granted or not. All can tell once these have finished."""
 
     @abc.abstractmethod
     def close(self, deserts: bool) -> None:
@@ -43,7 +43,7 @@ class Queue(abc.ABC):
         """The holder, if it can be told."""
 
     def _is_open(self) -> bool:
-        return bool(lib.pgas_block_state(self._allocation.core) == lib.PGAS_OK)
+        return bool(lib.pgas_allocation_state(self._allocation.core) == lib.PGAS_OK)
 
 
 class Bakery(Queue):
@@ -64,7 +64,7 @@ class Bakery(Queue):
         self._tickets[ticket] = None
         return ticket
 
-    def look(self, ticket: int, patient: bool, spin: bool) -> Any:
+    def poll(self, ticket: int, patient: bool, spin: bool) -> Any:
         is_shown = ticket == next(iter(self._tickets), None)
         status = lib.pgas_lock_poll(self._allocation.core, spin and is_shown, self._ahead)
         if status == lib.PGAS_MEMBER_GONE:
@@ -76,7 +76,7 @@ class Bakery(Queue):
         is_beaten = not is_shown or self._ahead[0] >= 0
         return False if is_beaten and not patient else NOT_YET
 
-    def leave(self, ticket: int) -> Marks:
+    def leave(self, ticket: int) -> Sequences:
         was_shown = ticket == next(iter(self._tickets), None)
         self._tickets.pop(ticket, None)
         if was_shown and self._is_open():
@@ -113,7 +113,7 @@ class HomeQueue(Queue):
         lib.pgas_net_discard_letters(self._network.core, self._allocation.id, oldest)
         return ticket
 
-    def look(self, ticket: int, patient: bool, spin: bool) -> Any:
+    def poll(self, ticket: int, patient: bool, spin: bool) -> Any:
         self._allocation.pin()
         while (verdict := self._answer(ticket, spin)) == lib.PGAS_LOCK_QUEUED:
             self._queued.add(ticket)
@@ -130,7 +130,7 @@ class HomeQueue(Queue):
             raise _deserted_by(verdict)
         return False
 
-    def leave(self, ticket: int) -> Marks:
+    def leave(self, ticket: int) -> Sequences:
         self._queued.discard(ticket)
         if ticket not in self._tickets:
             return {}
@@ -156,22 +156,22 @@ class HomeQueue(Queue):
         return self._holders
 
     def _answer(self, ticket: int, spin: bool) -> int | None:
-        region = self._allocation.id
-        letter = self._network.take_letter(region, self._home, ticket, spin, self._unused)
+        exposure = self._allocation.id
+        letter = self._network.take_letter(exposure, self._home, ticket, spin, self._unused)
         if not isinstance(letter, int):
             return int.from_bytes(letter[:], sys.byteorder, signed=True)
         if letter != lib.PGAS_PENDING:
             self._allocation.check(letter)
         return None
 
-    def _send(self, errand: int, ticket: int) -> Marks:
-        return self._network.send_errand(self._home, self._allocation.id, errand, ticket)
+    def _send(self, control: int, ticket: int) -> Sequences:
+        return self._network.send_control(self._home, self._allocation.id, control, ticket)
 
-    def _send_if_needed(self, errand: int, ticket: int) -> Marks:
+    def _send_if_needed(self, control: int, ticket: int) -> Sequences:
         """After a failure, those who wait should hear of that, and of nothing else."""
         with contextlib.suppress(PgasError):
             self._allocation.node.check_no_failure()
-            return self._send(errand, ticket)
+            return self._send(control, ticket)
         return {}
 
 

@@ -17,7 +17,7 @@ from .._bootstrap.links import Joining, Link
 from .._bootstrap.placement import Members, host_cpus
 from .._bootstrap.transports import libraries
 from .._errors import StateError
-from .flights import Marks
+from .flights import Sequences
 from .node import Node
 
 # Seconds
@@ -38,7 +38,7 @@ class Network:
         self._link = link
         self._exposed: dict[int, object] = {}  # the pin of each allocation, by its id
         self._still_busy: set[int] = set()
-        self._heralds: CData = None
+        self._relays: CData = None
         self._known: set[int] = set()
         _at_exit.callback(self._close)
 
@@ -75,19 +75,19 @@ class Network:
         link.put("address", ffi.unpack(lib.pgas_net_address(core, nbytes), nbytes[0]).hex())
         return cls(node, link, core)
 
-    def find_heralds(self, world: Members) -> Joining[None]:
+    def find_relays(self, world: Members) -> Joining[None]:
         """News goes to a node's leader, and from there to the leaders 1, 2, 4, ... nodes on."""
-        if self._heralds is not None:
+        if self._relays is not None:
             return
-        heralds = world.neighbours[:1]
+        relays = world.neighbours[:1]
         if world.my_part == 0:
             leaders, me = world.leaders, world.leaders.index(world.my_pe)
             distances = (1 << step for step in range((len(leaders) - 1).bit_length()))
-            heralds = [leaders[(me + distance) % len(leaders)] for distance in distances]
-        for pe in heralds:
+            relays = [leaders[(me + distance) % len(leaders)] for distance in distances]
+        for pe in relays:
             self._introduce(pe, (yield from self._link.get(pe, "address")))
-        self._heralds = ffi.new("int32_t[]", heralds)
-        lib.pgas_net_set_heralds(self.core, self._heralds, len(heralds))
+        self._relays = ffi.new("int32_t[]", relays)
+        lib.pgas_net_set_relays(self.core, self._relays, len(relays))
 
     def introduce(self, pe: int) -> None:
         if pe not in self._known:
@@ -104,23 +104,25 @@ class Network:
         """Call until nothing stands in the way, and give the last status. Signals get through."""
         while True:
             status = attempt()
-            if status == lib.PGAS_STRANGER:
+            if status == lib.PGAS_NO_ADDRESS:
                 self.introduce(stopped_at())
             elif status == lib.PGAS_PENDING:
                 lib.pgas_net_wait_for_room(self.core, stopped_at(), _BETWEEN_SIGNAL_CHECKS)
             else:
                 return status
 
-    def send_errand(self, pe: int, region: int, errand: int, tag: int, data: Any = b"") -> Marks:
-        mark, data = ffi.new("uint64_t *"), ffi.from_buffer(data)
-        arguments = (self.core, pe, region, errand, tag, data, len(data), mark)
-        self.node.check(self.send(lambda: lib.pgas_net_send_errand(*arguments), lambda: pe))
-        return {pe: mark[0]}
+    def send_control(
+        self, pe: int, exposure: int, control: int, tag: int, data: Any = b""
+    ) -> Sequences:
+        sequence, data = ffi.new("uint64_t *"), ffi.from_buffer(data)
+        arguments = (self.core, pe, exposure, control, tag, data, len(data), sequence)
+        self.node.check(self.send(lambda: lib.pgas_net_send_control(*arguments), lambda: pe))
+        return {pe: sequence[0]}
 
-    def take_letter(self, region: int, pe: int, tag: int, spin: bool, why_gone: CData) -> Any:
+    def take_letter(self, exposure: int, pe: int, tag: int, spin: bool, why_gone: CData) -> Any:
         """Its contents as a buffer; or else the status that says why there is none."""
         taken = ffi.new("pgas_letter_t **")
-        status = lib.pgas_net_take_letter(self.core, region, pe, tag, spin, taken, why_gone)
+        status = lib.pgas_net_take_letter(self.core, exposure, pe, tag, spin, taken, why_gone)
         if status != lib.PGAS_OK:
             return status
         letter = taken[0]
@@ -130,21 +132,21 @@ class Network:
 
     # Memory
 
-    def expose(self, region: int, topic: int, memory: object, start: int, nbytes: int) -> None:
+    def expose(self, exposure: int, topic: int, memory: object, start: int, nbytes: int) -> None:
         base = ffi.from_buffer(memory) + start
-        self.node.check(lib.pgas_net_expose(self.core, region, topic, base, nbytes))
-        self._exposed[region] = memory
+        self.node.check(lib.pgas_net_expose(self.core, exposure, topic, base, nbytes))
+        self._exposed[exposure] = memory
 
-    def withdraw(self, region: int) -> None:
+    def withdraw(self, exposure: int) -> None:
         """Its pin is kept for as long as the library may touch the memory."""
-        self._still_busy.add(region)
+        self._still_busy.add(exposure)
         for idle in [busy for busy in self._still_busy if lib.pgas_net_withdraw(self.core, busy)]:
             self._still_busy.remove(idle)
             self._exposed.pop(idle, None)
 
     def withdraw_all(self) -> None:
-        for region in list(self._exposed):
-            self.withdraw(region)
+        for exposure in list(self._exposed):
+            self.withdraw(exposure)
 
     def _close(self) -> None:
         deadline = time.monotonic() + _LAST_WORDS

@@ -12,7 +12,7 @@ from .node import join_node
 from .progress import Progress
 
 
-class Process(NamedTuple):
+class Runtime(NamedTuple):
     link: Link
     everybody: Members
     heap: Heap

@@ -13,7 +13,7 @@ from .._arguments.values import Array, Shape, unwrap
 from .._binding import CData, fast, ffi, lib
 from .._errors import AlignmentError, BoundsError, IndexKindError, PgasError, ShapeError
 from .allocation import Allocation
-from .flights import Marks
+from .flights import Sequences
 
 _FEWEST_TO_ADD_UP = 4096  # targets; fewer do not repay a second trip through Python
 
@@ -53,7 +53,7 @@ class Targets(abc.ABC):
         """Whether it is done. If not, it is in order, and must be sent."""
 
     @abc.abstractmethod
-    def send(self, transfer: CData, sending: CData) -> Marks:
+    def send(self, transfer: CData, sending: CData) -> Sequences:
         """Hand it to the network."""
 
     def _send(self, function: CData, where: object, transfer: CData, sending: CData) -> int:
@@ -82,10 +82,10 @@ class OneTarget(Targets):
         function = lib.pgas_transfer_check if only_check else lib.pgas_transfer
         return self._is_done(function(self.allocation.core, self.pes, transfer))
 
-    def send(self, transfer: CData, sending: CData) -> Marks:
-        sending.marks = mark = ffi.new("uint64_t *")
+    def send(self, transfer: CData, sending: CData) -> Sequences:
+        sending.sequences = sequence = ffi.new("uint64_t *")
         self._is_done(self._send(lib.pgas_net_transfer, self.pes, transfer, sending))
-        return {sending.pe: mark[0]}
+        return {sending.pe: sequence[0]}
 
 
 class ManyTargets(Targets):
@@ -146,10 +146,10 @@ class ManyTargets(Targets):
         targets = self._describe()
         return self._are_done(function(self.allocation.core, targets, transfer), targets)
 
-    def send(self, transfer: CData, sending: CData) -> Marks:
+    def send(self, transfer: CData, sending: CData) -> Sequences:
         members, targets = self.allocation.members, self._describe()
         by_member = np.zeros(members.n_pes, np.uint64)
-        sending.marks = ffi.from_buffer("uint64_t[]", by_member)
+        sending.sequences = ffi.from_buffer("uint64_t[]", by_member)
         self._are_done(self._send(lib.pgas_net_transfer_many, targets, transfer, sending), targets)
         pes = np.flatnonzero(by_member).tolist()
         return {members.world_pes[pe]: int(by_member[pe]) for pe in pes}
@@ -165,10 +165,10 @@ class ManyTargets(Targets):
         sums = np.zeros(self._all_elements(), np.uint64)
         where = ffi.from_buffer("uint64_t[]", sums)
         self._are_done(lib.pgas_add_up(allocation.core, targets, addition, where), targets)
-        pes, places = sums.nonzero()
+        pes, extents = sums.nonzero()
         part = np.ndarray(sums.shape[1], self.dtype, allocation.pin(), allocation.own_start)
-        distinct = ManyTargets(allocation, indexing.Rows(part, [places], [0], 0), pes)
-        return distinct, sums[pes, places].astype(self.dtype)
+        distinct = ManyTargets(allocation, indexing.Rows(part, [extents], [0], 0), pes)
+        return distinct, sums[pes, extents].astype(self.dtype)
 
     def _all_elements(self) -> Shape:
         return self.allocation.members.n_pes, self.allocation.core.nbytes // self.dtype.itemsize

@@ -95,7 +95,7 @@ class Transfer:
         flight = self._launch(transfers, deliver)
         if flight is None:
             return fast.finished(deliver())
-        return self._targets.allocation.process.flights.follow(name, flight)
+        return self._targets.allocation.runtime.flights.follow(name, flight)
 
     def _launch(self, transfers: list["Transfer"], deliver: Callable[[], Any]) -> Flight | None:
         """None if they are complete already."""
@@ -105,7 +105,7 @@ class Transfer:
         if first is None:
             return None
 
-        flights = self._targets.allocation.process.flights
+        flights = self._targets.allocation.runtime.flights
         flights.make_room()
         # Kept before anything is sent, since a signal handler may raise at any line.
         flight, borrows = Flight({}, self._attached, deliver), False
@@ -115,10 +115,10 @@ class Transfer:
             for transfer, core in itertools.chain([first], to_send):
                 more_follows = transfer is not transfers[-1]
                 sending = ffi.new("pgas_sending_t *", (self._ctx is not None, more_follows))
-                flight.marks |= transfer._targets.send(core, sending)
+                flight.sequences |= transfer._targets.send(core, sending)
                 borrows |= sending.borrows
         except BaseException:
-            flight.marks, flight.deliver = flights.unfinished(lib.PGAS_FOR_FREE), lambda: None
+            flight.sequences, flight.deliver = flights.unfinished(lib.PGAS_FOR_FREE), lambda: None
             self._end_sending(flight)
             raise
         self._end_sending(flight)
@@ -128,7 +128,7 @@ class Transfer:
 
     def _end_sending(self, flight: Flight) -> None:
         if self._ctx is not None:
-            self._ctx._include(flight.marks)
+            self._ctx._include(flight.sequences)
         flight.is_sending = False
 
     def _pieces(self) -> Iterator[CData]:

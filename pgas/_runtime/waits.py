@@ -42,7 +42,7 @@ class OneElement:
             )
         self._allocation = allocation
         self._core = core = ffi.new("pgas_watch_t *")
-        core.block, core.offset = allocation.core, allocation.offset_of(view)
+        core.allocation, core.offset = allocation.core, allocation.offset_of(view)
         core.type = core_type(view.dtype, lib.PGAS_FETCH)
         self._dtype, self._bits = view.dtype, np.dtype(f"u{view.itemsize}")
         core.cmp, _ = choose(cmp, "cmp", _COMPARISONS)
@@ -51,7 +51,7 @@ class OneElement:
         if lib.pgas_watch_poll(core, False) == lib.PGAS_MISALIGNED:
             raise misaligned(view, core.offset)
 
-    def look(self, spin: bool) -> Any:
+    def poll(self, spin: bool) -> Any:
         _pinned = self._allocation.pin()
         status = lib.pgas_watch_poll(self._core, spin)
         if status == lib.PGAS_PENDING:

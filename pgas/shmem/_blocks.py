@@ -14,7 +14,7 @@ from .._arguments.values import Array, DType
 from .._array import SymmetricArray
 from .._binding import fast
 from .._collectives.calls import Call, announce
-from .._collectives.queue import Channel, Steps
+from .._collectives.queue import CollectiveQueue, Steps
 from .._errors import ArgumentError
 from .._runtime.allocation import Allocation
 from .._world import World
@@ -82,9 +82,9 @@ def allocate(nbytes: int, align: int) -> Bytes:
     return Block(everybody, array._allocation).hand_out()
 
 
-def _dropped_by_all(channel: Channel) -> Steps[list[int]]:
+def _dropped_by_all(queue: CollectiveQueue) -> Steps[list[int]]:
     mine = np.array(list(_dropped.copy()), np.int64)
-    _, payloads = yield from announce(channel, Call("allocation"), mine.tobytes())
+    _, payloads = yield from announce(queue, Call("allocation"), mine.tobytes())
     everybodys = (set(np.frombuffer(theirs, np.int64).tolist()) for theirs in set(payloads))
     return sorted(set.intersection(*everybodys))
 

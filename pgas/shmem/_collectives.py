@@ -85,7 +85,7 @@ def broadcast(
     """Copy the root's `source` to every member's `target`, the root's own too."""
     into, out_of, members = _prepare(target, source, team)
     into, out_of = cut_to(size, into, out_of)
-    sender = members._channel.block.as_pe(as_integer(root, "root"), "root")
+    sender = members._queue.allocation.as_pe(as_integer(root, "root"), "root")
     members.broadcast(out_of, sender, out=into).wait()
 
 

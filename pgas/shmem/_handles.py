@@ -241,4 +241,4 @@ def world_pe(pe: Integer, ctx: Ctx | None) -> int:
     if handle.is_released:
         raise HandleError("the team of this Ctx has been destroyed")
     team = handle.find()
-    return team._members.world_pes[team._channel.block.as_pe(number)]
+    return team._members.world_pes[team._queue.allocation.as_pe(number)]

@@ -36,7 +36,7 @@ def new_lock() -> _lock.Lock:
 @operation
 def del_lock(lock: _lock.Lock) -> None:
     """Release a lock's memory. Collective."""
-    state = lib.pgas_block_state(_checked(lock)._allocation.core)
+    state = lib.pgas_allocation_state(_checked(lock)._allocation.core)
     if state == lib.PGAS_FREED:
         raise UnknownError("this lock has been deleted already")
     if state != lib.PGAS_JOB_OVER:

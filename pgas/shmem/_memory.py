@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._arguments.array_spec import as_layout
+from .._arguments.array_spec import as_array_spec
 from .._arguments.plain import choose, show
 from .._arguments.values import Array, DType, Shape, broadcast
 from .._binding import fast, lib
@@ -25,7 +25,7 @@ _ORDERS: dict[str, Any] = {"C": "C", "F": "F", "c": "C", "f": "F"}
 
 
 def _as_shape(shape: ShapeLike) -> Shape:
-    return as_layout(shape, np.uint8, CACHE_LINE).shape
+    return as_array_spec(shape, np.uint8, CACHE_LINE).shape
 
 
 def _as_dtype(description: DTypeLike | None) -> DType:
@@ -116,7 +116,7 @@ def _block_of(mem: object) -> Block:
 def free(mem: memoryview | Array) -> None:
     """Release a block. Arrays over it keep their contents, but are no longer symmetric."""
     block = _block_of(mem)
-    state = lib.pgas_block_state(block.allocation.core)
+    state = lib.pgas_allocation_state(block.allocation.core)
     if state == lib.PGAS_FREED:
         raise UnknownError("this block has been freed already")
     if state != lib.PGAS_JOB_OVER:

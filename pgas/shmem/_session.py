@@ -12,22 +12,22 @@ from .._bootstrap.links.base import flush_output, uncaught_error
 from .._errors import StateError
 from .._runtime import network
 from .._runtime.allocation import Allocation
-from .._session import Job
+from .._session import Session
 from .._start import _membership, init
 from .._world import World
 from . import _exit_status
 
 
 def is_in_job() -> bool:
-    return _membership.job is not None and not _membership.job.is_over
+    return _membership.session is not None and not _membership.session.is_over
 
 
 def world() -> World:
-    job = _membership.job
-    if job is None or job.is_over:
+    joined = _membership.session
+    if joined is None or joined.is_over:
         raise StateError("this process is in no job: it is before shmem.init(), or after finalize")
-    _open_doors(job.world._channel.block)
-    return job.world
+    _open_doors(joined.world._queue.allocation)
+    return joined.world
 
 
 @functools.lru_cache(maxsize=1)
@@ -39,22 +39,22 @@ def core_address(allocation: Allocation) -> int:
     return int(ffi.cast("uintptr_t", allocation.core))
 
 
-class _Stay:
+class _OwnSession:
     """A job that was joined here, and so is left here."""
 
     def __init__(self) -> None:
-        self._job: Job | None = None
+        self._joined: Session | None = None
         self._pid: int | None = None
         self._failing_exit: SystemExit | None = None
         self._last_handlers: list[Callable[[], object]] = []
 
     @property
     def is_on(self) -> bool:
-        return self._job is not None
+        return self._joined is not None
 
     def begin(self) -> None:
         init().__enter__()
-        self._job = _membership.job
+        self._joined = _membership.session
         if self._pid is None:
             self._pid = os.getpid()
             # The launcher and the network are needed to the last.
@@ -65,14 +65,14 @@ class _Stay:
 
     def end(self, error: BaseException | None = None) -> None:
         if self.is_on:
-            self._job = None
+            self._joined = None
             init().__exit__(None, error, None)
 
     def _on_failing_exit(self, error: SystemExit) -> None:
         """The launcher hears now, since threads and exit handlers may never end."""
-        if self._job is not None and os.getpid() == self._pid:
+        if self._joined is not None and os.getpid() == self._pid:
             self._failing_exit = error
-            self._job._process.link.report_failure(error)
+            self._joined._runtime.link.report_failure(error)
 
     def end_at_exit(self) -> None:
         _exit_status.stop_watching()
@@ -87,24 +87,24 @@ class _Stay:
 class _AfterExitHandlers:
     """`atexit` drops its handlers' arguments when it has run them all, whenever they were added."""
 
-    def __init__(self, stay: _Stay) -> None:
-        self._stay, self._pid = stay, os.getpid()
+    def __init__(self, session: _OwnSession) -> None:
+        self._session, self._pid = session, os.getpid()
 
     def __del__(self) -> None:
         if os.getpid() != self._pid:
             return
         try:
-            self._stay.end_at_exit()
+            self._session.end_at_exit()
         except BaseException as error:  # Python would ignore it, and exit with status 0
             try:
                 sys.last_type, sys.last_value = type(error), error
                 sys.last_traceback = error.__traceback__
                 sys.excepthook(type(error), error, error.__traceback__)
-                self._stay.sign_off()
+                self._session.sign_off()
             finally:
                 flush_output()
                 os._exit(1)
-        self._stay.sign_off()
+        self._session.sign_off()
 
 
-stay = _Stay()
+session = _OwnSession()

@@ -7,7 +7,7 @@ from .._arguments.plain import choose, show
 from ._arguments import Integer, as_integer
 from ._constants import MAJOR_VERSION, MINOR_VERSION, THREAD, THREAD_MULTIPLE, VENDOR_STRING
 from ._errors import HandleError, operation
-from ._session import is_in_job, stay, world
+from ._session import is_in_job, session, world
 
 
 def start_as_rc_says() -> None:
@@ -23,7 +23,7 @@ def start_as_rc_says() -> None:
 def init() -> None:
     """Join the job, collectively. A process that is in one already stays in that."""
     if not is_in_job():
-        stay.begin()
+        session.begin()
     world()
 
 
@@ -44,8 +44,8 @@ def query_thread() -> THREAD:
 @operation
 def finalize() -> None:
     """Complete all operations, wait for all PEs, and leave the job if `init` has joined it."""
-    if stay.is_on:
-        stay.end()
+    if session.is_on:
+        session.end()
     elif is_in_job():
         world().barrier().wait()
 

@@ -56,42 +56,41 @@ typedef struct {
     pgas_events_t events;
     void *offer; /* from PE 0 */
     size_t offer_nbytes;
-} stranger_t;
+} sender_t;
 
 static struct {
     mock_fabric_t *fabric;
     pgas_node_t node;
     pgas_net_t *net;
-    stranger_t strangers[N_PES]; /* but for the first */
+    sender_t senders[N_PES]; /* but for the first */
     char *areas[N_AREAS];
-    pgas_block_t block;
+    pgas_allocation_t allocation;
     pgas_team_t team;
     pgas_hop_t hops[2];
     pgas_round_t round;
 } job;
 
 static bool on_arrival(void *context, const pgas_arrival_t *arrival) {
-    stranger_t *stranger = context;
-    if (arrival->offer == NULL || stranger->offer || arrival->offer_nbytes > MAX_BULK) return false;
-    stranger->offer = arrival->offer, stranger->offer_nbytes = arrival->offer_nbytes;
+    sender_t *sender = context;
+    if (arrival->offer == NULL || sender->offer || arrival->offer_nbytes > MAX_BULK) return false;
+    sender->offer = arrival->offer, sender->offer_nbytes = arrival->offer_nbytes;
     return true;
 }
 
 /* It takes the bulk data that it is offered, so PE 0's memory is really read. */
-static bool stranger_step(stranger_t *stranger) {
+static bool sender_step(sender_t *sender) {
     static char sink[MAX_BULK];
-    pgas_transport_t *transport = stranger->transport;
+    pgas_transport_t *transport = sender->transport;
     bool worked = transport->poll(transport);
-    if (stranger->offer)
-        transport->land(transport, stranger->offer, sink, stranger->offer_nbytes,
-                        &stranger->landed);
-    stranger->offer = NULL;
+    if (sender->offer)
+        transport->land(transport, sender->offer, sink, sender->offer_nbytes, &sender->landed);
+    sender->offer = NULL;
     return worked;
 }
 
 static bool step(void) {
     bool worked = net_step(job.net);
-    for (int32_t pe = 1; pe < N_PES; pe++) worked |= stranger_step(&job.strangers[pe]);
+    for (int32_t pe = 1; pe < N_PES; pe++) worked |= sender_step(&job.senders[pe]);
     return worked;
 }
 
@@ -99,12 +98,12 @@ static void settle(void) {
     while (step()) {}
 }
 
-static void open_stranger(stranger_t *stranger, int32_t pe) {
-    pgas_transport_t *transport = stranger->transport = mock_transport(job.fabric, pe);
-    STAILQ_INIT(&stranger->events);
-    stranger->broken.queue = stranger->sent.queue = stranger->landed.queue = &stranger->events;
-    transport->open(transport, on_arrival, stranger, NULL);
-    stranger->connection = transport->connect(transport, &(int32_t){0}, &stranger->broken);
+static void open_sender(sender_t *sender, int32_t pe) {
+    pgas_transport_t *transport = sender->transport = mock_transport(job.fabric, pe);
+    STAILQ_INIT(&sender->events);
+    sender->broken.queue = sender->sent.queue = sender->landed.queue = &sender->events;
+    transport->open(transport, on_arrival, sender, NULL);
+    sender->connection = transport->connect(transport, &(int32_t){0}, &sender->broken);
 }
 
 static void *zeros(int64_t nbytes) {
@@ -115,31 +114,31 @@ static void *zeros(int64_t nbytes) {
 
 static void open_team(void) {
     static const int32_t world_pes[] = {0, 1, 2}, parts[] = {0, -1, -1};
-    job.block = (pgas_block_t){.node = &job.node,
-                               .base = zeros(pgas_team_part_nbytes()),
-                               .n_pes = N_PES,
-                               .n_parts = 1,
-                               .world_pes = world_pes,
-                               .parts = parts,
-                               .node_pes = world_pes,
-                               .spans_nodes = true,
-                               .id = TEAM};
-    job.team = (pgas_team_t){.block = &job.block};
+    job.allocation = (pgas_allocation_t){.node = &job.node,
+                                         .base = zeros(pgas_team_part_nbytes()),
+                                         .n_pes = N_PES,
+                                         .n_parts = 1,
+                                         .world_pes = world_pes,
+                                         .parts = parts,
+                                         .node_pes = world_pes,
+                                         .spans_nodes = true,
+                                         .id = TEAM};
+    job.team = (pgas_team_t){.allocation = &job.allocation};
     for (int i = 0; i < 2; i++) job.hops[i] = (pgas_hop_t){1, i == 0, next_byte() % 4};
     job.round = (pgas_round_t){&job.team, job.hops, .n_hops = 2};
 }
 
 /* PE 1 has been introduced. PE 2 must say hello. */
 static void open_job(void) {
-    static const int32_t heralds[] = {1};
+    static const int32_t relays[] = {1};
     memset(&job, 0, sizeof job);
     job.fabric = mock_fabric_new(N_PES, next_byte());
     job.node = (pgas_node_t){zeros(pgas_node_board_nbytes(1)), .n_pes = 1, .generation = 1};
     job.net = pgas_net_open(&job.node, mock_transport(job.fabric, 0), key, 0, N_PES, NULL);
-    for (int32_t pe = 1; pe < N_PES; pe++) open_stranger(&job.strangers[pe], pe);
-    pgas_net_introduce(job.net, 1, (const char *)heralds, sizeof *heralds);
+    for (int32_t pe = 1; pe < N_PES; pe++) open_sender(&job.senders[pe], pe);
+    pgas_net_introduce(job.net, 1, (const char *)relays, sizeof *relays);
     peer_connect(job.net->peers[1], true);
-    pgas_net_set_heralds(job.net, heralds, 1);
+    pgas_net_set_relays(job.net, relays, 1);
     pgas_net_need_peers(job.net, true);
     for (int id = 0; id < N_AREAS; id++) {
         job.areas[id] = memset(zeros(AREA_NBYTES), 0x5a, AREA_NBYTES);
@@ -166,7 +165,7 @@ static void close_job(void) {
     mock_fabric_free(job.fabric);
     pgas_round_free(&job.round);
     for (int id = 0; id < N_AREAS; id++) free(job.areas[id]);
-    free(job.block.base);
+    free(job.allocation.base);
     free(job.node.board);
 }
 
@@ -200,7 +199,7 @@ static void make_plausible(wire_record_t *record) {
 }
 
 static void append_record(message_t *message) {
-    wire_record_t record = {.region = (uint64_t)next_number(N_AREAS)};
+    wire_record_t record = {.allocation = (uint64_t)next_number(N_AREAS)};
     record.offset = next_number(AREA_NBYTES + 16);
     record.size = next_number(17);
     record.count = (uint32_t)next_number(20);
@@ -264,12 +263,12 @@ static state_t state_now(void) {
     state_t state = {0};
     for (int id = 0; id < N_AREAS; id++) {
         if (job.areas[id]) memcpy(state.areas[id], job.areas[id], AREA_NBYTES);
-        const region_t *region = region_find(job.net, id);
-        if (region == NULL) continue;
+        const exposure_t *exposure = exposure_find(job.net, id);
+        if (exposure == NULL) continue;
         const letter_t *letter;
         const waiter_t *waiter;
-        TAILQ_FOREACH (letter, &region->mailbox, in_mailbox) state.n_letters++;
-        TAILQ_FOREACH (waiter, &region->waiters, in_queue) state.n_waiters++;
+        TAILQ_FOREACH (letter, &exposure->mailbox, in_mailbox) state.n_letters++;
+        TAILQ_FOREACH (waiter, &exposure->waiters, in_queue) state.n_waiters++;
     }
     return state;
 }
@@ -292,7 +291,7 @@ static void interrupt(int32_t pe) {
 
 static void send_message(int32_t pe) {
     static message_t message;
-    stranger_t *stranger = &job.strangers[pe];
+    sender_t *sender = &job.senders[pe];
     compose(&message, pe);
     memcpy(message.header.key, key, sizeof key);
     bool has_wrong_key = seldom(), offers = message.bulk_nbytes >= 0;
@@ -303,15 +302,15 @@ static void send_message(int32_t pe) {
     settle();
     state_t before = state_now();
     int64_t served = -n_served(), refused = -job.net->counts.messages_refused;
-    stranger->transport->send(stranger->transport, stranger->connection, &message, nbytes,
-                              offers ? bulk : NULL, offers ? (size_t)message.bulk_nbytes : 0,
-                              &stranger->sent);
+    sender->transport->send(sender->transport, sender->connection, &message, nbytes,
+                            offers ? bulk : NULL, offers ? (size_t)message.bulk_nbytes : 0,
+                            &sender->sent);
     bool is_interrupted = seldom();
     if (is_interrupted) interrupt(pe);
     settle();
     if (is_interrupted) return;
     served += n_served(), refused += job.net->counts.messages_refused;
-    if (has_wrong_key && !stranger->broken.raised) CHECK(refused == 1 && served == 0);
+    if (has_wrong_key && !sender->broken.raised) CHECK(refused == 1 && served == 0);
     /* One message can release others that came early, and each has its own fate. */
     state_t after = state_now();
     if (refused > 0 && refused >= served) CHECK(memcmp(&before, &after, sizeof before) == 0);

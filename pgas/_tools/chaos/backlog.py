@@ -31,7 +31,7 @@ _MOST_NBYTES: int = lib.PGAS_NET_ROOM
 
 
 class Backlog:
-    """It lasts for one stay in the job."""
+    """It lasts for one session."""
 
     def __init__(self, progress: Progress, flights: Flights, seed: int) -> None:
         self._progress, self._flights = progress, flights
@@ -152,7 +152,7 @@ class Backlog:
         """It wants the parcels only once it is awaited or polled, so a lost `await` shows."""
         looks = itertools.count()
 
-        def look(spin: bool) -> Any:
+        def poll(spin: bool) -> Any:
             number = next(looks)
             if number == 0 and parcels:  # the one at the call
                 return NOT_YET
@@ -164,7 +164,7 @@ class Backlog:
             return sorted({pe for p in parcels if not p.is_complete for pe in p.cargo.pes})
 
         topic = lib.PGAS_NET_TOPIC
-        return when(self._progress, topic, name, look, watches_user_memory=False, whom=whom)
+        return when(self._progress, topic, name, poll, watches_user_memory=False, whom=whom)
 
     def _are_complete(self, parcels: list[Parcel], spin: bool) -> bool:
         if parcels:
@@ -221,7 +221,7 @@ class Backlog:
                     self._set_alarm(moment)
                     return
                 self._start_leg(parcel)
-            if parcel.marks and not self._flights.are_complete(parcel.marks, spin):
+            if parcel.sequences and not self._flights.are_complete(parcel.sequences, spin):
                 return
         except (PgasError, MemoryError) as error:
             self._fail(parcel, label(error.with_traceback(None), parcel.cargo.name))
@@ -235,7 +235,7 @@ class Backlog:
                 print(f"pgas --chaos: {complaint}", file=sys.stderr, flush=True)
             self._fail(parcel, complaint)
         try:
-            parcel.marks |= parcel.legs.pop(0)()
+            parcel.sequences |= parcel.legs.pop(0)()
         except (PgasError, MemoryError):
             raise
         except BaseException as error:  # a signal handler's, which is not this transfer's to keep

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ..._binding import Request, fast
 from ..._errors import PgasError, label
-from ..._runtime.flights import Marks
+from ..._runtime.flights import Sequences
 from ..lines import Site
 from .witness import Witness
 
 # Starts a transfer, or a piece of one, on the ordinary path.
-Leg: TypeAlias = Callable[[], Marks]
+Leg: TypeAlias = Callable[[], Sequences]
 
 
 class Cargo(NamedTuple):
@@ -48,7 +48,7 @@ class Parcel:
         self.within: list[set[Parcel]] = []
         self.behind: list[set[Parcel]] = []
 
-        self.marks: Marks = {}
+        self.sequences: Sequences = {}
         self.result: Any = None
         self.error: Exception | None = None
         self.failed_request: Request[Any] | None = None  # once it has been given the error

@@ -9,7 +9,7 @@ import numpy as np
 from ..._arguments import values
 from ..._binding import Request, ffi, lib
 from ..._context import Context
-from ..._runtime.flights import Marks
+from ..._runtime.flights import Sequences
 from ..._runtime.targets import ManyTargets, Targets
 from ..._runtime.transfers import Transfer
 from .parcel import Cargo, Leg
@@ -35,7 +35,7 @@ class LateTransfer(Transfer):
     ) -> Request[Any]:
         self.check()
         targets, op, signals = self._targets, self._core.op, transfers[1:]
-        members, backlog = targets.allocation.members, targets.allocation.process.flights.backlog
+        members, backlog = targets.allocation.members, targets.allocation.runtime.flights.backlog
         assert backlog is not None
         pes = [targets.pes] if isinstance(targets.pes, int) else np.unique(targets.pes).tolist()
         writes = op not in (lib.PGAS_GET, lib.PGAS_FETCH)
@@ -67,9 +67,9 @@ class LateTransfer(Transfer):
         return backlog.hold(cargo, legs, self._witness, deliver)
 
     def _leg(self, *signals: Transfer) -> Leg:
-        def launch() -> Marks:
+        def launch() -> Sequences:
             flight = self._launch([self, *signals], lambda: None)
-            return {} if flight is None else flight.marks
+            return {} if flight is None else flight.sequences
 
         return launch
 
@@ -95,7 +95,7 @@ class LateTransfer(Transfer):
 def _detached(targets: Targets) -> Targets:
     """Targets that neither a later change to the index arrays can touch, nor a later `free`."""
     targets.allocation = allocation = copy.copy(targets.allocation)
-    allocation.core = ffi.new("pgas_block_t *", allocation.core[0])
+    allocation.core = ffi.new("pgas_allocation_t *", allocation.core[0])
     if isinstance(targets, ManyTargets):
         targets._columns = [column.copy() for column in targets._columns]
     return targets

@@ -3,7 +3,7 @@
 writer      the rows of this PE's journal, whose layout is in `pgasrun.journal`
 recorder    calls and waits, as events
 wrappers    in front of the public methods
-extents     the bytes and targets of a call
+volumes     the bytes and targets of a call
 gathering   the file, in a job that pgasrun has not started
 """
 

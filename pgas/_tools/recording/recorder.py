@@ -18,7 +18,7 @@ from pgasrun.journal import FAILED, FINISHED, GIVEN_UP, NEVER_ENDED, Event
 
 from ..._binding import Request, fast
 from ..lines import UNKNOWN, current_line
-from .extents import Extent
+from .volumes import Volume
 from .writer import Place, Writer
 
 _OUTCOMES = {"finished": FINISHED, "failed": FAILED, "pending": GIVEN_UP}
@@ -54,10 +54,10 @@ class Recorder:
         return 0 if threading.get_ident() == self._main_thread else threading.get_native_id()
 
     def note_call(
-        self, category: str, name: str, start: int, extent: Extent, outcome: int, result: object
+        self, category: str, name: str, start: int, volume: Volume, outcome: int, result: object
     ) -> None:
         end, line, writer = monotonic_ns(), current_line(), self._writer
-        nbytes, peer, n_peers, shares = extent
+        nbytes, peer, n_peers, shares = volume
         with self._lock:
             place = writer.place(category, name, line)
             for pe, share in shares:

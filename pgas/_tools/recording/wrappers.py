@@ -13,11 +13,11 @@ from ..._binding import Request
 from ..._context import Context
 from ..._lock import Lock
 from ..._team import Team
-from . import extents
-from .extents import NOTHING, Extent
+from . import volumes
 from .recorder import Recorder
+from .volumes import NOTHING, Volume
 
-_Measure: TypeAlias = Callable[[Any, Mapping[str, Any]], Extent]
+_Measure: TypeAlias = Callable[[Any, Mapping[str, Any]], Volume]
 
 _COLLECTIVES = (
     *("barrier", "sync", "reduce", "scan", "collect", "collect_objects"),
@@ -29,22 +29,22 @@ def _methods() -> Iterator[tuple[type, str, str, _Measure]]:
     """Each one's class, name and category, and what measures a call of it."""
     for name in list(vars(SymmetricArray)):
         if name.startswith(("put", "get", "atomic_")):
-            yield SymmetricArray, name, "transfer", extents.of_transfer
+            yield SymmetricArray, name, "transfer", volumes.of_transfer
         elif name.startswith("wait_until"):
-            yield SymmetricArray, name, "condition", extents.of_nothing
+            yield SymmetricArray, name, "condition", volumes.of_nothing
     for name in _COLLECTIVES:
-        yield Team, name, "collective", extents.of_collective
+        yield Team, name, "collective", volumes.of_collective
     for name in ("broadcast", "broadcast_object"):
-        yield Team, name, "collective", extents.of_broadcast
+        yield Team, name, "collective", volumes.of_broadcast
     for name in ("alltoall", "alltoallv"):
-        yield Team, name, "collective", extents.of_exchange
+        yield Team, name, "collective", volumes.of_exchange
     for name in ("quiet", "fence"):
-        yield Team, name, "completion", extents.of_nothing
-        yield Context, name, "completion", extents.of_nothing
-    yield Context, "close", "completion", extents.of_nothing
-    yield SymmetricArray, "free", "collective", extents.of_free
-    yield Lock, "free", "collective", extents.of_nothing
-    yield Lock, "release", "lock", extents.of_nothing
+        yield Team, name, "completion", volumes.of_nothing
+        yield Context, name, "completion", volumes.of_nothing
+    yield Context, "close", "completion", volumes.of_nothing
+    yield SymmetricArray, "free", "collective", volumes.of_free
+    yield Lock, "free", "collective", volumes.of_nothing
+    yield Lock, "release", "lock", volumes.of_nothing
 
 
 def install(recorder: Recorder) -> None:
@@ -65,16 +65,16 @@ def _recorded(
         if not recorder.is_on:
             return method(*args, **kwargs)
         try:
-            extent = measure(args[0], dict(zip(parameters, args, strict=False), **kwargs))
+            volume = measure(args[0], dict(zip(parameters, args, strict=False), **kwargs))
         except Exception:
-            extent = NOTHING
+            volume = NOTHING
         start = monotonic_ns()
         try:
             result = method(*args, **kwargs)
         except BaseException:
             recorder.note_call(category, name, start, NOTHING, FAILED, None)
             raise
-        recorder.note_call(category, name, start, extent, FINISHED, result)
+        recorder.note_call(category, name, start, volume, FINISHED, result)
         return result
 
     return recorded

@@ -14,17 +14,17 @@ from ..._runtime.targets import find_targets
 from ..._team import Team
 
 
-class Extent(NamedTuple):
+class Volume(NamedTuple):
     nbytes: int = -1
     peer: int = -1  # the one target, or the root; in the world's numbers, as all PEs here
     n_peers: int = 0
     shares: Sequence[tuple[int, int]] = ()  # each target, and its bytes
 
 
-NOTHING = Extent()
+NOTHING = Volume()
 
 
-def of_transfer(array: SymmetricArray, given: Mapping[str, Any]) -> Extent:
+def of_transfer(array: SymmetricArray, given: Mapping[str, Any]) -> Volume:
     pe, index, members = given["pe"], given.get("index", ...), array._allocation.members
     nbytes = _plain_nbytes(array, index) if type(pe) is int else None
     if nbytes is None:
@@ -32,12 +32,12 @@ def of_transfer(array: SymmetricArray, given: Mapping[str, Any]) -> Extent:
         pe, nbytes = targets.pes, math.prod(targets.shape) * targets.dtype.itemsize
     if isinstance(pe, int):
         target = members.world_pes[pe]
-        return Extent(nbytes, target, 0, ((target, nbytes),))
+        return Volume(nbytes, target, 0, ((target, nbytes),))
     if pe.size == 0 or pe.max() >= members.n_pes:
-        return Extent(0)
+        return Volume(0)
     # Broadcasting repeats every element of `pe` equally often.
     shares = _shares(array.team, np.bincount(pe.ravel()), nbytes // pe.size)
-    return Extent(nbytes, shares[0][0] if len(shares) == 1 else -1, len(shares), shares)
+    return Volume(nbytes, shares[0][0] if len(shares) == 1 else -1, len(shares), shares)
 
 
 def _plain_nbytes(array: SymmetricArray, index: Any) -> int | None:
@@ -51,31 +51,31 @@ def _plain_nbytes(array: SymmetricArray, index: Any) -> int | None:
     return None
 
 
-def of_collective(team: Team, given: Mapping[str, Any]) -> Extent:
+def of_collective(team: Team, given: Mapping[str, Any]) -> Volume:
     root = given.get("root")
     peer = -1 if root is None else team._members.world_pes[root]
-    return Extent(_nbytes_of(given.get("value")), peer, team.n_pes)
+    return Volume(_nbytes_of(given.get("value")), peer, team.n_pes)
 
 
-def of_broadcast(team: Team, given: Mapping[str, Any]) -> Extent:
+def of_broadcast(team: Team, given: Mapping[str, Any]) -> Volume:
     return of_collective(team, {"root": 0, **given})
 
 
-def of_exchange(team: Team, given: Mapping[str, Any]) -> Extent:
+def of_exchange(team: Team, given: Mapping[str, Any]) -> Volume:
     """Of the collectives, only alltoall and alltoallv say what goes to whom."""
-    extent = of_collective(team, given)
-    if extent.nbytes <= 0:
-        return extent
+    volume = of_collective(team, given)
+    if volume.nbytes <= 0:
+        return volume
     counts = given.get("counts", [1] * team.n_pes)
     counts = np.asarray(counts.local if isinstance(counts, SymmetricArray) else counts)
-    return extent._replace(shares=_shares(team, counts, extent.nbytes // int(counts.sum())))
+    return volume._replace(shares=_shares(team, counts, volume.nbytes // int(counts.sum())))
 
 
-def of_free(array: SymmetricArray, _given: Mapping[str, Any]) -> Extent:
-    return Extent(n_peers=array.team.n_pes)
+def of_free(array: SymmetricArray, _given: Mapping[str, Any]) -> Volume:
+    return Volume(n_peers=array.team.n_pes)
 
 
-def of_nothing(_self: object, _given: Mapping[str, Any]) -> Extent:
+def of_nothing(_self: object, _given: Mapping[str, Any]) -> Volume:
     return NOTHING
 
 

@@ -1,12 +1,12 @@
-/* In pgas.shmem an array is symmetric by its address. This is the map from addresses to blocks,
- * for the doors and for Python alike. The GIL guards it. */
+/* In pgas.shmem an array is symmetric by its address. This is the map from addresses to
+ * allocations, for the doors and for Python alike. The GIL guards it. */
 #include "door.h"
 
-#include "../core/block.h"
+#include "../core/allocation.h"
 
 typedef struct {
     uintptr_t start; /* of this PE's part */
-    const pgas_block_t *block;
+    const pgas_allocation_t *allocation;
     PyObject *owner;
 } entry_t;
 
@@ -30,13 +30,13 @@ bool map_find(PyArrayObject *array, place_t *place) {
     size_t count = count_up_to(address);
     if (count == 0) return false;
     const entry_t *entry = &entries[count - 1];
-    *place = (place_t){entry->block, entry->owner, (int64_t)(address - entry->start)};
-    return pgas_check_bytes(entry->block->nbytes, place->offset, PyArray_NBYTES(array), 1) ==
+    *place = (place_t){entry->allocation, entry->owner, (int64_t)(address - entry->start)};
+    return pgas_check_bytes(entry->allocation->nbytes, place->offset, PyArray_NBYTES(array), 1) ==
            PGAS_OK;
 }
 
-static uintptr_t start_of(const pgas_block_t *block) {
-    return (uintptr_t)pgas_part(block, block->my_pe);
+static uintptr_t start_of(const pgas_allocation_t *allocation) {
+    return (uintptr_t)pgas_part(allocation, allocation->my_pe);
 }
 
 static PyObject *map_block(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -48,18 +48,18 @@ static PyObject *map_block(PyObject *Py_UNUSED(module), PyObject *args) {
         if (moved == NULL) return PyErr_NoMemory();
         entries = moved, capacity = larger;
     }
-    const pgas_block_t *block = PyLong_AsVoidPtr(address);
-    size_t position = count_up_to(start_of(block));
+    const pgas_allocation_t *allocation = PyLong_AsVoidPtr(address);
+    size_t position = count_up_to(start_of(allocation));
     memmove(&entries[position + 1], &entries[position], (n_entries++ - position) * sizeof *entries);
-    entries[position] = (entry_t){start_of(block), block, Py_NewRef(owner)};
+    entries[position] = (entry_t){start_of(allocation), allocation, Py_NewRef(owner)};
     Py_RETURN_NONE;
 }
 
 static PyObject *unmap_block(PyObject *Py_UNUSED(module), PyObject *address) {
-    const pgas_block_t *block = PyLong_AsVoidPtr(address);
-    if (block == NULL) return NULL;
-    size_t next = count_up_to(start_of(block));
-    if (next == 0 || entries[next - 1].block != block) Py_RETURN_NONE;
+    const pgas_allocation_t *allocation = PyLong_AsVoidPtr(address);
+    if (allocation == NULL) return NULL;
+    size_t next = count_up_to(start_of(allocation));
+    if (next == 0 || entries[next - 1].allocation != allocation) Py_RETURN_NONE;
     PyObject *owner = entries[next - 1].owner;
     memmove(&entries[next - 1], &entries[next], (n_entries-- - next) * sizeof *entries);
     Py_DECREF(owner); /* last, since it may run Python code */
@@ -76,6 +76,7 @@ static PyObject *find_block(PyObject *Py_UNUSED(module), PyObject *array) {
 PyMethodDef map_functions[] = {
     {"map_block", map_block, METH_VARARGS, NULL},
     {"unmap_block", unmap_block, METH_O, NULL},
-    {"find_block", find_block, METH_O, "The owner of an array's block and its offset, or None."},
+    {"find_block", find_block, METH_O,
+     "The owner of an array's allocation and its offset, or None."},
     {0},
 };

@@ -1,15 +1,17 @@
-/* The checks that callers make for themselves: a block's state, a PE, an index, a slice. */
-#include "block.h"
+/* The checks that callers make for themselves: an allocation's state, a PE, an index, a slice. */
+#include "allocation.h"
 
-void pgas_block_close(pgas_block_t *block, pgas_status_t state) {
-    __atomic_store_n(&block->state, state, __ATOMIC_RELAXED);
-    pgas_bell_ring_own(block->node, block->topic);
+void pgas_allocation_close(pgas_allocation_t *allocation, pgas_status_t state) {
+    __atomic_store_n(&allocation->state, state, __ATOMIC_RELAXED);
+    pgas_bell_ring_own(allocation->node, allocation->topic);
 }
 
-pgas_status_t pgas_block_state(const pgas_block_t *block) { return pgas_check_open(block); }
+pgas_status_t pgas_allocation_state(const pgas_allocation_t *allocation) {
+    return pgas_check_open(allocation);
+}
 
-pgas_status_t pgas_block_check_pe(const pgas_block_t *block, int64_t pe) {
-    return pgas_is_member(block, pe) ? PGAS_OK : PGAS_BAD_PE;
+pgas_status_t pgas_allocation_check_pe(const pgas_allocation_t *allocation, int64_t pe) {
+    return pgas_is_member(allocation, pe) ? PGAS_OK : PGAS_BAD_PE;
 }
 
 int64_t pgas_index_position(int64_t length, int64_t index) { return pgas_position(length, index); }

@@ -1,0 +1,61 @@
+/* The checks that stand between a caller and symmetric memory. Nothing else in the core
+ * decides whether an access is allowed. */
+#ifndef PGAS_ALLOCATION_H
+#define PGAS_ALLOCATION_H
+
+#include "board.h"
+
+static inline pgas_status_t pgas_check_open(const pgas_allocation_t *allocation) {
+    if (allocation->node->forked) return PGAS_FORKED;
+    return __atomic_load_n(&allocation->state, __ATOMIC_RELAXED);
+}
+
+static inline pgas_status_t pgas_check_usable(const pgas_allocation_t *allocation) {
+    pgas_status_t status = pgas_check_open(allocation);
+    return status == PGAS_OK && pgas_peer_failed(allocation->node) ? PGAS_PEER_FAILED : status;
+}
+
+static inline bool pgas_is_member(const pgas_allocation_t *allocation, int64_t pe) {
+    return pe >= 0 && pe < allocation->n_pes;
+}
+
+static inline int64_t pgas_position(int64_t length, int64_t index) {
+    int64_t position = index < 0 ? index + length : index;
+    return position >= 0 && position < length ? position : -1;
+}
+
+/* Parts start on cache lines, so an offset is aligned exactly when its address is. `alignment`
+ * is a power of two. */
+static inline pgas_status_t pgas_check_bytes(int64_t part_nbytes, int64_t offset, int64_t nbytes,
+                                             int64_t alignment) {
+    if (offset < 0 || nbytes < 0 || offset > part_nbytes - nbytes) return PGAS_BAD_INDEX;
+    return offset & (alignment - 1) ? PGAS_MISALIGNED : PGAS_OK;
+}
+
+static inline pgas_status_t pgas_check_range(const pgas_allocation_t *allocation, int64_t pe,
+                                             int64_t offset, int64_t nbytes, int64_t alignment) {
+    if (!pgas_is_member(allocation, pe)) return PGAS_BAD_PE;
+    return pgas_check_bytes(allocation->nbytes, offset, nbytes, alignment);
+}
+
+static inline bool pgas_is_local(const pgas_allocation_t *allocation, int64_t pe) {
+    return allocation->parts[pe] >= 0;
+}
+
+/* These two take a member on this node. */
+
+static inline char *pgas_part(const pgas_allocation_t *allocation, int64_t pe) {
+    return allocation->base + allocation->parts[pe] * allocation->stride;
+}
+
+static inline void pgas_allocation_ring(const pgas_allocation_t *allocation, int64_t pe) {
+    pgas_bell_ring(allocation->node, allocation->node_pes[allocation->parts[pe]],
+                   allocation->topic);
+}
+
+static inline void pgas_allocation_ring_all(const pgas_allocation_t *allocation) {
+    for (int64_t part = 0; part < allocation->n_parts; part++)
+        pgas_bell_ring(allocation->node, allocation->node_pes[part], allocation->topic);
+}
+
+#endif

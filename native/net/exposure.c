@@ -1,0 +1,63 @@
+/* Exposures: this PE's parts of the allocations that span nodes. */
+#include <search.h>
+#include <stdlib.h>
+
+#include "net.h"
+
+static int compare(const void *left, const void *right) {
+    uint64_t a = ((const exposure_t *)left)->id, b = ((const exposure_t *)right)->id;
+    return (a > b) - (a < b);
+}
+
+static exposure_t *look_up(const pgas_net_t *net, uint64_t id) {
+    exposure_t **found = tfind(&(exposure_t){.id = id}, &net->exposures, compare);
+    return found ? *found : NULL;
+}
+
+exposure_t *exposure_find(pgas_net_t *net, uint64_t id) {
+    if (net->latest_exposure == NULL || net->latest_exposure->id != id)
+        net->latest_exposure = look_up(net, id);
+    return net->latest_exposure && !net->latest_exposure->withdrawn ? net->latest_exposure : NULL;
+}
+
+void exposure_free(void *subject) {
+    exposure_t *exposure = subject;
+    letters_discard(exposure, INT64_MAX);
+    for (waiter_t *waiter = TAILQ_FIRST(&exposure->waiters), *next; waiter; waiter = next) {
+        next = TAILQ_NEXT(waiter, in_queue);
+        free(waiter);
+    }
+    free(exposure);
+}
+
+pgas_status_t pgas_net_expose(pgas_net_t *net, uint64_t id, uint64_t topic, char *base,
+                              int64_t nbytes) {
+    pgas_status_t status = net_enter(net);
+    if (status != PGAS_OK) return status;
+    exposure_t *exposure = malloc(sizeof *exposure);
+    if (exposure) {
+        *exposure = (exposure_t){id, topic, base, nbytes, .deserter = -1};
+        TAILQ_INIT(&exposure->mailbox);
+        TAILQ_INIT(&exposure->waiters);
+    }
+    if (exposure == NULL || tsearch(exposure, &net->exposures, compare) == NULL) {
+        free(exposure);
+        status = PGAS_NO_MEMORY;
+    }
+    net_leave(net);
+    return status;
+}
+
+bool pgas_net_withdraw(pgas_net_t *net, uint64_t id) {
+    if (net_enter(net) != PGAS_OK) return true;
+    exposure_t *exposure = look_up(net, id);
+    bool is_idle = exposure == NULL || exposure->bulk_under_way == 0;
+    if (exposure) exposure->withdrawn = true;
+    if (exposure && is_idle) {
+        tdelete(exposure, &net->exposures, compare);
+        net->latest_exposure = NULL;
+        exposure_free(exposure);
+    }
+    net_leave(net);
+    return is_idle;
+}
