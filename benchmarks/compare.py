@@ -14,7 +14,7 @@ from comparison import footprint, isx, operations, page, scaling, sizes
 from comparison.running import ROOT
 from comparison.section import Result, Settings
 
-from pgasrun.options import count_up_to
+from pgas_protocol.option_types import count_up_to
 
 SECTIONS = [
     operations.ONE_NODE,

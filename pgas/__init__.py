@@ -1,6 +1,6 @@
 """An OpenSHMEM-style PGAS runtime for async Python."""
 
-from pgasrun import __version__
+from pgas_protocol import __version__
 
 from ._array import SymmetricArray
 from ._binding import Request

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 
-from pgasrun import protocol
+from pgas_protocol import startup
 
 from ._bootstrap import links
 from ._runtime.progress import Progress
@@ -16,7 +16,7 @@ _FIRST_TO_IMPORT = "_PGAS_FIRST_TO_IMPORT"
 
 
 def begin(progress: Callable[[], Progress | None]) -> None:
-    address = protocol.Address.parse(os.environ.get(protocol.VARIABLE, ""))
+    address = startup.Address.parse(os.environ.get(startup.VARIABLE, ""))
     is_main_thread = threading.current_thread() is threading.main_thread()
     if address is None or not address.is_open() or not is_main_thread:
         return

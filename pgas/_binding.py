@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
-from pgasrun import settings
+from pgas_protocol import settings
 
 from . import _native
 from ._native import ffi, lib

@@ -2,8 +2,8 @@
 
 import sys
 
-from pgasrun import __version__
-from pgasrun.errors import printable
+from pgas_protocol import __version__
+from pgas_protocol.text import printable
 
 from ._bootstrap.transports import ofi, ucx
 from ._bootstrap.transports.libraries import UnavailableError

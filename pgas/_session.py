@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from pgasrun import settings
+from pgas_protocol import settings
 
 from ._arguments.plain import setting
 from ._binding import UNDER_CHAOS, Request, fast, lib

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from types import TracebackType
 from typing import TypeVar, TypeVarTuple
 
-from pgasrun import settings
+from pgas_protocol import settings
 
 from . import _before_joining, _errors
 from ._arguments.plain import show

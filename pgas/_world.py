@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from pgasrun.errors import HIGHEST_STATUS
+from pgas_protocol.statuses import HIGHEST_STATUS
 
 from ._arguments.plain import as_integer, show
 from ._context import Context

@@ -6,7 +6,8 @@ import tracemalloc
 import pytest
 
 from harness import launch
-from pgasrun import allocation, channel, protocol
+from pgas_protocol import startup
+from pgasrun import allocation, channel
 from pgasrun.errors import LaunchError
 
 
@@ -51,7 +52,7 @@ def test_a_long_node_list_takes_linear_time(slurm_hosts):
 
 def say_on_the_link(lines):
     """The PE then waits for an answer."""
-    link = f"int(os.environ[{protocol.VARIABLE!r}].split(',')[2])"
+    link = f"int(os.environ[{startup.VARIABLE!r}].split(',')[2])"
     return launch("-n", 1, "-c", f"import os; os.write({link}, {lines!r}); os.read({link}, 1)")
 
 
@@ -59,10 +60,10 @@ def say_on_the_link(lines):
     "line",
     [
         b"[" * 20_000 + b"\n",
-        protocol.encode(verb="exit", question=1, status=float("inf")),
-        protocol.encode(verb="exit", question=1, status=256),
-        protocol.encode(verb="uncaught", question=1, error={"summary": "x", "traceback": 0.5}),
-        protocol.encode(verb="uncaught", question=1, error={"summary": "x", "status": [1]}),
+        startup.encode(verb="exit", question=1, status=float("inf")),
+        startup.encode(verb="exit", question=1, status=256),
+        startup.encode(verb="uncaught", question=1, error={"summary": "x", "traceback": 0.5}),
+        startup.encode(verb="uncaught", question=1, error={"summary": "x", "status": [1]}),
     ],
     ids=range(5),
 )
@@ -73,7 +74,5 @@ def test_a_senseless_message_is_blamed_on_its_pe(line):
 
 
 def test_a_barrier_with_no_question_gets_no_answer():
-    job = say_on_the_link(
-        protocol.encode(verb="barrier") + protocol.encode(verb="left", question=1)
-    )
+    job = say_on_the_link(startup.encode(verb="barrier") + startup.encode(verb="left", question=1))
     assert (job.returncode, job.stderr) == (0, "")

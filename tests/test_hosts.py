@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pgasrun import hostfile, options, plan, protocol
+from pgas_protocol import startup
+from pgasrun import hostfile, options, plan
 from pgasrun.errors import LaunchError
 
 OWN_NAME = os.uname().nodename
@@ -216,5 +217,5 @@ def test_a_large_layout_is_told_in_few_words(monkeypatch):
     monkeypatch.setenv("SLURM_JOB_NODELIST", "n[1-1000]")
     layout = plan_for("-N 100 -n 99950").layout
     assert layout.runs == [(999, 100), (1, 50)]
-    assert protocol.hosts_from_runs(layout.runs) == [pe // 100 for pe in range(99950)]
+    assert startup.hosts_from_runs(layout.runs) == [pe // 100 for pe in range(99950)]
     assert (layout.describe(99), layout.describe(100)) == ("PE 99 on n1", "PE 100 on n2")

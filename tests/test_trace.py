@@ -16,9 +16,9 @@ from test_remote import Cluster
 from harness import DEADLINE, DOZE, PGASRUN, launch, options_for, program, read_until
 from pgas._tools.recording.writer import Writer
 from pgas.trace import _reading
-from pgasrun import journal, timeline
-from pgasrun.clocks import Clock, Overlap
-from pgasrun.destination import Destination
+from pgas_protocol import journal, timeline
+from pgas_protocol.clocks import Clock, Overlap
+from pgas_protocol.destination import Destination
 
 # For a PE that must not act before another is on record as waiting.
 UNTIL_WAITING = """

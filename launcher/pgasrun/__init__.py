@@ -3,4 +3,6 @@
 The command is public, and so is `python -m pgasrun.shmem4py`. The modules are not.
 """
 
-__version__ = "0.1.0"
+from pgas_protocol import __version__
+
+__all__ = ["__version__"]

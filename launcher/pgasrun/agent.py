@@ -7,9 +7,10 @@ import sys
 import time
 from typing import Any
 
+from pgas_protocol.clocks import Clock
+
 from . import __version__
 from .channel import OUTPUT_WINDOW, Channel, Outbox
-from .clocks import Clock
 from .errors import LaunchError
 from .host import Host, Listener, Order
 from .local import LocalHost

@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from pgas_protocol.settings import MAX_PES
+
 from . import hostfile
 from .errors import LaunchError
 from .hostfile import Entry
-from .settings import MAX_PES
 
 T = TypeVar("T")
 

@@ -25,8 +25,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from pgas_protocol.startup import READ_SIZE, Reader, encode
+
 from .loop import Callback, Loop
-from .protocol import READ_SIZE, Reader, encode
 
 # An agent holds its PEs' output when this much is on its way. pgasrun can therefore always read
 # on, and hears of a failure even while its own reader stalls.

@@ -4,8 +4,10 @@ import os
 import signal
 from collections.abc import Iterable
 
+from pgas_protocol.statuses import FAILURE
+
 from . import stdin
-from .errors import FAILURE, as_line
+from .errors import as_line
 from .host import Host
 from .loop import Loop
 from .verdict import Verdict, status_of

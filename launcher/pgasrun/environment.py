@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterable
 
-from . import cores, settings, shmem4py
+from pgas_protocol import settings
+
+from . import cores, shmem4py
 from .errors import complain
 from .host import Order
 

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
-from . import settings
-from .clocks import Clock
+from pgas_protocol import settings
+from pgas_protocol.clocks import Clock
 
 TerminalSize: TypeAlias = tuple[int, int]
 

@@ -5,8 +5,9 @@ import re
 import unicodedata
 from typing import NamedTuple
 
+from pgas_protocol.settings import MAX_PES
+
 from .errors import LaunchError, complain
-from .settings import MAX_PES
 
 _LARGEST_FILE = 64 << 20
 _LONGEST_QUOTE = 80

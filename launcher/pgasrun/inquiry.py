@@ -1,16 +1,16 @@
 """Asking every PE what it is doing, and saying so with like PEs grouped."""
 
 import contextlib
-import functools
-import importlib.util
 import json
 import os
 import re
-import sysconfig
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
-from .errors import as_line, name_pes
+from pgas_protocol.sources import is_the_users
+from pgas_protocol.text import name_pes
+
+from .errors import as_line
 from .host import Host
 from .loop import Loop
 
@@ -91,21 +91,6 @@ def _at(stack: Iterable[tuple[str, object]]) -> str:
         return ""
     path, number = lines[0]
     return f" at {str(path).removeprefix(os.environ.get('PWD', '') + '/')}:{number}"
-
-
-@functools.cache
-def _runtime_folder() -> str:
-    spec = importlib.util.find_spec("pgas")  # which does not import it
-    assert spec is not None
-    assert spec.origin is not None
-    return os.path.join(os.path.dirname(spec.origin), "")
-
-
-def is_the_users(path: str) -> bool:
-    runtime = _runtime_folder()
-    libraries = [sysconfig.get_path(name) + "/" for name in ("stdlib", "purelib", "platlib")]
-    is_a_benchmark = str(path).startswith(runtime + "bench/")
-    return is_a_benchmark or not str(path).startswith((runtime, "<frozen ", "uvloop/", *libraries))
 
 
 def report(activities: dict[int, list[Activity]], describe: Callable[[int], str]) -> str:

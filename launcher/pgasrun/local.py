@@ -11,15 +11,18 @@ import socket
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import cores, environment, program, protocol
-from .errors import CANNOT_RUN, NOT_FOUND, LaunchError
+from pgas_protocol import startup
+from pgas_protocol.statuses import CANNOT_RUN, NOT_FOUND
+
+from . import cores, environment, program
+from .errors import LaunchError
 from .host import Host, Listener, Order
 from .loop import Loop
 from .process import Process
 from .taps import Taps
 
 if TYPE_CHECKING:
-    from .journal import Shelf
+    from pgas_protocol.journal import Shelf
 
 
 class LocalHost(Host):
@@ -45,7 +48,7 @@ class LocalHost(Host):
             _enter(self._order.directory)
         self._command = program.command_for(self._order.program)
         if self._order.trace:
-            from . import journal  # noqa: PLC0415 - most jobs do without
+            from pgas_protocol import journal  # noqa: PLC0415 - most jobs do without
 
             try:
                 self._journals = journal.Shelf(self._order.pes, self._order.n_pes)
@@ -67,7 +70,7 @@ class LocalHost(Host):
             self._processes[pe] = process
             self._alive.add(pe)
             self._taps.add(pe, process.outputs)
-            on_link = functools.partial(self._on_link, pe, protocol.Reader())
+            on_link = functools.partial(self._on_link, pe, startup.Reader())
             self._loop.watch(process.link.fileno(), on_link)
             self._loop.watch(
                 process.whereabouts.fileno(), functools.partial(self._on_whereabouts, pe)
@@ -75,7 +78,7 @@ class LocalHost(Host):
 
     def tell(self, pe: int, message: dict[str, Any]) -> None:
         with contextlib.suppress(OSError):  # it has died, and SIGCHLD will say so
-            self._processes[pe].link.sendall(protocol.encode(**message))
+            self._processes[pe].link.sendall(startup.encode(**message))
 
     def send_signal(self, number: int, from_keyboard: bool = False) -> None:
         for process in self._processes.values():
@@ -120,7 +123,7 @@ class LocalHost(Host):
             self._loop.forget(process.whereabouts.fileno())
             process.close()
 
-    def _on_link(self, pe: int, reader: protocol.Reader) -> None:
+    def _on_link(self, pe: int, reader: startup.Reader) -> None:
         try:
             messages = reader.feed(self._read(self._processes[pe].link))
         except ValueError:
@@ -135,7 +138,7 @@ class LocalHost(Host):
     def _read(self, source: socket.socket) -> bytes:
         data = b""
         with contextlib.suppress(OSError):  # closed with something unread
-            data = source.recv(protocol.READ_SIZE)
+            data = source.recv(startup.READ_SIZE)
         if not data:
             self._loop.forget(source.fileno())
         return data

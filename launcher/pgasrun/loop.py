@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import TypeAlias
 
-from .protocol import READ_SIZE
+from pgas_protocol.startup import READ_SIZE
 
 Callback: TypeAlias = Callable[[], None]
 

@@ -6,7 +6,10 @@ import shlex
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from . import __version__, settings
+from pgas_protocol import settings
+from pgas_protocol.option_types import count_up_to, parsed_by
+
+from . import __version__
 from .errors import LaunchError
 
 
@@ -50,38 +53,11 @@ class _Parser(argparse.ArgumentParser):
         raise LaunchError(f"{message}; see pgasrun --help")
 
 
-def count_up_to(most: int, subject: str) -> Callable[[str], int]:
-    """An argparse type. `subject` starts its complaint, which goes on "from 1 to ..."."""
-
-    def parse_count(text: str) -> int:
-        try:
-            count = int(text)
-        except ValueError:
-            count = 0
-        if not 1 <= count <= most:
-            raise argparse.ArgumentTypeError(f"{subject} from 1 to {most}, not {text!r}")
-        return count
-
-    return parse_count
-
-
 def _matching(pattern: str, expected: str) -> Callable[[str], str]:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.DOTALL):
             raise argparse.ArgumentTypeError(f"expected {expected}, not {text!r}")
         return text
-
-    return check
-
-
-def parsed_by(parse: Callable[[str], object]) -> Callable[[str], object]:
-    """An argparse type that keeps the words of a ValueError, which argparse would replace."""
-
-    def check(text: str) -> object:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
 
     return check
 

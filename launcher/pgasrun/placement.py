@@ -6,10 +6,11 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import protocol, settings
+from pgas_protocol import settings, startup
+from pgas_protocol.settings import MAX_PES, MAX_PES_PER_HOST
+
 from .errors import LaunchError
 from .hostfile import Entry
-from .settings import MAX_PES, MAX_PES_PER_HOST
 
 
 class Share(NamedTuple):
@@ -25,7 +26,7 @@ class Layout:
     def __init__(self, shares: Sequence[Share]) -> None:
         self.shares = shares
         self.n_pes = shares[-1].pes.stop
-        self.runs = protocol.to_runs(len(share.pes) for share in shares)
+        self.runs = startup.to_runs(len(share.pes) for share in shares)
 
     def host_number_of(self, pe: int) -> int:
         return bisect.bisect(self.shares, pe, key=lambda share: share.pes.stop)

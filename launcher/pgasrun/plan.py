@@ -3,7 +3,9 @@
 import os
 from typing import NamedTuple
 
-from . import allocation, cores, environment, hostfile, placement, relay, settings
+from pgas_protocol import settings
+
+from . import allocation, cores, environment, hostfile, placement, relay
 from .errors import LaunchError
 from .host import Order
 from .hostfile import Entry

@@ -12,13 +12,14 @@ import tty
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from . import protocol
+from pgas_protocol import startup
+from pgas_protocol.libc import libc
+
 from .errors import LaunchError
 from .host import Order, TerminalSize
-from .libc import libc
 
 if TYPE_CHECKING:
-    from .journal import Shelf
+    from pgas_protocol.journal import Shelf
 
 _PR_SET_PDEATHSIG = 1
 _SPARE_DESCRIPTORS = 64
@@ -55,14 +56,14 @@ class Process:
         (stdout, their_stdout), (stderr, their_stderr) = map(_open_pipe_to, order.terminals)
         self.outputs = (stdout, stderr)
         inode = os.fstat(theirs.fileno()).st_ino
-        address = protocol.Address(
+        address = startup.Address(
             pe, order.n_pes, theirs.fileno(), inode, their_whereabouts.fileno(), *pipes
         )
         fds = [address.fd, address.whereabouts_fd, *pipes]
-        variables = {**environment, protocol.VARIABLE: str(address)}
+        variables = {**environment, startup.VARIABLE: str(address)}
         if journals is not None:
             fds.append(journals.fd)
-            variables[protocol.JOURNAL] = journals.address_of(pe)
+            variables[startup.JOURNAL] = journals.address_of(pe)
         try:
             self._popen = subprocess.Popen(
                 command,

@@ -6,7 +6,9 @@ import os
 import shutil
 import sys
 
-from .errors import CANNOT_RUN, NOT_FOUND, LaunchError
+from pgas_protocol.statuses import CANNOT_RUN, NOT_FOUND
+
+from .errors import LaunchError
 
 
 def command_for(program: list[str]) -> list[str]:

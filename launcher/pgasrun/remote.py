@@ -6,10 +6,13 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from . import __version__, settings
+from pgas_protocol import settings
+from pgas_protocol.clocks import ROUND_TRIPS, Clock, Overlap
+from pgas_protocol.statuses import FAILURE
+
+from . import __version__
 from .channel import OUTPUT_WINDOW, Channel
-from .clocks import ROUND_TRIPS, Clock, Overlap
-from .errors import FAILURE, LaunchError
+from .errors import LaunchError
 from .host import Host, Listener, Order
 from .loop import Callback, Loop
 from .shell import Shell, agent_words

@@ -9,10 +9,12 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 
-from .errors import CANNOT_RUN, NOT_FOUND, LaunchError
+from pgas_protocol.startup import READ_SIZE
+from pgas_protocol.statuses import CANNOT_RUN, NOT_FOUND
+
+from .errors import LaunchError
 from .loop import Loop
 from .process import child_setup
-from .protocol import READ_SIZE
 from .verdict import fate
 
 # The interpreter may need these to start, or to find pgas, so they cannot wait for the order.

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable
 
+from pgas_protocol.startup import READ_SIZE
+
 from .loop import Loop
-from .protocol import READ_SIZE
 
 _BACKGROUND_PAUSE = 0.2  # seconds; no signal says that a running job has come to the foreground
 

@@ -7,10 +7,12 @@ import os
 import signal
 from typing import TYPE_CHECKING, Any
 
+from pgas_protocol.clocks import Clock
+from pgas_protocol.statuses import FAILURE
+
 from . import inquiry
-from .clocks import Clock
 from .ending import GRACE, Ending
-from .errors import FAILURE, LaunchError, as_line
+from .errors import LaunchError, as_line
 from .host import Host, Listener
 from .inquiry import Activity, Inquiry
 from .last_words import LastWords

@@ -2,12 +2,13 @@
 
 import time
 
-from . import timeline
-from .clocks import Clock
-from .destination import Destination, cannot_write
+from pgas_protocol import timeline
+from pgas_protocol.clocks import Clock
+from pgas_protocol.destination import Destination, cannot_write
+from pgas_protocol.timeline import Account
+
 from .errors import LaunchError
 from .placement import Layout
-from .timeline import Account
 from .verdict import fate
 
 

@@ -5,7 +5,10 @@ import signal
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-from .errors import FAILURE, HIGHEST_STATUS, as_line, name_pes
+from pgas_protocol.statuses import FAILURE, HIGHEST_STATUS
+from pgas_protocol.text import name_pes
+
+from .errors import as_line
 
 _MOST_TRACEBACKS = 4
 _ADDRESS = re.compile(r"0x[0-9a-f]+")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import pytest
 
-from pgasrun import settings
+from pgas_protocol import settings
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from pgasrun.errors import name_pes
+from pgas_protocol.text import name_pes
 
 from ._crew import Run
 from ._messages import Phase

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pgasrun import protocol
+from pgas_protocol import startup
 
 from . import _PE_PLUGIN
 from ._messages import FOLDER_VARIABLE, STREAMS, output_file
@@ -36,7 +36,7 @@ _PLUGINS_THAT_WRITE_THE_CACHE = ("lfplugin", "nfplugin", "stepwiseplugin")
 
 def _seat() -> tuple[Path, int]:
     """The crew's folder, and this PE's number."""
-    address = protocol.Address.parse(os.environ[protocol.VARIABLE])
+    address = startup.Address.parse(os.environ[startup.VARIABLE])
     assert address is not None
     return Path(os.environ[FOLDER_VARIABLE]), address.pe
 

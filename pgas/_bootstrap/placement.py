@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pgasrun import settings
+from pgas_protocol import settings
 
 from .._arguments.plain import show
 from .._arguments.values import Array

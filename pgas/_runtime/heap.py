@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-from pgasrun import settings
+from pgas_protocol import settings
 
 from .._arguments.plain import setting, show_size
 from .._binding import CData, ffi, lib

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from pgasrun import __version__, settings
+from pgas_protocol import __version__, settings
 
 from .._arguments.plain import setting
 from .._binding import CData, ffi, lib

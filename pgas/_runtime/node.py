@@ -8,7 +8,7 @@ import os
 import socket
 import struct
 
-from pgasrun.libc import memfd_create
+from pgas_protocol.libc import memfd_create
 
 from .._binding import ffi, lib
 from .._bootstrap.links import Joining, Link

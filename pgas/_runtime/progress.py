@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from pgasrun.errors import name_pes
+from pgas_protocol.text import name_pes
 
 from .._binding import Request, fast, lib
 from .._errors import MismatchError, PgasError, label

@@ -7,7 +7,7 @@ import sys
 from types import FrameType
 from typing import NamedTuple, TypeAlias
 
-from pgasrun.inquiry import is_the_users
+from pgas_protocol.sources import is_the_users
 
 Line: TypeAlias = tuple[str, int]
 UNKNOWN: Line = ("", 0)

@@ -1,4 +1,4 @@
-"""Answering pgasrun when it asks what this PE is doing, as `pgasrun.protocol` describes."""
+"""Answering pgasrun when it asks what this PE is doing, as `pgas_protocol.startup` describes."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from pgasrun import protocol
+from pgas_protocol import startup
 
 from .._binding import Request, fast
 from .._bootstrap import exit_handlers
@@ -25,13 +25,13 @@ _MOST_ACTIVITIES = 50
 _DEEPEST_STACK = 60
 
 
-def listen(address: protocol.Address, progress: Callable[[], Progress | None]) -> None:
+def listen(address: startup.Address, progress: Callable[[], Progress | None]) -> None:
     """For the main thread. The descriptors stay as they are, since the program may yet `exec`."""
     fd, pid = os.dup(address.whereabouts_fd), os.getpid()
 
     def answer(_: int, frame: FrameType | None) -> None:
         with contextlib.suppress(Exception):  # a question must never end the job
-            os.write(fd, b"\n" + protocol.encode(activities=_activities(frame, progress())))
+            os.write(fd, b"\n" + startup.encode(activities=_activities(frame, progress())))
 
     signal.signal(signals.ASK, answer)
     signal.siginterrupt(signals.ASK, False)

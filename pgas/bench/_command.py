@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeVar
 
 import pgas
-from pgasrun.errors import FAILURE, USAGE, printable
-from pgasrun.options import count_up_to
+from pgas_protocol.option_types import count_up_to
+from pgas_protocol.statuses import FAILURE, USAGE
+from pgas_protocol.text import printable
 
 from .._arguments.plain import show_size
 from .._runtime.available_memory import available_memory

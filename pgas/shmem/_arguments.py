@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from pgasrun import settings
+from pgas_protocol import settings
 
 from .._arguments.plain import show
 from .._arguments.values import Array, DType

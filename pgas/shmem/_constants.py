@@ -2,7 +2,7 @@
 
 import enum
 
-from pgasrun import __version__
+from pgas_protocol import __version__
 
 from .._binding import lib
 

@@ -7,8 +7,8 @@ import os
 import signal
 import sys
 
-from pgasrun.destination import Destination, cannot_write
-from pgasrun.errors import printable
+from pgas_protocol.destination import Destination, cannot_write
+from pgas_protocol.text import printable
 
 from . import _summary
 from ._reading import Trace, TraceError, read

@@ -4,8 +4,8 @@ import json
 import typing
 from typing import Any, NamedTuple
 
-from pgasrun.errors import printable
-from pgasrun.timeline import FORMAT, VERSION
+from pgas_protocol.text import printable
+from pgas_protocol.timeline import FORMAT, VERSION
 
 _LARGEST = 1e40  # far above any count or time, and far below what overflows in a sum
 

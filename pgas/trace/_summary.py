@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Iterator, Sequence
 
-from pgasrun.errors import name_pes
+from pgas_protocol.text import name_pes
 
 from ._reading import Place, Trace
 

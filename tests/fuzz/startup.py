@@ -14,12 +14,13 @@ import atheris
 from driver import by_first_byte, fuzz, in_pieces
 
 with atheris.instrument_imports(include=["pgasrun"]):
-    from pgasrun import channel, options, plan, protocol, supervisor, verdict
+    from pgas_protocol import startup
+    from pgasrun import channel, options, plan, supervisor, verdict
     from pgasrun.host import Host
 
 N_PES = 3
 PLAN = plan.make(options.parse(["-H", f"localhost:{N_PES}", "-c", "pass"]))
-VERBS = re.findall(r"^    (\w+) ", protocol.__doc__, re.MULTILINE)
+VERBS = re.findall(r"^    (\w+) ", startup.__doc__, re.MULTILINE)
 FIELDS = ["question", "key", "value", "status"]
 ODD_VALUES = [None, True, 0, -1, 256, 2**70, 0.5, float("inf"), "", "\ud800", [], [1], {}, {"": 1}]
 
@@ -39,8 +40,8 @@ def outcome(parser, pieces):
 
 
 def lines(data):
-    assert outcome(protocol.Reader(), [data]) == outcome(protocol.Reader(), in_pieces(data))
-    protocol.Address.parse(os.fsdecode(data))
+    assert outcome(startup.Reader(), [data]) == outcome(startup.Reader(), in_pieces(data))
+    startup.Address.parse(os.fsdecode(data))
 
 
 def packets(data):
@@ -92,7 +93,7 @@ class ScriptedHost(Host):
                 self._listener.on_exit(pe, returncode, source.ConsumeBool())
 
     def tell(self, pe, message):
-        protocol.encode(**message)
+        startup.encode(**message)
 
     def finish(self, kill):
         self._listener.on_finished(self)
@@ -125,7 +126,7 @@ def job(data):
     assert 0 <= status <= 255, status
 
 
-LINE = protocol.encode(verb="put", question=1, key="address", value=[1.5, None, {"a": "\xe9"}])
+LINE = startup.encode(verb="put", question=1, key="address", value=[1.5, None, {"a": "\xe9"}])
 SEEDS = [
     b"\0" + LINE * 2,
     b"\0" + b"[" * 4000 + b"\n",

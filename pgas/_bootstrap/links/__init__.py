@@ -10,7 +10,7 @@ import stat
 import sys
 from types import TracebackType
 
-from pgasrun import protocol
+from pgas_protocol import startup
 
 from ..._errors import StateError
 from .base import Joining, Link, block_on, summarize, uncaught_error
@@ -47,16 +47,16 @@ def connect() -> Link:
 
 
 def _join_pgasrun() -> Link | None:
-    text = os.environ.get(protocol.VARIABLE)
+    text = os.environ.get(startup.VARIABLE)
     if text is None:
         return None
-    address = protocol.Address.parse(text)
+    address = startup.Address.parse(text)
     if address is None or not address.is_open():
         raise StateError(
             "this process descends from pgasrun, but lacks its link to it. A wrapper must pass its "
-            f"descriptors on (close_fds=False); to run as a lone PE, unset {protocol.VARIABLE}"
+            f"descriptors on (close_fds=False); to run as a lone PE, unset {startup.VARIABLE}"
         )
-    del os.environ[protocol.VARIABLE]
+    del os.environ[startup.VARIABLE]
     return PgasrunLink(address)
 
 
@@ -131,7 +131,7 @@ def _end_job_if_failed_early(pid: int) -> None:
 
 
 # Hydra and Slurm overlook a task that fails before it has joined, and the others would wait for it.
-if protocol.VARIABLE not in os.environ and (
+if startup.VARIABLE not in os.environ and (
     _inherited_pmi_socket() is not None or os.environ.get("SLURM_TASK_PID") == str(os.getpid())
 ):
     atexit.register(_end_job_if_failed_early, os.getpid())

@@ -1,4 +1,4 @@
-"""The link to pgasrun, which speaks `pgasrun.protocol`."""
+"""The link to pgasrun, which speaks `pgas_protocol.startup`."""
 
 import contextlib
 import itertools
@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from types import TracebackType
 from typing import Any, NoReturn
 
-from pgasrun import protocol
+from pgas_protocol import startup
 
 from ..._errors import PeerError
 from . import signals
@@ -20,11 +20,11 @@ from .base import Joining, Link, block_on, causes, flush_output, summarize, unca
 
 
 class PgasrunLink(Link):
-    def __init__(self, address: protocol.Address) -> None:
+    def __init__(self, address: startup.Address) -> None:
         self.my_pe, self.n_pes = address.pe, address.n_pes
         self._socket = socket.socket(fileno=address.fd)
         self._socket.set_inheritable(False)
-        self._reader = protocol.Reader()
+        self._reader = startup.Reader()
         self._lock = threading.RLock()
         self._questions = itertools.count(1)
         self._answers: dict[int, dict[str, Any] | None] = {}  # to the questions that are open
@@ -48,7 +48,7 @@ class PgasrunLink(Link):
         self._socket.close()
 
     def hosts(self) -> Joining[Sequence[int]]:
-        return protocol.hosts_from_runs((yield from self._ask("hosts")))
+        return startup.hosts_from_runs((yield from self._ask("hosts")))
 
     def put(self, key: str, value: Any) -> None:
         self._tell("put", key=f"{self.my_pe}/{key}", value=value)
@@ -109,7 +109,7 @@ class PgasrunLink(Link):
         try:
             with self._lock:
                 self._socket.setblocking(True)  # uvloop undoes this for whatever it has watched
-                self._socket.sendall(protocol.encode(verb=verb, **fields), socket.MSG_NOSIGNAL)
+                self._socket.sendall(startup.encode(verb=verb, **fields), socket.MSG_NOSIGNAL)
         except OSError as error:
             raise PeerError("pgasrun is gone") from error
 
@@ -132,7 +132,7 @@ class PgasrunLink(Link):
     def _collect_answers(self) -> None:
         with self._lock:
             try:
-                data = self._socket.recv(protocol.READ_SIZE, socket.MSG_DONTWAIT)
+                data = self._socket.recv(startup.READ_SIZE, socket.MSG_DONTWAIT)
             except BlockingIOError:  # another thread has been quicker
                 return
             except OSError:

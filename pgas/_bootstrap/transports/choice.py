@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 
-from pgasrun import settings
+from pgas_protocol import settings
 
 from ..._errors import StateError
 from ..placement import Placement

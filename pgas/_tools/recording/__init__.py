@@ -1,6 +1,6 @@
 """Recording what this PE does, for --trace. Only a traced job imports this package.
 
-writer      the rows of this PE's journal, whose layout is in `pgasrun.journal`
+writer      the rows of this PE's journal, whose layout is in `pgas_protocol.journal`
 recorder    calls and waits, as events
 wrappers    in front of the public methods
 volumes     the bytes and targets of a call
@@ -12,7 +12,7 @@ import mmap
 import os
 from typing import TypeVar
 
-from pgasrun import journal, protocol, settings
+from pgas_protocol import journal, settings, startup
 
 from ..._bootstrap.links import Joining, Link
 from ..._bootstrap.links.pgasrun_link import PgasrunLink
@@ -39,7 +39,7 @@ def record_from(joining: Joining[T], link: Link) -> Joining[T]:
 def _recorder_for(link: Link) -> Recorder | None:
     path, layout = os.environ[settings.TRACE], journal.Layout(link.n_pes)
     if isinstance(link, PgasrunLink):
-        address = os.environ.pop(protocol.JOURNAL, "")
+        address = os.environ.pop(startup.JOURNAL, "")
         try:
             memory = journal.open_at(address, layout)
         except (OSError, ValueError):  # a wrapper has closed it, and the file will say so

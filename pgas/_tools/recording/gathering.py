@@ -10,9 +10,9 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
-from pgasrun import settings, timeline
-from pgasrun.clocks import ROUND_TRIPS, Clock, Overlap
-from pgasrun.destination import Destination, cannot_write
+from pgas_protocol import settings, timeline
+from pgas_protocol.clocks import ROUND_TRIPS, Clock, Overlap
+from pgas_protocol.destination import Destination, cannot_write
 
 from ..._bootstrap.links import Joining, Link
 from ..._bootstrap.links.base import uncaught_error

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from time import monotonic_ns
 from typing import Any, NamedTuple
 
-from pgasrun.journal import FAILED, FINISHED, GIVEN_UP, NEVER_ENDED, Event
+from pgas_protocol.journal import FAILED, FINISHED, GIVEN_UP, NEVER_ENDED, Event
 
 from ..._binding import Request, fast
 from ..lines import UNKNOWN, current_line

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from time import monotonic_ns
 from typing import Any, TypeAlias
 
-from pgasrun.journal import FAILED, FINISHED
+from pgas_protocol.journal import FAILED, FINISHED
 
 from ..._array import SymmetricArray
 from ..._binding import Request

@@ -4,8 +4,8 @@ import dataclasses
 import mmap
 import os
 
-from pgasrun import journal
-from pgasrun.journal import EVENT, HEADER, PLACE, PLACE_TOTALS, TRAFFIC, Event, Layout
+from pgas_protocol import journal
+from pgas_protocol.journal import EVENT, HEADER, PLACE, PLACE_TOTALS, TRAFFIC, Event, Layout
 
 from ..lines import UNKNOWN, Line
 

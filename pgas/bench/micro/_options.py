@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pgasrun.options import parsed_by
-from pgasrun.settings import parse_size
+from pgas_protocol.option_types import parsed_by
+from pgas_protocol.settings import parse_size
 
 from .._command import Parser, check_room
 from ._cases import CASES, N_BUFFERS, WORD

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .clocks import Clock
-from .errors import printable
 from .journal import FINISHED, NEVER_ENDED, OUTCOMES, Event, Journal, Layout, Place
+from .text import printable
 
 FORMAT = "pgas"
 VERSION = 1

@@ -1,0 +1,14 @@
+"""All that the launcher and the runtime share. It imports neither, nor NumPy. None of it is public.
+
+settings      the variables that the runtime reads, and their values
+startup       what a PE and pgasrun say to each other
+statuses      exit statuses
+journal       the memory in which a traced PE notes what it does
+timeline      from journals to a trace file, with `clocks` and `destination`
+sources       which files are the user's own
+text          wording for messages
+option_types  argparse types
+libc          system calls that Python lacks
+"""
+
+__version__ = "0.1.0"
