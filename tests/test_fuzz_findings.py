@@ -7,8 +7,9 @@ import pytest
 
 from harness import launch
 from pgas_protocol import startup
-from pgasrun import allocation, channel
 from pgasrun.errors import LaunchError
+from pgasrun.hosts import channel
+from pgasrun.planning import scheduler
 
 
 @pytest.mark.parametrize("line", [b"7", b"null", b'["verb"]'])
@@ -23,7 +24,7 @@ def slurm_hosts(monkeypatch):
     def read(nodes, tasks="1"):
         monkeypatch.setenv("SLURM_JOB_NODELIST", nodes)
         monkeypatch.setenv("SLURM_TASKS_PER_NODE", tasks)
-        return allocation.hosts()
+        return scheduler.hosts()
 
     return read
 

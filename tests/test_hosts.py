@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pgas_protocol import startup
-from pgasrun import hostfile, options, plan
 from pgasrun.errors import LaunchError
+from pgasrun.planning import hostfile, options, plan
 
 OWN_NAME = os.uname().nodename
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pgas.bench
 from harness import DEADLINE, ROOT, TESTS
-from pgasrun import options
+from pgasrun.planning import options
 from pytest_pgas import _marker
 
 LISTING = TESTS / "public_interface.txt"

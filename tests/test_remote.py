@@ -15,7 +15,7 @@ import pytest
 
 import pgasrun
 from harness import DEADLINE, DOZE, PGASRUN, Terminal, launch, program, read_until
-from pgasrun import channel
+from pgasrun.hosts import channel
 
 # Like sshd, it starts afresh in a home directory, and hands the words to a shell. The agent is a
 # process of its own, which outlives it.

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 
-from pgasrun.cores import in_binding_order
+from pgasrun.hosts.cores import in_binding_order
 
 from . import peers
 from .figures import Report, Runs, Score, divide, show_median, show_nanoseconds, table

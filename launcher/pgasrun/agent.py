@@ -10,12 +10,12 @@ from typing import Any
 from pgas_protocol.clocks import Clock
 
 from . import __version__
-from .channel import OUTPUT_WINDOW, Channel, Outbox
 from .errors import LaunchError
-from .host import Host, Listener, Order
-from .local import LocalHost
+from .hosts.channel import OUTPUT_WINDOW, Channel, Outbox
+from .hosts.host import Host, Listener, Order
+from .hosts.local import LocalHost
+from .hosts.process import make_room_for
 from .loop import Loop
-from .process import make_room_for
 
 _PATIENCE = 5.0  # seconds, for pgasrun to answer a PE that is failing
 

@@ -3,9 +3,9 @@
 import os
 import sys
 
-from . import options, plan
 from .errors import LaunchError, complain
-from .supervisor import Supervisor
+from .planning import options, plan
+from .supervising.supervisor import Supervisor
 
 
 def main() -> int:

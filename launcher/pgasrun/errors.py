@@ -1,5 +1,6 @@
 """Why a job cannot start, and how pgasrun says such things."""
 
+import signal
 import sys
 
 from pgas_protocol.statuses import USAGE
@@ -20,3 +21,10 @@ def as_line(message: str) -> str:
 
 def complain(message: str) -> None:
     print(as_line(message), end="", file=sys.stderr)
+
+
+def fate(returncode: int) -> str:
+    if returncode >= 0:
+        return f"exited with status {returncode}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(-returncode, f'signal {-returncode}')}"

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pgasrun.errors import as_line
-from pgasrun.process import child_setup
+from pgasrun.hosts.process import child_setup
 
 from ._marker import Shape
 from ._messages import FOLDER_VARIABLE, Done, Order, Phase, Warned, socket_address

@@ -9,11 +9,11 @@ import atheris
 from driver import by_first_byte, fuzz
 
 with atheris.instrument_imports(include=["pgasrun"]):
-    from pgasrun import allocation, hostfile
     from pgasrun.errors import LaunchError
+    from pgasrun.planning import hostfile, scheduler
 
 # A range may stand for a million hosts, which would leave time for few other inputs.
-allocation.MAX_PES = 64
+scheduler.MAX_PES = 64
 
 
 def check(parse, *arguments):
@@ -40,7 +40,7 @@ def slurm(data):
     variables = {"SLURM_JOB_NODELIST": nodes, "SLURM_TASKS_PER_NODE": counts}
     if nodes:
         with mock.patch.object(os, "environ", variables):  # setenv would never free them
-            check(allocation.hosts)
+            check(scheduler.hosts)
 
 
 SEEDS = [

@@ -15,8 +15,10 @@ from driver import by_first_byte, fuzz, in_pieces
 
 with atheris.instrument_imports(include=["pgasrun"]):
     from pgas_protocol import startup
-    from pgasrun import channel, options, plan, supervisor, verdict
-    from pgasrun.host import Host
+    from pgasrun.hosts import channel
+    from pgasrun.hosts.host import Host
+    from pgasrun.planning import options, plan
+    from pgasrun.supervising import supervisor, verdict
 
 N_PES = 3
 PLAN = plan.make(options.parse(["-H", f"localhost:{N_PES}", "-c", "pass"]))

@@ -10,11 +10,11 @@ from pgas_protocol import settings
 from pgas_protocol.clocks import ROUND_TRIPS, Clock, Overlap
 from pgas_protocol.statuses import FAILURE
 
-from . import __version__
+from .. import __version__
+from ..errors import LaunchError
+from ..loop import Callback, Loop
 from .channel import OUTPUT_WINDOW, Channel
-from .errors import LaunchError
 from .host import Host, Listener, Order
-from .loop import Callback, Loop
 from .shell import Shell, agent_words
 from .stdin import Forwarder
 

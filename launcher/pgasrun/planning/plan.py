@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from pgas_protocol import settings
 
-from . import allocation, cores, environment, hostfile, placement, relay
-from .errors import LaunchError
-from .host import Order
+from ..errors import LaunchError
+from ..hosts import cores, environment
+from ..hosts.host import Order
+from ..output import merger
+from . import hostfile, placement, scheduler
 from .hostfile import Entry
 from .options import Options
 from .placement import Layout, Share
@@ -43,7 +45,7 @@ def make(options: Options) -> Plan:
         source = settings.VIRTUAL_NODES if options.virtual_nodes is None else "--virtual-nodes"
         raise LaunchError(f"{source} is for this machine alone, and the job has the host {remote}")
 
-    terminals = relay.terminals()
+    terminals = merger.terminals()
     if any(terminals) and "TERM" in os.environ:
         exports.setdefault("TERM", os.environ["TERM"])
     order = Order(
@@ -64,7 +66,7 @@ def _hosts(options: Options) -> list[Entry]:
     if options.hostfiles:
         return [entry for path in options.hostfiles for entry in hostfile.read(path)]
     n_cores = min(len(cores.usable()), settings.MAX_PES_PER_HOST)
-    return allocation.hosts() or [Entry("localhost", n_cores)]
+    return scheduler.hosts() or [Entry("localhost", n_cores)]
 
 
 def _virtual_nodes(text: str, options: Options, entries: list[Entry]) -> tuple[int, str]:

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 from pgas_protocol import startup
 from pgas_protocol.statuses import CANNOT_RUN, NOT_FOUND
 
+from ..errors import LaunchError
+from ..loop import Loop
 from . import cores, environment, program
-from .errors import LaunchError
 from .host import Host, Listener, Order
-from .loop import Loop
 from .process import Process
 from .taps import Taps
 

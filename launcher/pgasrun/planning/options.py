@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, NoReturn
 from pgas_protocol import settings
 from pgas_protocol.option_types import count_up_to, parsed_by
 
-from . import __version__
-from .errors import LaunchError
+from .. import __version__
+from ..errors import LaunchError
 
 
 class Options(NamedTuple):

@@ -7,9 +7,8 @@ from pgas_protocol.clocks import Clock
 from pgas_protocol.destination import Destination, cannot_write
 from pgas_protocol.timeline import Account
 
-from .errors import LaunchError
-from .placement import Layout
-from .verdict import fate
+from ..errors import LaunchError, fate
+from ..planning.placement import Layout
 
 
 class Trace:

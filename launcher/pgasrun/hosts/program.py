@@ -8,7 +8,7 @@ import sys
 
 from pgas_protocol.statuses import CANNOT_RUN, NOT_FOUND
 
-from .errors import LaunchError
+from ..errors import LaunchError
 
 
 def command_for(program: list[str]) -> list[str]:

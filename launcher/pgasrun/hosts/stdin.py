@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from pgas_protocol.startup import READ_SIZE
 
-from .loop import Loop
+from ..loop import Loop
 
 _BACKGROUND_PAUSE = 0.2  # seconds; no signal says that a running job has come to the foreground
 

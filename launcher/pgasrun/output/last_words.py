@@ -8,7 +8,7 @@ import functools
 import re
 from collections.abc import Callable
 
-from .loop import Callback, Loop
+from ..loop import Callback, Loop
 
 _CRASH = re.compile(rb"Fatal Python error: ")
 _CRASH_OR_ERROR = re.compile(rb'Fatal Python error: |^(Traceback \(most |  File ")', re.MULTILINE)

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 from pgas_protocol import settings
 
-from . import cores, shmem4py
-from .errors import complain
+from .. import shmem4py
+from ..errors import complain
+from . import cores
 from .host import Order
 
 _TRAVELLING_PREFIXES = ("PGAS_", "UCX_", "FI_")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from pgas_protocol.startup import READ_SIZE
 
-from .loop import Loop
+from ..loop import Loop
 
 _MOST_READS_IN_A_DRAIN = 64  # more than a pipe holds, yet a chatty subprocess cannot keep us
 

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 from pgas_protocol.clocks import Clock
 from pgas_protocol.statuses import FAILURE
 
+from ..errors import LaunchError, as_line
+from ..hosts.host import Host, Listener
+from ..hosts.local import LocalHost
+from ..hosts.process import make_room_for
+from ..loop import Loop
+from ..output.last_words import LastWords
+from ..output.merger import Relay
+from ..planning.placement import Share
+from ..planning.plan import Plan
 from . import inquiry
 from .ending import GRACE, Ending
-from .errors import LaunchError, as_line
-from .host import Host, Listener
 from .inquiry import Activity, Inquiry
-from .last_words import LastWords
-from .local import LocalHost
-from .loop import Loop
-from .placement import Share
-from .plan import Plan
-from .process import make_room_for
-from .relay import Relay
 from .rendezvous import Rendezvous
 from .verdict import Error, Verdict, checked_status, status_of
 
@@ -101,7 +101,7 @@ class Supervisor(Listener):
         plan, order = self._plan, self._plan.order_for(share)
         if share.is_local:
             return LocalHost(self._loop, order, self)
-        from .remote import RemoteHost  # noqa: PLC0415  # a job on this machine starts sooner
+        from ..hosts.remote import RemoteHost  # noqa: PLC0415  # a job on this machine starts sooner
 
         return RemoteHost(self._loop, order, self, share.host, plan.rsh, plan.launch_timeout)
 

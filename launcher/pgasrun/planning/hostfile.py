@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pgas_protocol.settings import MAX_PES
 
-from .errors import LaunchError, complain
+from ..errors import LaunchError, complain
 
 _LARGEST_FILE = 64 << 20
 _LONGEST_QUOTE = 80

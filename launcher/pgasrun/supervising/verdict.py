@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from pgas_protocol.statuses import FAILURE, HIGHEST_STATUS
 from pgas_protocol.text import name_pes
 
-from .errors import as_line
+from ..errors import as_line, fate
 
 _MOST_TRACEBACKS = 4
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
@@ -22,13 +22,6 @@ def checked_status(status: object) -> int:
     if not isinstance(status, int) or not 0 <= status <= HIGHEST_STATUS:
         raise ValueError(f"{status!r} is no exit status")
     return status
-
-
-def fate(returncode: int) -> str:
-    if returncode >= 0:
-        return f"exited with status {returncode}"
-    names = {number.value: number.name for number in signal.Signals}
-    return f"was killed by {names.get(-returncode, f'signal {-returncode}')}"
 
 
 class Error(NamedTuple):

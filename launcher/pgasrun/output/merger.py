@@ -4,9 +4,9 @@ import os
 import select
 import termios
 
-from .host import TerminalSize
-from .loop import Loop
-from .output import Sink, Stream
+from ..hosts.host import TerminalSize
+from ..loop import Loop
+from .streams import Sink, Stream
 
 _PROMPT_DELAY = 0.03  # seconds
 

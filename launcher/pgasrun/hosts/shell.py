@@ -12,10 +12,9 @@ from collections.abc import Mapping, Sequence
 from pgas_protocol.startup import READ_SIZE
 from pgas_protocol.statuses import CANNOT_RUN, NOT_FOUND
 
-from .errors import LaunchError
-from .loop import Loop
+from ..errors import LaunchError, fate
+from ..loop import Loop
 from .process import child_setup
-from .verdict import fate
 
 # The interpreter may need these to start, or to find pgas, so they cannot wait for the order.
 _NEEDED_BY_THE_AGENT = ("LD_LIBRARY_PATH", "PYTHONPATH")

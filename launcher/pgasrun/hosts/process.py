@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from pgas_protocol import startup
 from pgas_protocol.libc import libc
 
-from .errors import LaunchError
+from ..errors import LaunchError
 from .host import Order, TerminalSize
 
 if TYPE_CHECKING:

@@ -27,7 +27,7 @@ from typing import Any
 
 from pgas_protocol.startup import READ_SIZE, Reader, encode
 
-from .loop import Callback, Loop
+from ..loop import Callback, Loop
 
 # An agent holds its PEs' output when this much is on its way. pgasrun can therefore always read
 # on, and hears of a failure even while its own reader stalls.

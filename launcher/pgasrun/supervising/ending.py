@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from pgas_protocol.statuses import FAILURE
 
-from . import stdin
-from .errors import as_line
-from .host import Host
-from .loop import Loop
+from ..errors import as_line
+from ..hosts import stdin
+from ..hosts.host import Host
+from ..loop import Loop
 from .verdict import Verdict, status_of
 
 # Seconds. After a failure, the other PEs get this long to see PeerError and run their `finally`

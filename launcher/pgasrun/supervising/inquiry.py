@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from pgas_protocol.sources import is_the_users
 from pgas_protocol.text import name_pes
 
-from .errors import as_line
-from .host import Host
-from .loop import Loop
+from ..errors import as_line
+from ..hosts.host import Host
+from ..loop import Loop
 
 # Seconds. A PE that is stuck in C cannot answer in Python, and is then made to dump its stack.
 _TIME_TO_ANSWER = 0.6

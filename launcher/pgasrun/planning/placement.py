@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pgas_protocol import settings, startup
 from pgas_protocol.settings import MAX_PES, MAX_PES_PER_HOST
 
-from .errors import LaunchError
+from ..errors import LaunchError
 from .hostfile import Entry
 
 

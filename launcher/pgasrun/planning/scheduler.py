@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from pgas_protocol.settings import MAX_PES
 
+from ..errors import LaunchError
 from . import hostfile
-from .errors import LaunchError
 from .hostfile import Entry
 
 T = TypeVar("T")

@@ -1,0 +1,1 @@
+"""Starting, hearing and signalling the PEs of one host: this one, or another through its agent."""

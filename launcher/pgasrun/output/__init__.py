@@ -1,0 +1,1 @@
+"""Carrying the PEs' output to pgasrun's own."""
