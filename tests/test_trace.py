@@ -275,7 +275,7 @@ def rendered(memory, layout, end):
 
 
 def test_totals_include_the_waits_and_lines_beyond_the_limits():
-    layout, count = journal.Layout(1), 2 * journal.MOST_PLACES
+    layout, count = journal.Geometry(1), 2 * journal.MOST_PLACES
     with mmap.mmap(-1, layout.nbytes) as memory:
         writer = Writer(memory, layout)
         for line in range(1, count + 1):
@@ -292,7 +292,7 @@ def test_totals_include_the_waits_and_lines_beyond_the_limits():
 
 @pytest.mark.parametrize("seed", range(2))
 def test_a_journal_that_was_overwritten_still_gives_a_file(tmp_path, seed):
-    layout, dice = journal.Layout(1), random.Random(seed)
+    layout, dice = journal.Geometry(1), random.Random(seed)
     with mmap.mmap(-1, layout.nbytes) as memory:
         memory[:] = dice.randbytes(layout.nbytes)
         if seed % 2:  # with counts that make the rest matter

@@ -76,7 +76,7 @@ PLACE = struct.Struct(f"{PLACE_TOTALS.format}q16s24s{LONGEST_PATH}s")
 EVENT = struct.Struct("4q5i")
 
 
-class Layout:
+class Geometry:
     """Where the tables lie, which depends only on the size of the job."""
 
     def __init__(self, n_pes: int) -> None:
@@ -107,10 +107,10 @@ class Layout:
         ]
 
 
-def snapshot(memory: mmap.mmap, layout: Layout) -> bytes:
+def snapshot(memory: mmap.mmap, geometry: Geometry) -> bytes:
     """The header, and the rows that are in use."""
     header = memory[: HEADER.size]
-    parts = layout.used_parts(Header(*HEADER.unpack(header)))
+    parts = geometry.used_parts(Header(*HEADER.unpack(header)))
     return b"".join([header, *(memory[part] for part in parts)])
 
 
@@ -123,10 +123,10 @@ class Journal(NamedTuple):
     gap: tuple[int, int] | None  # the time in which the ring has lost events
 
     @classmethod
-    def parse(cls, data: bytes, layout: Layout) -> Self:
+    def parse(cls, data: bytes, geometry: Geometry) -> Self:
         """From a snapshot. A PE that crashed may have written anything, so nothing is trusted."""
         header, tables, start = Header(*HEADER.unpack_from(data)), [], HEADER.size
-        for part in layout.used_parts(header):
+        for part in geometry.used_parts(header):
             tables.append(data[start : start + part.stop - part.start])
             start += len(tables[-1])
         header = Header(*_plausible(header))
@@ -134,9 +134,13 @@ class Journal(NamedTuple):
         places = [Place(*_plausible(row)) for row in PLACE.iter_unpack(tables[1])]
         waits, ended = ([Event(*row) for row in EVENT.iter_unpack(table)] for table in tables[2:])
         gap = None
-        if header.n_events >= layout.capacity:
-            gap = ended[layout.capacity // 2 - 1].end, ended[layout.row_of(header.n_events + 1)].end
-            del ended[layout.row_of(header.n_events)]  # the next to be written, so perhaps in part
+        if header.n_events >= geometry.capacity:
+            gap = (
+                ended[geometry.capacity // 2 - 1].end,
+                ended[geometry.row_of(header.n_events + 1)].end,
+            )
+            # The next to be written, so perhaps in part
+            del ended[geometry.row_of(header.n_events)]
         events = [
             event
             for event in ended + waits
@@ -155,21 +159,21 @@ class Shelf:
     """The journals of one host's PEs, side by side in a file that has no name."""
 
     def __init__(self, pes: range, n_pes: int) -> None:
-        self._pes, self._layout = pes, Layout(n_pes)
+        self._pes, self._geometry = pes, Geometry(n_pes)
         self.fd = memfd_create("pgas-journals")
-        os.ftruncate(self.fd, len(pes) * self._layout.nbytes)
+        os.ftruncate(self.fd, len(pes) * self._geometry.nbytes)
 
     def address_of(self, pe: int) -> str:
-        return f"{self.fd},{os.fstat(self.fd).st_ino},{self._pes.index(pe) * self._layout.nbytes}"
+        return f"{self.fd},{os.fstat(self.fd).st_ino},{self._pes.index(pe) * self._geometry.nbytes}"
 
     def snapshot_of(self, pe: int) -> bytes:
-        with open_at(self.address_of(pe), self._layout) as memory:
-            return snapshot(memory, self._layout)
+        with open_at(self.address_of(pe), self._geometry) as memory:
+            return snapshot(memory, self._geometry)
 
 
-def open_at(address: str, layout: Layout) -> mmap.mmap:
+def open_at(address: str, geometry: Geometry) -> mmap.mmap:
     """Raises OSError or ValueError if the descriptor has been closed on its way here."""
     fd, inode, offset = map(int, address.split(","))
     if os.fstat(fd).st_ino != inode:
         raise ValueError("the descriptor is another file's")
-    return mmap.mmap(fd, layout.nbytes, offset=offset)
+    return mmap.mmap(fd, geometry.nbytes, offset=offset)

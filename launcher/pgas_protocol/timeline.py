@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .clocks import Clock
-from .journal import FINISHED, NEVER_ENDED, OUTCOMES, Event, Journal, Layout, Place
+from .journal import FINISHED, NEVER_ENDED, OUTCOMES, Event, Geometry, Journal, Place
 from .text import printable
 
 FORMAT = "pgas"
@@ -26,16 +26,21 @@ class Account(NamedTuple):
 
 def render(accounts: Sequence[Account], origin: int, ending: str) -> Iterator[bytes]:
     """`origin` is the time, on this host's clock, that becomes 0. One PE is in memory at a time."""
-    layout, summaries = Layout(len(accounts)), []
+    geometry, summaries = Geometry(len(accounts)), []
     tracks = itertools.count(len(accounts))  # viewers take a tid for the job's, and not the PE's
     separator = b'{"traceEvents":[\n'
     for pe, account in enumerate(accounts):
-        story = _Story(pe, account, layout, origin)
+        story = _Story(pe, account, geometry, origin)
         for event in story.events(tracks):
             yield separator + _encode({"pid": pe, **event})
             separator = b",\n"
         summaries.append(_encode(story.summary()))
-    about = {"format": FORMAT, "version": VERSION, "ending": ending, "traffic_block": layout.block}
+    about = {
+        "format": FORMAT,
+        "version": VERSION,
+        "ending": ending,
+        "traffic_block": geometry.block,
+    }
     yield b'\n],"displayTimeUnit":"ns","otherData":' + _encode(about).removesuffix(b"}")
     yield b',"pes":[\n' + b",\n".join(summaries) + b"\n]}}\n"
 
@@ -59,9 +64,9 @@ def _label(place: Place) -> dict[str, str]:
 class _Story:
     """One PE's part of the file. Times are nanoseconds here, and microseconds there."""
 
-    def __init__(self, pe: int, account: Account, layout: Layout, origin: int) -> None:
-        self._pe, self._account, self._block, self._origin = pe, account, layout.block, origin
-        self._journal = Journal.parse(account.snapshot or bytes(layout.places), layout)
+    def __init__(self, pe: int, account: Account, geometry: Geometry, origin: int) -> None:
+        self._pe, self._account, self._block, self._origin = pe, account, geometry.block, origin
+        self._journal = Journal.parse(account.snapshot or bytes(geometry.places), geometry)
         self._labels = [_label(place) for place in self._journal.places]
         self._end = account.end - origin
 

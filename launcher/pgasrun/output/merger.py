@@ -15,7 +15,7 @@ def terminals() -> list[TerminalSize | None]:
     return [termios.tcgetwinsize(fd) if os.isatty(fd) else None for fd in (1, 2)]
 
 
-class Relay:
+class Merger:
     def __init__(self, loop: Loop, tag_output: bool) -> None:
         stdout = Sink(1)
         self._sinks = (stdout, stdout if os.path.sameopenfile(1, 2) else Sink(2))

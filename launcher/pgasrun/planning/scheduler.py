@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def hosts() -> list[Entry]:
-    """Empty outside an allocation."""
+    """Empty outside a batch job."""
     if nodes := _first_set("SLURM_JOB_NODELIST", "SLURM_NODELIST"):
         return _slurm_hosts(nodes)
     if path := os.environ.get("PBS_NODEFILE"):

@@ -16,7 +16,7 @@ from ..hosts.local import LocalHost
 from ..hosts.process import make_room_for
 from ..loop import Loop
 from ..output.last_words import LastWords
-from ..output.merger import Relay
+from ..output.merger import Merger
 from ..planning.placement import Share
 from ..planning.plan import Plan
 from . import inquiry
@@ -38,13 +38,13 @@ class Supervisor(Listener):
         self._plan = plan
         self._layout = plan.layout
         self._loop = Loop()
-        self._relay = Relay(self._loop, plan.tag_output)
+        self._merger = Merger(self._loop, plan.tag_output)
         self._hosts: list[Host] = []  # in the layout's order, once all are there
         self._unready: set[Host] = set()
         self._unfinished: set[Host] = set()
         self._is_holding_output = False
         self._alive = set(range(plan.layout.n_pes))
-        self._last_words = LastWords(self._loop, lambda pe, data: self._relay.feed(pe, 1, data))
+        self._last_words = LastWords(self._loop, lambda pe, data: self._merger.feed(pe, 1, data))
         self._inquiry: Inquiry | None = None
         self._has_timed_out = self._has_lost_trace = False
         self._in_job: set[int] = set()
@@ -76,11 +76,11 @@ class Supervisor(Listener):
                 self._serve()
             for pe in self._last_words.speakers():
                 self._settle_last_words(pe, died_of_them=False)
-            self._relay.finish()
-            self._relay.say(self._ending.report())
+            self._merger.finish()
+            self._merger.say(self._ending.report())
         if self._trace is not None:  # now, since a reader that stalls must not hold it up
             self._write_trace(self._trace)
-        while self._relay.is_behind and self._ending.waits_for_reader:
+        while self._merger.is_behind and self._ending.waits_for_reader:
             self._serve()
         return self._status()
 
@@ -107,11 +107,11 @@ class Supervisor(Listener):
 
     def _serve(self) -> None:
         self._loop.run_once()
-        if self._is_holding_output != self._relay.is_behind:
-            self._is_holding_output = self._relay.is_behind
+        if self._is_holding_output != self._merger.is_behind:
+            self._is_holding_output = self._merger.is_behind
             for host in self._unfinished:
                 host.hold_output(self._is_holding_output)
-        if self._relay.error:
+        if self._merger.error:
             self._ending.stop()
 
     def _write_trace(self, trace: "Trace") -> None:
@@ -119,11 +119,11 @@ class Supervisor(Listener):
         try:
             trace.write(status, self._has_timed_out and status == _TIMED_OUT)
         except LaunchError as error:
-            self._relay.say(as_line(str(error)))
+            self._merger.say(as_line(str(error)))
             self._has_lost_trace = True
 
     def _status(self) -> int:
-        error = self._relay.error
+        error = self._merger.error
         if error is None or self._ending.blames_a_pe:
             return self._ending.status() or (FAILURE if self._has_lost_trace else 0)
         if error.errno == errno.EPIPE:  # as in `| head`, which needs no comment
@@ -168,7 +168,7 @@ class Supervisor(Listener):
             elif not activities[pe]:
                 activities[pe] = [Activity("silent: stopped, or without pgas imported")]
         heading = f"timed out after {self._plan.timeout:g} s" if self._has_timed_out else "status"
-        self._relay.say(as_line(f"{heading}:") + inquiry.report(activities, self._layout.describe))
+        self._merger.say(as_line(f"{heading}:") + inquiry.report(activities, self._layout.describe))
         if self._has_timed_out:
             self._ending.stop(_TIMED_OUT)
 
@@ -181,7 +181,7 @@ class Supervisor(Listener):
         if stream == 1 and data:
             self._last_words.feed(pe, data)
         else:
-            self._relay.feed(pe, stream, data)
+            self._merger.feed(pe, stream, data)
 
     def on_message(self, pe: int, message: dict[str, Any]) -> None:
         try:
@@ -211,7 +211,7 @@ class Supervisor(Listener):
         if died_of_them or self._verdict.has_seen(pe, text):
             self._verdict.note_traceback(pe, text)
         elif words:
-            self._relay.feed(pe, 1, words)
+            self._merger.feed(pe, 1, words)
 
     def on_journal(self, pe: int, snapshot: bytes, clock: Clock | None = None) -> None:
         if self._trace is not None:

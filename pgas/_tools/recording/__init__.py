@@ -37,7 +37,7 @@ def record_from(joining: Joining[T], link: Link) -> Joining[T]:
 
 @functools.cache
 def _recorder_for(link: Link) -> Recorder | None:
-    path, layout = os.environ[settings.TRACE], journal.Layout(link.n_pes)
+    path, layout = os.environ[settings.TRACE], journal.Geometry(link.n_pes)
     if isinstance(link, PgasrunLink):
         address = os.environ.pop(startup.JOURNAL, "")
         try:

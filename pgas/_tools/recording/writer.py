@@ -5,7 +5,7 @@ import mmap
 import os
 
 from pgas_protocol import journal
-from pgas_protocol.journal import EVENT, HEADER, PLACE, PLACE_TOTALS, TRAFFIC, Event, Layout
+from pgas_protocol.journal import EVENT, HEADER, PLACE, PLACE_TOTALS, TRAFFIC, Event, Geometry
 
 from ..lines import UNKNOWN, Line
 
@@ -31,7 +31,7 @@ class Place:
 class Writer:
     """For one thread at a time."""
 
-    def __init__(self, memory: mmap.mmap, layout: Layout) -> None:
+    def __init__(self, memory: mmap.mmap, layout: Geometry) -> None:
         self._memory, self._layout = memory, layout
         self._places: dict[tuple[str, str, Line], Place] = {}
         self._free_rows: list[int] = []
