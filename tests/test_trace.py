@@ -248,7 +248,7 @@ def test_a_job_that_times_out_has_a_trace_even_if_it_never_joins(tmp_path):
 def test_the_size_is_bounded_and_the_totals_stay_right(tmp_path):
     limit, n_puts = 400, 1000  # the true limit takes seconds to fill
     (tmp_path / "sitecustomize.py").write_text(
-        f"from pgasrun import journal\njournal.MOST_EVENTS_OF_A_PE = {limit}\n"
+        f"from pgas_protocol import journal\njournal.MOST_EVENTS_OF_A_PE = {limit}\n"
     )
     traced = Traced(tmp_path, f"""
         async def main(world):

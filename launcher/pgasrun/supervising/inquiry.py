@@ -18,6 +18,7 @@ from ..loop import Loop
 _TIME_TO_ANSWER = 0.6
 _TIME_TO_DUMP = 0.4
 _MOST_ACTIVITIES_SHOWN = 3  # for one PE
+_FILES_THAT_WAIT = ("/asyncio/runners.py", "/selectors.py", "/pgas/_runtime/progress.py")
 _FRAME_IN_A_DUMP = re.compile(r'  File "(.*)", line (\d+) in ')
 
 
@@ -79,7 +80,7 @@ def _as_activity(fields: dict[str, Any]) -> Activity:
 def _read_dump(text: str) -> list[Activity]:
     """Of the main thread. If that is only waiting, another thread must have the GIL."""
     stack = _FRAME_IN_A_DUMP.findall(text)
-    if stack and stack[0][0].endswith(("/asyncio/runners.py", "/selectors.py", "/_progress.py")):
+    if stack and stack[0][0].endswith(_FILES_THAT_WAIT):
         return [Activity("computing in C, in a thread other than the main one")]
     return [Activity(f"computing{_at(stack)}")] if stack else []
 
