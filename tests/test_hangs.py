@@ -1,41 +1,14 @@
 """On --timeout and on Ctrl-\\, pgasrun says what each PE waits for, where, and for whom."""
 
-import contextlib
-import signal
-import subprocess
-
 import pytest
 
-from harness import DEADLINE, HOST, PGASRUN, Terminal, launch, options_for, program, read_until
+from harness import DEADLINE, HOST, Terminal, launch, options_for, program
+from probes import status_of
 
 
 def line_of(code, mark):
     [number] = [i for i, line in enumerate(code.splitlines(), 1) if line.endswith(f"# {mark}")]
     return number
-
-
-def status_of(layout, code, expected):
-    """Asks until the PEs have got where they are going. Asking never ends the job."""
-    command = [*PGASRUN, *options_for(layout), "-c", code]
-    expected = [f"pgasrun:   {line}" for line in expected]
-    with contextlib.ExitStack() as stack:
-        job = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            preexec_fn=lambda: signal.signal(signal.SIGQUIT, signal.SIG_DFL),
-        )
-        stack.enter_context(job)
-        stack.callback(job.kill)
-        job.stdout.readline()
-        for _ in range(10):
-            job.send_signal(signal.SIGQUIT)
-            heading, *lines = read_until(job.stderr.fileno(), b"\n").decode().splitlines()
-            assert (heading, job.poll()) == ("pgasrun: status:", None)
-            if lines == expected:
-                break
-        return lines, expected
 
 
 @pytest.mark.parametrize(

@@ -12,19 +12,13 @@ import pytest
 import pgas
 from harness import launch, neighbours_of, on_pes, options_for, program, right_of, run_program
 from pgas._runtime.available_memory import available_memory
-
-MIB, GIB = 1 << 20, 1 << 30
+from probes import GIB, MIB, private_nbytes
 
 
 def heap_nbytes():
     """What the node's heap file really holds."""
     [heap] = [fd for fd in Path("/proc/self/fd").iterdir() if "pgas-heap" in str(fd.resolve())]
     return heap.stat().st_blocks * 512
-
-
-def private_nbytes():
-    [line] = [x for x in Path("/proc/self/status").read_text().splitlines() if "RssAnon" in x]
-    return int(line.split()[1]) * 1024
 
 
 def usage():

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_memory import MIB, private_nbytes
 
 from harness import BOTH_LOOPS, on_pes, right_of, run_program
 from pgas._binding import lib
 from pgas._collectives import queue
+from probes import MIB, private_nbytes
 
 
 def counts(world):

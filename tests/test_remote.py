@@ -1,11 +1,9 @@
 """Jobs on several hosts, all of them this machine behind a stand-in for ssh."""
 
-import contextlib
 import os
 import select
 import shutil
 import signal
-import subprocess
 import sys
 import textwrap
 import time
@@ -14,50 +12,9 @@ from pathlib import Path
 import pytest
 
 import pgasrun
-from harness import DEADLINE, DOZE, PGASRUN, Terminal, launch, program, read_until
+from harness import DEADLINE, DOZE, Terminal, launch, program, read_until
 from pgasrun.hosts import channel
-
-# Like sshd, it starts afresh in a home directory, and hands the words to a shell. The agent is a
-# process of its own, which outlives it.
-RSH = """#!/bin/sh
-host=$1; shift
-cd "$(dirname "$0")"
-env -i PATH=/usr/bin:/bin HOST="$host" RSH_PID=$$ sh -c "[ ! -f $host.rc ] || . ./$host.rc; exec $*"
-exit $?
-"""
-
-
-class Cluster:
-    def __init__(self, home):
-        self.home = home
-        self.rsh = home / "rsh"
-        home.mkdir()
-        self.rsh.write_text(RSH)
-        self.rsh.chmod(0o755)
-
-    def on_login(self, host, script):
-        (self.home / f"{host}.rc").write_text(script)
-
-    def options(self, hosts):
-        return ["--rsh", str(self.rsh), "-H", hosts]
-
-    def launch(self, hosts, *arguments, **options):
-        return launch(*self.options(hosts), *arguments, **options)
-
-    @contextlib.contextmanager
-    def start(self, hosts, *arguments):
-        with subprocess.Popen(
-            [*PGASRUN, *self.options(hosts), *arguments],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            bufsize=0,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        ) as job:
-            try:
-                yield job
-            finally:
-                job.kill()
+from remote_shell import Cluster
 
 
 @pytest.fixture

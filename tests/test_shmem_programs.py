@@ -7,9 +7,9 @@ import sys
 import textwrap
 
 import pytest
-from test_hangs import status_of
 
 from harness import DEADLINE, HOST, ROOT, launch
+from probes import status_of
 
 EXAMPLES = ROOT / "examples/shmem4py"
 REAL_SHMEM4PY = ROOT / ".venv/shmem4py"  # `make test-cluster` installs it

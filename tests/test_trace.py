@@ -11,7 +11,6 @@ import subprocess
 import sys
 
 import pytest
-from test_remote import Cluster
 
 from harness import DEADLINE, DOZE, PGASRUN, launch, options_for, program, read_until
 from pgas._tools.recording.writer import Writer
@@ -19,6 +18,7 @@ from pgas.trace import _reading
 from pgas_protocol import journal, timeline
 from pgas_protocol.clocks import Clock, Overlap
 from pgas_protocol.destination import Destination
+from remote_shell import Cluster
 
 # For a PE that must not act before another is on record as waiting.
 UNTIL_WAITING = """

@@ -1,0 +1,39 @@
+"""Asking a running process about itself."""
+
+import contextlib
+import signal
+import subprocess
+from pathlib import Path
+
+from harness import PGASRUN, options_for, read_until
+
+MIB, GIB = 1 << 20, 1 << 30
+
+
+def private_nbytes():
+    [line] = [x for x in Path("/proc/self/status").read_text().splitlines() if "RssAnon" in x]
+    return int(line.split()[1]) * 1024
+
+
+def status_of(layout, code, expected):
+    """Asks until the PEs have got where they are going. Asking never ends the job."""
+    command = [*PGASRUN, *options_for(layout), "-c", code]
+    expected = [f"pgasrun:   {line}" for line in expected]
+    with contextlib.ExitStack() as stack:
+        job = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            preexec_fn=lambda: signal.signal(signal.SIGQUIT, signal.SIG_DFL),
+        )
+        stack.enter_context(job)
+        stack.callback(job.kill)
+        job.stdout.readline()
+        for _ in range(10):
+            job.send_signal(signal.SIGQUIT)
+            heading, *lines = read_until(job.stderr.fileno(), b"\n").decode().splitlines()
+            assert (heading, job.poll()) == ("pgasrun: status:", None)
+            if lines == expected:
+                break
+        return lines, expected
