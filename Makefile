@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
-C_FILES := $(wildcard native/*/*.[ch] native/*/*/*.[ch] tests/*/*.[ch])
+C_FILES := $(wildcard native/*/*.[ch] native/*/*/*.[ch] tests/native/*/*.[ch])
 EXTENSION_FILES := $(filter-out native/tests/% tests/%,$(C_FILES))
 
 .PHONY: isx setup test test-nodes test-ofi test-chaos test-cluster test-heavy test-packaging
@@ -26,9 +26,9 @@ test-nodes: .venv/test-tools
 FI_PROVIDER ?= tcp
 NOT_ON_OFI ?= benchmarks chaos docs examples launcher libraries manners pytest_plugin scaling trace
 ON_OFI = PGAS_TRANSPORT=ofi FI_PROVIDER='$(FI_PROVIDER)' $(BIN)/pytest \
-         $(NOT_ON_OFI:%=--ignore tests/test_%.py)
+         $(NOT_ON_OFI:%=--ignore-glob '*/test_%.py')
 test-ofi: .venv/test-tools
-	$(BIN)/pytest -m ofi tests/ofi
+	$(BIN)/pytest -m ofi tests/native/ofi
 	$(ON_OFI) --between-nodes
 	$(ON_OFI) -k +
 

@@ -7,7 +7,10 @@ import pickle
 import sys
 
 import pgas
-from harness import DONE
+from harness import DONE, TESTS
+
+# As pytest does, which knows a test module by its bare name.
+sys.path += sorted({str(path.parent) for path in TESTS.rglob("test_*.py")})
 
 
 async def on_this_loop(body, parameters):

@@ -34,7 +34,7 @@ test-aarch64: build/core-tests/aarch64
 # ---- Real jobs under AddressSanitizer and UBSan ----
 
 test-asan: .venv/test-tools build/asan/built
-	$(BIN)/pytest -m asan tests/asan
+	$(BIN)/pytest -m asan tests/native/asan
 
 # From a copy of the sources, since setuptools would reuse the objects of any other build.
 build/asan/built: setup.py native/build.py $(EXTENSION_FILES) $(shell find pgas launcher -name '*.py') \
@@ -65,9 +65,9 @@ fuzz-network: fuzz-%: build/fuzz/network-fuzzer
 
 $(PYTHON_FUZZERS): fuzz-%: .venv/fuzz-tools
 	@$(EMPTY_CORPUS)
-	$(BIN)/python tests/fuzz/$*.py $(FUZZ)
+	$(BIN)/python tests/native/fuzz/$*.py $(FUZZ)
 
-build/fuzz/network-fuzzer: tests/fuzz/network.c native/tests/mock_transport.c \
+build/fuzz/network-fuzzer: tests/native/fuzz/network.c native/tests/mock_transport.c \
                            $(filter-out %/thread.c,$(CORE_SOURCES)) $(CORE_HEADERS)
 	@mkdir -p $(@D)
 	@clang $(CORE_FLAGS) -O1 $(ASAN_FLAGS) -fsanitize=fuzzer -o $@ $(filter %.c,$^)

@@ -14,7 +14,7 @@ from harness import DEADLINE, TESTS
 from pgas.trace import _picture
 from pgas.trace.__main__ import main
 
-SAMPLE = TESTS / "samples/trace-version-1.json"
+SAMPLE = TESTS / "tools/samples/trace-version-1.json"
 SUMMARY = """\
 A job of 2 PEs timed out after 5.12 s
 PEs 0-1 were killed by SIGTERM

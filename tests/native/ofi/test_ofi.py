@@ -21,14 +21,15 @@ def _nothing_else_is_set(monkeypatch):
     for name in [name for name in os.environ if name.startswith("FI_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("PGAS_TRANSPORT", "ofi")
-    monkeypatch.setenv("PYTHONPATH", str(TESTS / "asan"), prepend=":")  # for its tour
+    monkeypatch.setenv("PYTHONPATH", str(TESTS / "native/asan"), prepend=":")  # for its tour
 
 
 @pytest.fixture(scope="module")
 def card(tmp_path_factory):
     """Gives the variables that put card.c, with some habits, between pgas and the tcp provider."""
     folder = tmp_path_factory.mktemp("card")
-    build = ["cc", "-shared", "-fPIC", "-O1", "-o", folder / "libfabric.so.1", TESTS / "ofi/card.c"]
+    source = TESTS / "native/ofi/card.c"
+    build = ["cc", "-shared", "-fPIC", "-O1", "-o", folder / "libfabric.so.1", source]
     subprocess.run(build, check=True, timeout=DEADLINE)
     real = subprocess.check_output(["cc", "-print-file-name=libfabric.so.1"], text=True).strip()
     variables = {"LD_LIBRARY_PATH": str(folder), "REAL_LIBFABRIC": real}

@@ -53,7 +53,7 @@ def sanitized(tmp_path):
     variables = {
         # The sanitizer has to find C++'s `throw` at the start, and NumPy loads it only later.
         "LD_PRELOAD": f"{compilers('libasan.so')} {compilers('libstdc++.so')}",
-        "PYTHONPATH": f"{INSTRUMENTED}:{TESTS / 'asan'}",
+        "PYTHONPATH": f"{INSTRUMENTED}:{TESTS / 'native/asan'}",
         "PYTHONMALLOC": "malloc",
         "ASAN_OPTIONS": f"detect_leaks=1:log_path={tmp_path}/pe:stack_trace_format='#%n %m %F %S'",
         "LSAN_OPTIONS": "exitcode=0:log_threads=1",  # the logs tell, and show that it has looked
@@ -115,7 +115,7 @@ PRINT_PATCHES = """
 
 
 def patches_without_sanitizer(**variables):
-    variables["PYTHONPATH"] = str(TESTS / "asan")
+    variables["PYTHONPATH"] = str(TESTS / "native/asan")
     job = launch(*options_for("1+1"), "-c", program(PRINT_PATCHES), env=variables)
     assert job.returncode == 0, job.stderr
     return set(job.stdout.splitlines())

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pgas
 
-PROGRAMS = sorted((Path(__file__).parents[2] / "examples/mistakes").glob("*.py"))
+PROGRAMS = sorted((Path(__file__).parents[3] / "examples/mistakes").glob("*.py"))
 
 
 async def attempt(program, seed, world):

@@ -1,6 +1,6 @@
 """What users type is kept for good, so public_interface.txt pins it.
 
-After a change that is meant, `python tests/test_public_interface.py` writes the listing anew.
+After a change that is meant, `python -m project.test_public_interface` in tests/ writes it anew.
 """
 
 import importlib
@@ -17,7 +17,7 @@ from harness import DEADLINE, ROOT, TESTS
 from pgasrun.planning import options
 from pytest_pgas import _marker
 
-LISTING = TESTS / "public_interface.txt"
+LISTING = TESTS / "project/public_interface.txt"
 
 # The modules whose `__all__` is pinned, and those that are only run with -m
 MODULES = ["pgas", "pgas.shmem"]
@@ -85,7 +85,8 @@ def describe_options(parser):
 
 def describe_elsewhere(name):
     """In a process of its own, since importing pgas.shmem joins a job."""
-    code = f"import {Path(__file__).stem} as t; print(*t.describe_module({name!r}), sep='\\n')"
+    module = f"project.{Path(__file__).stem}"
+    code = f"import {module} as t; print(*t.describe_module({name!r}), sep='\\n')"
     command = [sys.executable, "-c", code]
     return subprocess.check_output(command, cwd=TESTS, text=True, timeout=DEADLINE).splitlines()
 

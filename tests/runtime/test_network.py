@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import BOTH_LOOPS, on_pes, right_of, run_program
+from harness import BOTH_LOOPS, TESTS, on_pes, right_of, run_program
 from pgas._binding import lib
 from pgas._collectives import queue
 from probes import MIB, private_nbytes
@@ -271,7 +271,7 @@ def test_a_message_from_another_job_is_refused():
                     open(fifo, "w").close()
                     print((await other).returncode, a.local)
             await world.barrier()
-    """, cwd=Path(__file__).parent)  # fmt: skip
+    """, cwd=TESTS)  # fmt: skip
     assert (job.returncode, job.stdout) == (0, "0 0\n")
 
 

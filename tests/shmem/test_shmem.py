@@ -16,7 +16,7 @@ everywhere = on_pes(1, 2, "2+2")
 def test_the_tests_name_every_public_name():
     """Less those that they put together from an operation's name."""
     exported = (ROOT / "pgas/shmem/__init__.py").read_text()
-    used = "".join(path.read_text() for path in ROOT.glob("tests/test_shmem*.py"))
+    used = "".join(path.read_text() for path in ROOT.glob("tests/shmem/test_shmem*.py"))
     names = set(re.findall(r'^    "(\w+)",$', exported, re.M))
     members = {name for name in names if re.match("(THREAD|CMP|AMO|OP|MALLOC)_", name)}
     assert len(names) > 100

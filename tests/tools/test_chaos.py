@@ -9,12 +9,13 @@ import pytest
 
 from harness import ROOT, TESTS, launch, program
 
+PROGRAMS = TESTS / "tools/chaos"
 MISTAKES = [path.stem for path in (ROOT / "examples/mistakes").glob("*.py")]
 
 
 def failures_of_the_mistakes(seeds):
     chaos = ["--chaos", seeds[0]] if seeds else []
-    job = launch("-n", 2, *chaos, TESTS / "chaos/mistakes.py", *seeds, env={"PGAS_CHAOS": ""})
+    job = launch("-n", 2, *chaos, PROGRAMS / "mistakes.py", *seeds, env={"PGAS_CHAOS": ""})
     assert job.returncode == 0, job.stderr
     return [line.split()[0] for line in job.stdout.splitlines()]
 
@@ -33,7 +34,7 @@ def test_it_exposes_each_mistake_with_nine_seeds_of_ten():
 
 @pytest.mark.parametrize("n_nodes", [1, 2])
 def test_it_keeps_the_promises(n_nodes):
-    job = launch("-n", 3, "--virtual-nodes", n_nodes, "--chaos", 5, TESTS / "chaos/promises.py")
+    job = launch("-n", 3, "--virtual-nodes", n_nodes, "--chaos", 5, PROGRAMS / "promises.py")
     assert job.returncode == 0, job.stderr
 
 

@@ -79,7 +79,7 @@ async def test_swaps_hold_where_neighbours_and_remote_peers_mix(world):
 @pytest.mark.parametrize("layout", MIXED_LAYOUTS)
 def test_first_contact_is_accumulates_and_a_lock(layout):
     """In a job of its own, since connections outlast `init`."""
-    source = "import test_crashes; pgas.run(test_crashes.first_traffic_is_accumulates_and_a_lock)"
+    source = "import objects.test_crashes as t; pgas.run(t.first_traffic_is_accumulates_and_a_lock)"
     job = run_program(layout, source, cwd=TESTS)
     assert (job.returncode, job.stderr) == (0, "")
 
