@@ -150,6 +150,18 @@ def test_version_and_help():
     assert "-m module" in launch("--help").stdout
 
 
+def test_only_the_modules_of_pgas_are_not_sought_in_the_working_directory(tmp_path):
+    (tmp_path / "pgas").mkdir()
+    (tmp_path / "pgas/__init__.py").write_text("raise SystemExit('shadowed')")
+    (tmp_path / "pgas/extra.py").touch()
+    (tmp_path / "pgas_like.py").write_text("print('found')")
+    for words in (["-n", 1, "-m", "pgas.bench.isx", "--help"], ["--info"]):
+        job = launch(*words, cwd=tmp_path)
+        assert (job.returncode, job.stderr) == (0, "")
+    assert launch("-n", 1, "-m", "pgas.extra", cwd=tmp_path).returncode != 0
+    assert launch("-n", 1, "-m", "pgas_like", cwd=tmp_path).stdout == "found\n"
+
+
 def test_the_launcher_imports_neither_numpy_nor_pgas():
     code = "import sys, pgasrun.cli; sys.exit(bool({'numpy', 'pgas'} & sys.modules.keys()))"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=DEADLINE)

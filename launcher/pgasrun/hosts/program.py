@@ -17,6 +17,8 @@ def command_for(program: list[str]) -> list[str]:
         raise LaunchError(
             f"no module named {arguments[0]!r} that {sys.executable} can run", NOT_FOUND
         )
+    if name == "-m" and _is_of_pgas(arguments[0]):
+        return [sys.executable, "-P", *program]
     if name in ("-m", "-c"):
         return [sys.executable, *program]
     if not name.endswith(".py"):
@@ -27,6 +29,11 @@ def command_for(program: list[str]) -> list[str]:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         raise LaunchError(f"cannot run {name!r}: it is not a readable file", CANNOT_RUN)
     return [sys.executable, "--", path, *arguments]
+
+
+def _is_of_pgas(module: str) -> bool:
+    """Those are not looked for in the working directory, which may be a clone that is not built."""
+    return module.partition(".")[0] == "pgas"
 
 
 def _find_executable(name: str) -> str:
@@ -47,8 +54,9 @@ def _module_exists(name: str) -> bool:
         return False
     finder = importlib.machinery.PathFinder
     python_path = os.environ.get("PYTHONPATH", "").split(os.pathsep)  # which -x may have changed
+    search_path = [*filter(None, python_path)] if _is_of_pgas(name) else ["", *python_path]
     specs = [
-        finder.find_spec(top, ["", *python_path]),
+        finder.find_spec(top, search_path),
         None if top == "__main__" else importlib.util.find_spec(top),
     ]
     for top_spec in specs:

@@ -54,6 +54,7 @@ def sanitized(tmp_path):
         # The sanitizer has to find C++'s `throw` at the start, and NumPy loads it only later.
         "LD_PRELOAD": f"{compilers('libasan.so')} {compilers('libstdc++.so')}",
         "PYTHONPATH": f"{INSTRUMENTED}:{TESTS / 'native/asan'}",
+        "PYTHONSAFEPATH": "1",  # or `-c` would find the checkout's pgas first
         "PYTHONMALLOC": "malloc",
         "ASAN_OPTIONS": f"detect_leaks=1:log_path={tmp_path}/pe:stack_trace_format='#%n %m %F %S'",
         "LSAN_OPTIONS": "exitcode=0:log_threads=1",  # the logs tell, and show that it has looked
