@@ -1,9 +1,11 @@
 """An OpenSHMEM-style PGAS runtime for async Python."""
 
+from ._binding import Request  # first, since it tells if the tree is not built
+
+# isort: split
 from pgas_protocol import __version__
 
 from ._array import SymmetricArray
-from ._binding import Request
 from ._context import Context
 from ._errors import (
     AlignmentError,

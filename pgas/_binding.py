@@ -8,10 +8,20 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
+try:
+    from ._native import ffi, lib
+except ModuleNotFoundError as error:
+    if error.name != "pgas._native":
+        raise
+    raise ImportError(
+        f"the pgas in {os.path.dirname(__file__)} is a source tree that has not been built for "
+        "this Python. To use an installed pgas, leave that tree, or start Python with -P. To use "
+        "the tree itself, run `make setup` or `pip install --editable .` at its top."
+    ) from None
+
 from pgas_protocol import settings
 
 from . import _native
-from ._native import ffi, lib
 
 __all__ = ["UNDER_CHAOS", "CData", "Request", "door_before", "fast", "fast_door", "ffi", "lib"]
 

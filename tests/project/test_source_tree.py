@@ -1,0 +1,22 @@
+"""A clone has `pgas/` at its top, where Python may find it before the installed one."""
+
+import shutil
+import subprocess
+import sys
+
+from harness import DEADLINE, ROOT
+
+
+def python(*arguments, cwd):
+    command = [sys.executable, *arguments]
+    return subprocess.run(
+        command, cwd=cwd, capture_output=True, text=True, timeout=DEADLINE, check=False
+    )
+
+
+def test_a_tree_that_is_not_built_says_so(tmp_path):
+    shutil.copytree(ROOT / "pgas", tmp_path / "pgas", ignore=shutil.ignore_patterns("*.so"))
+    job = python("-S", "-c", "import pgas", cwd=tmp_path)  # as if nothing were installed
+    last = job.stderr.splitlines()[-1]
+    assert last.startswith(f"ImportError: the pgas in {tmp_path}/pgas is a source tree that has")
+    assert "make setup" in last
