@@ -76,8 +76,12 @@ clean:
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
+# The tree goes on sys.path too. Otherwise, to a program that lies beside a clone named pgas,
+# `import pgas` would give the clone's top folder, as an empty namespace package.
+SITE_PACKAGES = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 .venv/installed: pyproject.toml setup.py native/build.py $(EXTENSION_FILES) | $(BIN)/pip
 	$(PIP_INSTALL) --editable .
+	@pwd > "$(SITE_PACKAGES)/pgas-tree.pth"
 	@touch $@
 
 # In a folder of its own, so that pgas has to find this libpmix through the launcher.

@@ -20,3 +20,8 @@ def test_a_tree_that_is_not_built_says_so(tmp_path):
     last = job.stderr.splitlines()[-1]
     assert last.startswith(f"ImportError: the pgas in {tmp_path}/pgas is a source tree that has")
     assert "make setup" in last
+
+
+def test_a_clone_named_pgas_is_not_taken_for_the_package(tmp_path):
+    (tmp_path / "pgas").mkdir()
+    assert python("-c", "from pgas import run", cwd=tmp_path).stderr == ""
