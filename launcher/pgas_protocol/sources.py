@@ -7,15 +7,18 @@ import sysconfig
 
 
 @functools.cache
-def _runtime_folder() -> str:
+def _runtime_folders() -> tuple[str, ...]:
+    """The installed pgas, and the one that this process finds, which may be a clone's."""
+    folders = [os.path.join(os.path.dirname(os.path.dirname(__file__)), "pgas")]
     spec = importlib.util.find_spec("pgas")  # which does not import it
-    assert spec is not None
-    assert spec.origin is not None
-    return os.path.join(os.path.dirname(spec.origin), "")
+    if spec is not None and spec.origin is not None:
+        folders.append(os.path.dirname(spec.origin))
+    return tuple(os.path.join(folder, "") for folder in folders)
 
 
 def is_the_users(path: str) -> bool:
-    runtime = _runtime_folder()
+    runtime = _runtime_folders()
     libraries = [sysconfig.get_path(name) + "/" for name in ("stdlib", "purelib", "platlib")]
-    is_a_benchmark = str(path).startswith(runtime + "bench/")
-    return is_a_benchmark or not str(path).startswith((runtime, "<frozen ", "uvloop/", *libraries))
+    if str(path).startswith(tuple(folder + "bench/" for folder in runtime)):
+        return True
+    return not str(path).startswith((*runtime, "<frozen ", "uvloop/", *libraries))

@@ -4,7 +4,9 @@ import shutil
 import subprocess
 import sys
 
+import pgas
 from harness import DEADLINE, ROOT
+from pgas_protocol.sources import is_the_users
 
 
 def python(*arguments, cwd):
@@ -25,3 +27,9 @@ def test_a_tree_that_is_not_built_says_so(tmp_path):
 def test_a_clone_named_pgas_is_not_taken_for_the_package(tmp_path):
     (tmp_path / "pgas").mkdir()
     assert python("-c", "from pgas import run", cwd=tmp_path).stderr == ""
+
+
+def test_the_runtime_is_told_from_the_users_files():
+    assert not is_the_users(pgas.__file__)
+    for path in ("pgas/bench/histogram.py", "examples/tickets.py", "pgas_program.py"):
+        assert is_the_users(str(ROOT / path))
