@@ -1,8 +1,10 @@
-"""Each way to install gives a pgasrun that works outside the checkout. They use the last commit."""
+"""Each way to install gives a pgasrun that works, in a clone too. They use the last commit."""
 
 import json
 import subprocess
 import sys
+import tarfile
+import zipfile
 
 import pytest
 
@@ -59,3 +61,39 @@ def test_the_extra_is_all_that_several_nodes_need(sources, tmp_path, monkeypatch
     options = ["-n", "3", "--virtual-nodes", "2"]
     output = run(programs / "pgasrun", *options, "-m", "pgas.bench.isx", "--json", cwd=tmp_path)
     assert json.loads(output)["verified"] is True
+
+
+def test_the_archives_hold_every_module_and_no_tests(sources):
+    tracked = run(
+        "git", "ls-tree", "-r", "--name-only", "HEAD", "pgas", "launcher", cwd=ROOT
+    ).split()
+    with zipfile.ZipFile(sources["wheel"]) as wheel:
+        names = {name for name in wheel.namelist() if ".dist-info/" not in name}
+    assert {name for name in names if not name.endswith(".so")} == {
+        name.removeprefix("launcher/") for name in tracked
+    }
+    with tarfile.open(sources["sdist"]) as sdist:
+        names = {name.partition("/")[2] for name in sdist.getnames()}
+    assert names >= set(tracked)
+    assert not [name for name in names if {"tests", "benchmarks"} & set(name.split("/"))]
+
+
+def test_a_clone_does_not_hide_what_was_installed_from_it(tmp_path):
+    clone = tmp_path / "pgas"
+    run("git", "clone", "--quiet", ROOT, clone, cwd=tmp_path)
+    programs = new_environment(clone, ".")
+    pgasrun, python = programs / "pgasrun", programs / "python"
+    output = run(pgasrun, "-n", "2", "-m", "pgas.bench.isx", "--json", cwd=clone)
+    assert json.loads(output)["verified"] is True
+    run(pgasrun, "examples/tickets.py", cwd=clone)
+    assert "shared memory" in run(pgasrun, "--info", cwd=clone)
+
+    command = [python, "-c", "import pgas"]
+    job = subprocess.run(command, cwd=clone, capture_output=True, text=True, check=False)
+    assert "is a source tree that has not been built" in job.stderr
+
+    [installed] = clone.glob("venv/lib/*/site-packages/pgas")
+    paths = [installed / "_array.py", installed / "bench/histogram.py", clone / "examples/ring.py"]
+    code = "import sys, pgas_protocol.sources as s; print(*map(s.is_the_users, sys.argv[1:]))"
+    for folder in (clone, tmp_path):
+        assert run(python, "-c", code, *paths, cwd=folder) == "False True True\n"
