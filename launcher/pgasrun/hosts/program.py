@@ -54,7 +54,9 @@ def _module_exists(name: str) -> bool:
         return False
     finder = importlib.machinery.PathFinder
     python_path = os.environ.get("PYTHONPATH", "").split(os.pathsep)  # which -x may have changed
-    search_path = [*filter(None, python_path)] if _is_of_pgas(name) else ["", *python_path]
+    search_path = ["", *python_path]
+    if _is_of_pgas(name):
+        search_path = [*filter(None, python_path), *sys.path[0 if sys.flags.safe_path else 1 :]]
     specs = [
         finder.find_spec(top, search_path),
         None if top == "__main__" else importlib.util.find_spec(top),
