@@ -53,6 +53,7 @@ lint: .venv/test-tools .venv/lint-tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	PYTHONPATH=launcher $(BIN)/lint-imports --no-cache --no-logo
 	clang-format --dry-run --Werror $(C_FILES)
 	clang-tidy --quiet $(filter %.c,$(C_FILES)) -- -std=gnu11 -D_GNU_SOURCE -Inative/include \
 	    -isystem "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
