@@ -171,7 +171,9 @@ def test_a_host_that_cannot_take_part_is_named_before_any_pe_runs(login, message
     shutil.copytree(Path(pgasrun.__file__).parent, cluster.home / "old/pgasrun")
     (cluster.home / "old/pgasrun/__init__.py").write_text("__version__ = '0.0.1'")
     (cluster.home / "none/pgasrun").mkdir(parents=True)
-    (cluster.home / "none/pgasrun/__init__.py").touch()
+    # An editable install's import hook would supply the missing modules.
+    unhook = "import sys; sys.meta_path[:] = [f for f in sys.meta_path if 'editable' not in str(f)]"
+    (cluster.home / "none/pgasrun/__init__.py").write_text(unhook)
     cluster.on_login("b", login)
     job = cluster.launch("localhost,a,b", "touch", cluster.home / "ran")
     [line] = job.stderr.splitlines()
