@@ -1,0 +1,144 @@
+"""Everyday calls in pgas and in mpi4py, and the loop that times both.
+
+Every case is what a user would write in a loop, with its arrays made beforehand.
+"""
+
+import argparse
+import json
+import statistics
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+SAMPLES = 5
+
+
+class Case(NamedTuple):
+    repeats: int
+    pgas: str
+    mpi4py: str
+
+
+ONE_SIDED = {
+    "put_column": Case(
+        2000,
+        "await grid.put(col, 1, index=(slice(None), 3))",
+        "wg.Put(col, 1, (3, 1, column)); wg.Flush(1)",
+    ),
+    "put_view": Case(2000, "await grid[5].put(col, 1)", "wg.Put(col, 1, 5 * 64); wg.Flush(1)"),
+    "get_block": Case(
+        2000,
+        "await grid.get(1, index=(slice(0, 8), slice(0, 8)), out=tile)",
+        "wg.Get(tile, 1, (0, 1, block8)); wg.Flush(1)",
+    ),
+    "put_ctx": Case(2000, "await a.put(1, 1, index=0, ctx=ctx)", "wa.Put(one, 1); wa.Flush(1)"),
+    "put_quiet": Case(
+        2000, "a.put(1, 1, index=0); await world.quiet()", "wa.Put(one, 1); wa.Flush_all()"
+    ),
+    "accumulate64": Case(
+        2000, "await grid.atomic_add(col, 1, index=7)", "wg.Accumulate(col, 1, 7 * 64); wg.Flush(1)"
+    ),
+    "gather16": Case(
+        2000, "await a.get(pes16, index=slots16)", "wa.Get(got16, 1, (0, 1, picked16)); wa.Flush(1)"
+    ),
+    "lock": Case(1000, "await lock.acquire(); await lock.release()", "wl.Lock(1); wl.Unlock(1)"),
+}
+TOGETHER = {
+    "broadcast8": Case(1000, "await world.broadcast(one, out=got1)", "comm.Bcast(got1)"),
+    "broadcast1m": Case(100, "await world.broadcast(big, out=big_out)", "comm.Bcast(big_out)"),
+    "reduce_dot": Case(
+        1000,
+        "await world.reduce(col @ col)",
+        "col_out[0] = col @ col; comm.Allreduce(MPI.IN_PLACE, first)",
+    ),
+    "reduce_max_f32": Case(
+        1000, "await world.reduce(f32, 'max', out=f32_out)", "comm.Allreduce(f32, f32_out, MPI.MAX)"
+    ),
+    "reduce8k": Case(1000, "await world.reduce(mid, out=mid_out)", "comm.Allreduce(mid, mid_out)"),
+    "reduce1m": Case(100, "await world.reduce(big, out=big_out)", "comm.Allreduce(big, big_out)"),
+    "reduce_root": Case(1000, "await world.reduce(col, root=0)", "comm.Reduce(col, col_out)"),
+    "scan8": Case(1000, "await world.scan(one, out=got1)", "comm.Scan(one, got1)"),
+    "collect512": Case(1000, "await world.collect(col, out=cols)", "comm.Allgather(col, cols)"),
+    "alltoall512": Case(
+        1000, "await world.alltoall(cols, out=cols_out)", "comm.Alltoall(cols, cols_out)"
+    ),
+    "alltoall1m": Case(
+        100,
+        "await world.alltoall(big[:cut], out=big_out[:cut])",
+        "comm.Alltoall(big[:cut], big_out[:cut])",
+    ),
+    "alltoallv512": Case(
+        1000,
+        "await world.alltoallv(cols, counts)",
+        "comm.Alltoall(counts, counts_out); comm.Alltoallv((cols, counts), (cols_out, counts_out))",
+    ),
+    "broadcast_object": Case(1000, "await world.broadcast_object(obj)", "comm.bcast(obj)"),
+    "allocate_free": Case(
+        100, "await (await world.zeros(1000)).free()", "MPI.Win.Allocate(8000, 8, comm=comm).Free()"
+    ),
+}
+CASES = ONE_SIDED | TOGETHER
+
+
+def private_arrays(n_pes: int) -> dict[str, Any]:
+    """The names that both sides' statements use."""
+    col_out = np.zeros(64)
+    return {
+        "one": np.ones(1, np.int64),
+        "got1": np.zeros(1, np.int64),
+        "col": np.ones(64),
+        "col_out": col_out,
+        "first": col_out[:1],
+        "tile": np.zeros((8, 8)),
+        "f32": np.ones(8, np.float32),
+        "f32_out": np.zeros(8, np.float32),
+        "mid": np.ones(1024),
+        "mid_out": np.zeros(1024),
+        "big": np.ones(1 << 17),
+        "big_out": np.zeros(1 << 17),
+        "cols": np.ones(64 * n_pes),
+        "cols_out": np.zeros(64 * n_pes),
+        "cut": (1 << 17) // n_pes * n_pes,
+        "counts": np.full(n_pes, 64),
+        "counts_out": np.zeros(n_pes, np.int64),
+        "pes16": np.ones(16, np.int64),
+        "slots16": np.arange(16) * 7 % 64,
+        "got16": np.zeros(16, np.int64),
+        "obj": {"step": 3, "name": "run", "values": [1.0, 2.0]},
+    }
+
+
+def parse_options(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    parser.add_argument("--divide", metavar="K", type=int, default=1)
+    parser.add_argument("cases", nargs="*", default=[*CASES])
+    options = parser.parse_args()
+    if not set(options.cases) <= set(CASES):
+        parser.error(f"the cases are {', '.join(CASES)}")
+    return options
+
+
+async def measure(
+    side: Literal["pgas", "mpi4py"],
+    names: dict[str, Any],
+    me: int,
+    barrier: Callable[[], Awaitable[None]],
+    options: argparse.Namespace,
+) -> None:
+    nanoseconds = {}
+    for name in options.cases:
+        case = CASES[name]
+        # Compiled into its loop, so that no call of a function is timed with it.
+        exec(f"async def loop(n):\n    for _ in range(n):\n        {getattr(case, side)}", names)
+        repeats, samples = max(1, case.repeats // options.divide), []
+        for _ in range(SAMPLES):
+            await barrier()
+            began = time.perf_counter_ns()
+            if me == 0 or name in TOGETHER:
+                await names["loop"](repeats)
+            await barrier()
+            samples.append((time.perf_counter_ns() - began) / repeats)
+        nanoseconds[name] = round(statistics.median(samples))
+    if me == 0:
+        print(json.dumps(nanoseconds))

@@ -1,0 +1,52 @@
+"""The mpi4py side of ../everyday.py.
+
+Prints one JSON object of median nanoseconds per completed call, Python loop included.
+`--network` keeps the windows out of shared memory; `--divide K` runs K times fewer repeats.
+Name cases to run only those. compare.py runs it.
+"""
+
+import argparse
+import asyncio
+import sys
+from pathlib import Path
+
+import numpy as np
+from mpi4py import MPI
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+import everyday
+
+comm = MPI.COMM_WORLD
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--network", action="store_true")
+options = everyday.parse_options(parser)
+
+
+def window(n_words):
+    if options.network:
+        return MPI.Win.Create(np.zeros(n_words), 8, comm=comm)
+    return MPI.Win.Allocate(8 * n_words, 8, comm=comm)
+
+
+async def barrier():
+    comm.Barrier()
+
+
+wa, wg, wl = window(64), window(64 * 64), window(1)
+names = everyday.private_arrays(comm.size)
+names |= {
+    "MPI": MPI,
+    "comm": comm,
+    "wa": wa,
+    "wg": wg,
+    "wl": wl,
+    "column": MPI.DOUBLE.Create_vector(64, 1, 64).Commit(),
+    "block8": MPI.DOUBLE.Create_vector(8, 8, 64).Commit(),
+    "picked16": MPI.INT64_T.Create_indexed_block(1, names["slots16"].tolist()).Commit(),
+}
+wa.Lock_all()
+wg.Lock_all()
+asyncio.run(everyday.measure("mpi4py", names, comm.rank, barrier, options))
+wa.Unlock_all()
+wg.Unlock_all()

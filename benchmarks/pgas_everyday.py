@@ -1,0 +1,27 @@
+"""The pgas side of everyday.py.
+
+Prints one JSON object of median nanoseconds per completed call, Python loop included.
+`--divide K` runs K times fewer repeats. Name cases to run only those.
+"""
+
+import argparse
+
+import everyday
+import numpy as np
+
+import pgas
+
+
+async def main(world: pgas.World, options: argparse.Namespace) -> None:
+    names = everyday.private_arrays(world.n_pes) | {
+        "world": world,
+        "ctx": world.context(),
+        "lock": await world.lock(),
+        "a": await world.zeros(64, np.int64),
+        "grid": await world.zeros((64, 64)),
+    }
+    await everyday.measure("pgas", names, world.my_pe, world.barrier, options)
+
+
+if __name__ == "__main__":
+    pgas.run(main, everyday.parse_options(argparse.ArgumentParser(description=__doc__)))
