@@ -44,17 +44,6 @@ async def arrays(world: pgas.World, n: int) -> float:
     return time.perf_counter() - began
 
 
-async def waits(world: pgas.World, n: int) -> float:
-    flags, other = await world.zeros(n, np.int64), 1 - world.my_pe
-    began = time.perf_counter()
-    pending = [flags.wait_until("==", 1, index=i) for i in range(n)]
-    await world.barrier()
-    flags.atomic_set(1, other)
-    for request in pending:
-        await request
-    return time.perf_counter() - began
-
-
 async def gets(world: pgas.World, n: int) -> float:
     table, other = await world.zeros(TABLE, np.int64), 1 - world.my_pe
     began = time.perf_counter()
@@ -63,7 +52,7 @@ async def gets(world: pgas.World, n: int) -> float:
     return time.perf_counter() - began
 
 
-KINDS = {kind.__name__: kind for kind in (keys, updates, arrays, waits, gets)}
+KINDS = {kind.__name__: kind for kind in (keys, updates, arrays, gets)}
 
 
 async def main(world: pgas.World, kind: str, n: int) -> None:

@@ -22,7 +22,6 @@ KINDS = {
     "keys": Items("ISx keys", 4_000_000),
     "updates": Items("histogram updates", 1_000_000),
     "arrays": Items("arrays", 500),
-    "waits": Items("pending waits", 2000),
     "gets": Items("pending gets over TCP", 10_000, n_nodes=2),
 }
 
