@@ -10,7 +10,7 @@ import json
 import sys
 from pathlib import Path
 
-from comparison import footprint, isx, operations, page, scaling, sizes
+from comparison import cliffs, everyday, footprint, isx, operations, page, scaling, sizes, waiters
 from comparison.running import ROOT
 from comparison.section import Result, Settings
 
@@ -21,6 +21,10 @@ SECTIONS = [
     operations.OTHER_PYTHON,
     operations.TCP,
     operations.CROWDED,
+    everyday.ONE_NODE,
+    everyday.TCP,
+    cliffs.CLIFFS,
+    waiters.WAITERS,
     isx.ISX,
     footprint.FOOTPRINT,
     scaling.SCALING,
@@ -43,7 +47,7 @@ def parse_options() -> argparse.Namespace:
         "--rounds",
         metavar="N",
         type=count_up_to(1000, "must be a whole number"),
-        help="runs of each program (default: 5, and 3 for scaling and sizes)",
+        help="runs of each program (default: 5, and 3 for cliffs, waiters, scaling and sizes)",
     )
     parser.add_argument(
         "--python",
@@ -75,7 +79,8 @@ def main() -> int:
         return any([section.build(settings)[1] for section in chosen])  # noqa: C419 - builds all
 
     # pip did this for the peers. A checkout may lack it, as under PYTHONDONTWRITEBYTECODE.
-    compileall.compile_dir(ROOT / "src", quiet=1)
+    for package in ("pgas", "launcher"):
+        compileall.compile_dir(ROOT / package, quiet=1)
     folder = ROOT / ("build/bench/quick" if options.quick else "build/bench")
     folder.mkdir(parents=True, exist_ok=True)
     kept = folder / "results.json"

@@ -1,12 +1,12 @@
 """The sections on single operations: on one node, over TCP, and with too few cores."""
 
 import sys
-from collections.abc import Mapping
 
 from pgasrun.hosts.cores import in_binding_order
 
 from . import peers
 from .figures import Report, Runs, Score, divide, show_median, show_nanoseconds, table
+from .races import race, row
 from .running import BENCHMARKS, Command, pgasrun
 from .section import Makers, Program, Section, Settings
 
@@ -61,34 +61,6 @@ def _pgas(*words: object) -> Program:
     return Program(words, software=peers.describe_python())
 
 
-def _row(runs: Runs, case: str, programs: list[str], score: Score) -> list[str]:
-    times = [show_median(runs.of(program, case), show_nanoseconds) for program in programs]
-    return [CASES[case], *times, *score.cells()]
-
-
-def _race(
-    runs: Runs,
-    programs: list[str],
-    targets: Mapping[str, float],
-    where: str,
-    cases: Mapping[str, object] = CASES,
-) -> Report:
-    """The first program against the second. Any others are only shown."""
-    ours, theirs, *_ = programs
-    scores = {
-        case: Score(
-            f"{CASES[case]}, {where}",
-            runs.ratios(theirs, ours, case),
-            targets.get(case),
-            is_race=True,
-        )
-        for case in cases
-    }
-    headings = ["case", *programs, f"times as fast as {theirs}", "target"]
-    rows = [_row(runs, case, programs, score) for case, score in scores.items()]
-    return Report([table(headings, rows)], list(scores.values()))
-
-
 def _one_node(settings: Settings) -> Makers:
     repeats = _divide(settings)
     return {
@@ -107,10 +79,10 @@ def _one_node(settings: Settings) -> Makers:
 
 def _report_one_node(runs: Runs) -> Report:
     programs = ["pgas", "mpi4py", "pgas.shmem", "shmem4py", "C OpenSHMEM", "memcpy"]
-    everyone = _race(runs, programs, ONE_NODE_TARGETS, "one node")
-    shared_cases = {case: None for case in CASES if case not in ("reduce64", "histogram1m")}
-    shmem = _race(
-        runs, ["pgas.shmem", "shmem4py"], SHMEM_TARGETS, "pgas.shmem against shmem4py", shared_cases
+    everyone = race(runs, programs, CASES, ONE_NODE_TARGETS, "one node")
+    shared_cases = {case: CASES[case] for case in CASES if case not in ("reduce64", "histogram1m")}
+    shmem = race(
+        runs, ["pgas.shmem", "shmem4py"], shared_cases, SHMEM_TARGETS, "pgas.shmem against shmem4py"
     )
     return Report(everyone.tables + shmem.tables, everyone.scores + shmem.scores)
 
@@ -129,7 +101,7 @@ def _other_python(settings: Settings) -> Makers:
 
 
 def _report_other_python(runs: Runs) -> Report:
-    return _race(runs, ["pgas", "mpi4py"], ONE_NODE_TARGETS, "second interpreter")
+    return race(runs, ["pgas", "mpi4py"], CASES, ONE_NODE_TARGETS, "second interpreter")
 
 
 def _tcp(settings: Settings) -> Makers:
@@ -148,13 +120,13 @@ def _tcp(settings: Settings) -> Makers:
 
 def _report_tcp(runs: Runs) -> Report:
     ucx, ofi = "pgas on UCX", "pgas on libfabric"
-    tables, scores = _race(runs, [ucx, "mpi4py"], TCP_TARGETS, "over TCP")
+    tables, scores = race(runs, [ucx, "mpi4py"], CASES, TCP_TARGETS, "over TCP")
 
     rows = []
     for case, name in CASES.items():
         label, ratios = f"{name}, time on libfabric over UCX's", runs.ratios(ofi, ucx, case)
         scores.append(Score(label, ratios, OFI_TARGETS.get(case), less_is_better=True))
-        rows.append(_row(runs, case, [ofi, ucx, "mpi4py"], scores[-1]))
+        rows.append(row(runs, case, name, [ofi, ucx, "mpi4py"], scores[-1]))
     tables.append(table(["case", ofi, ucx, "mpi4py", "libfabric over UCX", "target"], rows))
 
     rows = []
@@ -180,7 +152,8 @@ def _crowded(settings: Settings) -> Makers:
 
 
 def _report_crowded(runs: Runs) -> Report:
-    return _race(runs, ["pgas", "mpi4py"], CROWDED_TARGETS, "8 PEs on 2 cores", CROWDED_TARGETS)
+    cases = {case: CASES[case] for case in CROWDED_TARGETS}
+    return race(runs, ["pgas", "mpi4py"], cases, CROWDED_TARGETS, "8 PEs on 2 cores")
 
 
 ONE_NODE = Section("one-node", _one_node, _report_one_node)

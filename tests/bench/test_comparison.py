@@ -6,8 +6,12 @@ from harness import ROOT
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
 
+import everyday
+import pgas_waiters
+from cliffs import calls
 from compare import SECTIONS
-from comparison import page
+from comparison import everyday as everyday_sections
+from comparison import page, waiters
 from comparison.figures import Runs, Score
 from comparison.running import NotInstalledError
 from comparison.section import Program, Section, Settings
@@ -29,6 +33,26 @@ def test_a_ratio_is_the_median_of_the_rounds_ratios():
     [crowded] = (section for section in SECTIONS if section.name == "crowded")
     [table], _ = crowded.report(runs)
     assert "| barrier | 200 ns | 380 ns | 0.950 (0.900 to 4.00) | 1, **missed** |" in table
+
+
+def test_the_tables_have_every_case_of_their_programs():
+    assert [*everyday_sections.ONE_SIDED] == [*everyday.ONE_SIDED]
+    assert [*everyday_sections.COLLECTIVES] == [*everyday.TOGETHER]
+    assert [*waiters.CASES] == [*pgas_waiters.CASES]
+
+
+def test_the_geometric_mean_is_of_the_one_sided_calls_alone():
+    ours = dict.fromkeys(everyday.CASES, 100)
+    theirs = ours | {"lock": 100 * 2**8, "scan8": 1}
+    report = everyday_sections.ONE_NODE.report(Runs({"pgas": [ours], "mpi4py": [theirs]}))
+    assert "| geometric mean |  |  | 2.00 | 2" in report.tables[0]
+    assert sum(score.target is not None for score in report.scores) == len(everyday.ONE_SIDED) + 1
+
+
+def test_a_random_call_depends_only_on_its_seed_and_number():
+    drawn = [calls.draw(0, number) for number in range(200)]
+    assert [calls.draw(0, number) for number in reversed(range(200))] == drawn[::-1]
+    assert [calls.draw(1, number) for number in range(200)] != drawn
 
 
 def test_the_summary_has_the_misses_the_losses_and_what_did_not_run():

@@ -1,0 +1,93 @@
+"""The sections on everyday calls, against mpi4py: on one node, and over TCP."""
+
+import statistics
+
+from . import peers
+from .figures import Report, Runs, Score
+from .races import race
+from .running import BENCHMARKS, Command, pgasrun
+from .section import Makers, Program, Section, Settings
+
+ONE_SIDED = {
+    "put_column": "put of a column",
+    "put_view": "put through a new view",
+    "get_block": "get of an 8 by 8 block",
+    "put_ctx": "put with a context",
+    "put_quiet": "put and `quiet`",
+    "accumulate64": "atomic add of 64 floats",
+    "gather16": "get of 16 scattered elements",
+    "lock": "lock and unlock",
+}
+COLLECTIVES = {
+    "broadcast8": "8-byte broadcast",
+    "broadcast1m": "1 MiB broadcast",
+    "reduce_dot": "sum of dot products",
+    "reduce_max_f32": "maximum of 8 `float32`",
+    "reduce8k": "8 KiB sum",
+    "reduce1m": "1 MiB sum",
+    "reduce_root": "512-byte sum to a root",
+    "scan8": "8-byte scan",
+    "collect512": "512-byte collect",
+    "alltoall512": "all-to-all of 512-byte blocks",
+    "alltoall1m": "1 MiB all-to-all",
+    "alltoallv512": "all-to-all with counts",
+    "broadcast_object": "broadcast of an object",
+    "allocate_free": "allocation and `free`",
+}
+# Open MPI keeps its lock in shared memory even when told to use TCP.
+OVER_TCP = {case: label for case, label in ONE_SIDED.items() if case != "lock"}
+
+# Times as fast as mpi4py.
+ONE_NODE_TARGETS = dict.fromkeys(ONE_SIDED, 1.5) | {"accumulate64": 1, "lock": 0.5}
+MEAN_TARGET = 2
+TCP_TARGETS = dict.fromkeys(OVER_TCP, 1.0)
+
+_TCP_DIVISOR, _QUICK_DIVISOR = 10, 500
+
+
+def _makers(nodes: Command, mpi: Command, arguments: Command, only_mpi: Command = ()) -> Makers:
+    ours, theirs = BENCHMARKS / "pgas_everyday.py", BENCHMARKS / "peers/mpi4py_everyday.py"
+    return {
+        "pgas": lambda: Program(
+            pgasrun(*nodes, ours, *arguments), software=peers.describe_python()
+        ),
+        "mpi4py": lambda: Program(
+            [*peers.mpi4py(mpi), theirs, *only_mpi, *arguments], software=peers.describe_mpi4py()
+        ),
+    }
+
+
+def _one_node(settings: Settings) -> Makers:
+    return _makers([], peers.MPI_MEMORY, ["--divide", _QUICK_DIVISOR if settings.quick else 1])
+
+
+def _tcp(settings: Settings) -> Makers:
+    nodes = ["--virtual-nodes", 2, "--transport", "ucx"]
+    divisor = _QUICK_DIVISOR if settings.quick else _TCP_DIVISOR
+    arguments = ["--divide", divisor, *OVER_TCP, *COLLECTIVES]
+    return _makers(nodes, peers.MPI_TCP, arguments, ["--network"])
+
+
+def _report(
+    runs: Runs, cases: dict[str, str], targets: dict[str, float], of_mean: float | None, where: str
+) -> Report:
+    programs = ["pgas", "mpi4py"]
+    [table], scores = race(runs, programs, cases, targets, where)
+    rounds = zip(*(score.values for score in scores), strict=True)
+    means = [statistics.geometric_mean(ratios) for ratios in rounds]
+    mean = Score(f"geometric mean of the everyday one-sided calls, {where}", means, of_mean)
+    table += f"\n| {' | '.join(['geometric mean', '', '', *mean.cells()])} |"
+    collectives = race(runs, programs, COLLECTIVES, {}, where)
+    return Report([table, *collectives.tables], [*scores, mean, *collectives.scores])
+
+
+def _report_one_node(runs: Runs) -> Report:
+    return _report(runs, ONE_SIDED, ONE_NODE_TARGETS, MEAN_TARGET, "one node")
+
+
+def _report_tcp(runs: Runs) -> Report:
+    return _report(runs, OVER_TCP, TCP_TARGETS, None, "over TCP")
+
+
+ONE_NODE = Section("everyday", _one_node, _report_one_node)
+TCP = Section("everyday-tcp", _tcp, _report_tcp)
