@@ -15,7 +15,7 @@ import numpy as np
 from cliffs import calls, timing, trial
 
 import pgas
-from pgasrun.options import count_up_to
+from pgas_protocol.option_types import count_up_to
 
 
 def spell(number: int, call: calls.Call, times: trial.Times) -> str:

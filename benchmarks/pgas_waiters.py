@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 import pgas
-from pgasrun.options import count_up_to
+from pgas_protocol.option_types import count_up_to
 
 WIDTH = 4  # of a view in wait_until_any
 ROUND_TRIPS = 2000

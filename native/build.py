@@ -40,14 +40,16 @@ def has_libfabric() -> bool:
 def builder(module: str, header: Path, folders: list[Path], *macros: str) -> FFI:
     """cffi has no preprocessor, and understands only a #define that has a value."""
     ffi = FFI()
-    ffi.cdef(re.sub(r"^#(?!define \w+ \d).*$", "", header.read_text(), flags=re.MULTILINE))
+    parts = re.findall(r'^#include "(.*)"', header.read_text(), flags=re.MULTILINE)
+    for path in [*(header.parent / part for part in parts), header]:
+        ffi.cdef(re.sub(r"^#(?!define \w+ \d).*$", "", path.read_text(), flags=re.MULTILINE))
     ffi.set_source(
         module,
         f'#include "{header.name}"',
         sources=sorted(str(path) for folder in folders for path in folder.glob("*.c")),
         depends=sorted(str(path) for path in NATIVE.rglob("*.h")),
         include_dirs=[str(header.parent)],
-        # The fast door needs more of Python's C API than its stable part.
+        # The binder needs more of Python's C API than its stable part.
         define_macros=[(name, "1") for name in ("_GNU_SOURCE", "_CFFI_NO_LIMITED_API", *macros)],
         py_limited_api=False,
         libraries=["dl", "pthread"],  # part of the C library itself only from glibc 2.34

@@ -1,17 +1,14 @@
 """The half of SymmetricArray that describes memory and makes views of it. Nothing here moves."""
 
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._arguments import indexing
-from ._arguments.array_spec import as_dtype
-from ._arguments.values import Array, DType, Shape
-from ._binding import fast, ffi
-from ._errors import DTypeError, ShapeError, label, operation
+from ._arguments.values import Array, Shape
+from ._binding import engine, native
+from ._errors import DTypeError, label
 from ._runtime.allocation import Allocation
 
 if TYPE_CHECKING:
@@ -29,70 +26,30 @@ def _refuse(use: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-class ArrayViews(fast.ArrayBase):
-    # With a __dict__, CPython 3.13 would search it on every call of a method.
-    __slots__ = (
-        "__weakref__",
-        "_allocation",
-        "_dtype",
-        "_is_view",
-        "_offset",
-        "_shape",
-        "_strides",
-        "_team",
-    )
+class ArrayViews(engine.ArrayBase):
+    __slots__ = ()  # with a __dict__, CPython 3.13 would search it on every call of a method
 
-    def __init__(self, team: "Team", allocation: Allocation, local: Array, is_view: bool) -> None:
-        # Only the layout is kept: an ndarray would pin the memory beyond `free`.
-        self._team, self._allocation, self._is_view = team, allocation, is_view
-        self._shape: Shape = local.shape
-        self._dtype = local.dtype
-        self._offset = allocation.offset_of(local)
-        self._strides = local.strides if local.size else None
-        if not allocation.has_data_in_gaps(local.dtype):  # the doors copy whole elements
-            address = int(ffi.cast("uintptr_t", allocation.core))
-            self._open_doors(allocation, address, self._offset, local)
+    if TYPE_CHECKING:
 
-    @property
-    def team(self) -> "Team":
-        """The team that allocated the array. In its operations, `pe` counts within this team."""
-        return self._team
+        @property
+        def team(self) -> Team: ...
 
-    @property
-    def shape(self) -> Shape:
-        return self._shape
-
-    @property
-    def dtype(self) -> DType:
-        return self._dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self._shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self._shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self._dtype.itemsize
+        @property
+        def _allocation(self) -> Allocation: ...
 
     def __len__(self) -> int:
-        if not self._shape:
+        if not self.ndim:
             raise label(DTypeError("an array of shape () has no length"), "len")
-        return self._shape[0]
+        return self.shape[0]
 
     def __repr__(self) -> str:
         state = ", freed" if self._allocation.memory is None else ""
-        n_pes = self._allocation.members.n_pes
-        return f"<pgas.SymmetricArray {self._shape} {self._dtype} on {n_pes} PEs{state}>"
+        return f"<pgas.SymmetricArray {self.shape} {self.dtype} on {self.team.n_pes} PEs{state}>"
 
     @property
-    @operation
+    @native()
     def local(self) -> Array:
         """This PE's part, as a plain ndarray. It keeps its last contents after `free`."""
-        return self._local_part()
 
     @local.setter
     def local(self, value: Array) -> None:
@@ -101,56 +58,26 @@ class ArrayViews(fast.ArrayBase):
         if interface != self.local.__array_interface__:
             raise AttributeError("a.local cannot be replaced; write into it: a.local[...] = value")
 
-    @operation
+    @native()
     def peer(self, pe: int) -> Array | None:
         """That PE's part as an ndarray if it is on this node, else None."""
-        self._allocation.pin()
-        part = self._allocation.members.parts[self._allocation.as_pe(pe)]
-        return self._part(part) if part >= 0 else None
 
-    def _local_part(self) -> Array:
-        return self._part(self._allocation.members.my_part)
-
-    def _part(self, part: int) -> Array:
-        allocation = self._allocation
-        offset = part * allocation.stride + self._offset
-        return np.ndarray(self._shape, self._dtype, allocation.pin(), offset, self._strides)
-
-    def _view_of(self, local_view: Array) -> Self:
-        return type(self)(self._team, self._allocation, local_view, is_view=True)
-
-    @operation
+    @native(name="indexing")
     def __getitem__(self, index: Any) -> Self:
         """A symmetric array over part of the same memory, by basic indexing or a field's name."""
-        return self._view_of(indexing.select(self._local_part(), index))
 
-    @operation
+    @native()
     def view(self, dtype: DTypeLike) -> Self:
         """The same bytes as another dtype."""
-        local, new_dtype = self._local_part(), as_dtype(dtype)
-        try:
-            view = local.view(new_dtype)
-        except (TypeError, ValueError) as error:
-            raise ShapeError(f"{self!r} cannot be viewed as {new_dtype}: {error}") from None
-        return self._view_of(view)
 
-    @operation
+    @native()
     def reshape(self, shape: int | Shape, *more: int) -> Self:
         """The same elements in another shape. Unlike NumPy's, it never makes a copy."""
-        local = self._local_part()
-        try:
-            view = local.reshape(shape, *more)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise ShapeError(f"{self!r} cannot take that shape: {error}") from None
-        if view.size and fast.address_of(view) != fast.address_of(local):
-            raise ShapeError(f"this strided view cannot take shape {view.shape} without a copy")
-        return self._view_of(view)
 
     @property
-    @operation
+    @native()
     def T(self) -> Self:  # noqa: N802 - NumPy's name
         """The same elements with the axes reversed."""
-        return self._view_of(self._local_part().T)
 
     # Each of these would silently act on this PE's part, or on none.
     __setitem__ = _refuse("a[i] = x")

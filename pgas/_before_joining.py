@@ -3,19 +3,17 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable
 
 from pgas_protocol import startup
 
 from ._bootstrap import links
-from ._runtime.progress import Progress
 from ._tools import whereabouts
 
 # The process that has the seat. Its subprocesses may inherit the link, and import pgas too.
 _FIRST_TO_IMPORT = "_PGAS_FIRST_TO_IMPORT"
 
 
-def begin(progress: Callable[[], Progress | None]) -> None:
+def begin() -> None:
     address = startup.Address.parse(os.environ.get(startup.VARIABLE, ""))
     is_main_thread = threading.current_thread() is threading.main_thread()
     if address is None or not address.is_open() or not is_main_thread:
@@ -26,5 +24,5 @@ def begin(progress: Callable[[], Progress | None]) -> None:
         return
     os.environ[_FIRST_TO_IMPORT] = mark
     with contextlib.suppress(OSError):  # a wrapper has closed some descriptors
-        whereabouts.listen(address, progress)
+        whereabouts.listen(address)
     links.report_errors_before_joining()

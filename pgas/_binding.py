@@ -1,4 +1,4 @@
-"""The two doors into the C core: cffi's `lib`, and the fast door for the hottest methods."""
+"""The two ways into C: cffi's `lib`, for the core itself, and `engine`, for a program's calls."""
 
 import functools
 import importlib.util
@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, cast
 
 try:
     from ._native import ffi, lib
@@ -19,41 +19,67 @@ except ModuleNotFoundError as error:
         "the tree itself, run `make setup` or `pip install --editable .` at its top."
     ) from None
 
-from pgas_protocol import settings
-
 from . import _native
+from ._errors import label
 
-__all__ = ["UNDER_CHAOS", "CData", "Request", "door_before", "fast", "fast_door", "ffi", "lib"]
+__all__ = ["CData", "Request", "collective", "engine", "ffi", "lib", "native"]
 
 CData: TypeAlias = Any
-Method = TypeVar("Method", bound=Callable[..., Any])
-
-# There are no fast doors then, since every transfer, fence and collective must be seen in Python.
-UNDER_CHAOS = bool(os.environ.get(settings.CHAOS))
+Function = TypeVar("Function", bound=Callable[..., Any])
+# Of a call's slice in a trace
+Category: TypeAlias = Literal["transfer", "collective", "condition", "lock", "completion"]
 
 if TYPE_CHECKING:
-    from . import _fast as fast
-    from ._fast import Request
+    from . import _engine as engine
+    from ._engine import Request
 else:
     # One library holds both extension modules (PEP 489), so that they share one core.
-    _spec = importlib.util.spec_from_file_location("pgas._fast", _native.__file__)
-    fast = sys.modules[_spec.name] = importlib.util.module_from_spec(_spec)
-    Request = fast.Request
+    _spec = importlib.util.spec_from_file_location("pgas._engine", _native.__file__)
+    engine = sys.modules[_spec.name] = importlib.util.module_from_spec(_spec)
+    Request = engine.Request
 
 
-def fast_door(method: Method) -> Method:
-    """Put the C method of the same name in front of this one, which stays as `__wrapped__`.
+def native(category: Category | None = None, name: str = "") -> Callable[[Function], Function]:
+    """Declare a method that the binder in native/python carries out. Its body is its docstring.
 
-    The C method takes the parameters by their order here.
+    The binder takes the parameters by their order here. `name` is for errors and traces, if the
+    method's own will not do.
     """
-    return door_before(method, method.__name__)
+    return lambda function: as_method(function, function.__qualname__, category, name)
 
 
-def door_before(method: Method, name: str, dtypes: str = "") -> Method:
-    """`dtypes` has the characters of those that the door may let in, if it has to be told."""
-    if UNDER_CHAOS:
-        return method
-    parameters = inspect.signature(method).parameters
-    n_positional = sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters.values())
-    door = fast.Door(method, name, tuple(parameters), n_positional, dtypes)
-    return cast(Method, functools.update_wrapper(door, method))
+def collective(function: Function) -> Function:
+    """A collective whose steps are Python. No signal handler runs until it has been started."""
+    return as_method(function, None, "collective")
+
+
+def as_method(
+    function: Function,
+    key: str | None,
+    category: Category | None,
+    name: str = "",
+    *,
+    operation: str = "",
+    labeller: Callable[[BaseException, str], object] = label,
+    dtypes: str = "",
+) -> Function:
+    """See `method_t` in native/python/binder.h. `key` names the handler, if there is one."""
+    code = function.__code__
+    n_positional = code.co_argcount
+    parameters = code.co_varnames[: n_positional + code.co_kwonlyargcount]
+    n_required = n_positional - len(function.__defaults__ or ())
+    optional = {*parameters[n_required:n_positional], *(function.__kwdefaults__ or ())}
+    method = engine.Method(
+        function,
+        key,
+        name=name or function.__name__,
+        labeller=labeller,
+        operation=operation or name or function.__name__,
+        category=category,
+        parameters=parameters,
+        max_positional=n_positional,
+        required=sum(1 << i for i, each in enumerate(parameters) if each not in optional),
+        is_variadic=bool(code.co_flags & inspect.CO_VARARGS),
+        dtypes=dtypes.encode(),
+    )
+    return cast(Function, functools.update_wrapper(method, function))

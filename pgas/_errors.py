@@ -70,27 +70,31 @@ def speak_as(pe: int) -> None:
     _pe_prefix = f"PE {pe}: "
 
 
+def pe_prefix() -> str:
+    return _pe_prefix
+
+
 def label(error: E, name: str) -> E:
     """Make the message name this PE and the operation, unless it already does."""
     if isinstance(error, PgasError) and not error._labelled:
         error.args = (f"{_pe_prefix}{name}: {error}",)
         error._labelled = True
+        # The frames so far are of no use to the caller, and would keep arrays pinned.
+        error.__traceback__ = None
     return error
 
 
 def operation(
-    function: Callable[P, T], labeller: Callable[[PgasError, str], PgasError] = label
+    function: Callable[P, T], labeller: Callable[[PgasError, str], object] = label
 ) -> Callable[P, T]:
     """Label the errors of a public function, so that the code below it need not know its name."""
-    name = "indexing" if function.__name__ == "__getitem__" else function.__name__
 
     @functools.wraps(function)
     def labelled(*args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return function(*args, **kwargs)
         except PgasError as error:
-            # The frames below are of no use to the caller, and would keep arrays pinned.
-            labeller(error, name).__traceback__ = None
+            labeller(error, function.__name__)
             raise
 
     return labelled

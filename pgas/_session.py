@@ -2,22 +2,17 @@
 
 import contextlib
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
-from pgas_protocol import settings
-
-from ._arguments.plain import setting
-from ._binding import UNDER_CHAOS, Request, fast, lib
+from ._binding import Request, engine, lib
 from ._bootstrap import links
 from ._collectives import calls
 from ._collectives.queue import CollectiveQueue
-from ._errors import PgasError, StateError
+from ._errors import PgasError
 from ._runtime.condition import NOT_YET, when
 from ._runtime.runtime import Runtime
+from ._tools.observer import observer
 from ._world import World
-
-if TYPE_CHECKING:
-    from ._tools.chaos import Backlog
 
 # It yields while it must wait, and is told whether it may spin.
 _Leaving: TypeAlias = Generator[None, bool, None]
@@ -32,7 +27,7 @@ class Session:
         self.is_over = False
         self._runtime, self._farewell = runtime, farewell
         self._is_exiting = False
-        self._backlog = runtime.flights.backlog = _backlog_for(runtime)
+        observer.begin_session(runtime.progress)
 
     def leave(self) -> Request[None]:
         """Finish this PE's transfers and collectives, and wait until every PE is leaving."""
@@ -47,17 +42,16 @@ class Session:
             return NOT_YET
 
         # Not the arrays' topics: others may go on writing to them, and each put would wake this PE.
-        topics = self.world._queue.topic | (self._farewell.topic if self._farewell else 0)
-        with self.progress.lock:
-            return when(self.progress, topics, _LEAVING, poll, whom=self._awaited_pes)
+        topics = self.world._queue.topics | (self._farewell.topics if self._farewell else 0)
+        return when(self.progress, topics, _LEAVING, poll, self._awaited_pes)
 
     def _awaited_pes(self) -> list[int]:
         queues = [team._queue for team in self.world._job_teams]
         queues += [self._farewell] if self._farewell else []
         if busy := [queue for queue in queues if not queue.is_idle()]:
             return busy[0].awaited_pes()
-        transfers = self._runtime.flights.unfinished(lib.PGAS_LETTERS_TOO)
-        return list(transfers) or self.world._queue.stragglers(lib.pgas_team_has_departed)
+        network = self._runtime.network
+        return (network.busy_peers() if network else []) or self.world._queue.staying_pes()
 
     def _leave(self) -> _Leaving:
         spin = yield
@@ -66,9 +60,7 @@ class Session:
             team._depart(self._is_exiting)
         while not all(team._queue.is_idle() for team in self.world._job_teams):
             spin = yield
-        self.progress.raise_unreported_mismatch()
-        if self._backlog:
-            self._backlog.raise_failure()
+        engine.check_unraised()
         if self._farewell is not None:
             yield from self._say_farewell(self._farewell)
             return
@@ -78,18 +70,20 @@ class Session:
         queue.allocation.check(status)
 
     def _drain(self) -> _Leaving:
-        is_complete, spin = self._runtime.flights.completion(lib.PGAS_LETTERS_TOO), False
-        while not is_complete(spin):
-            spin = yield
+        yield from _until(engine.complete(_LEAVING, lib.PGAS_LETTERS_TOO))
 
     def _say_farewell(self, farewell: CollectiveQueue) -> _Leaving:
+        """Other tasks and threads may go on with transfers until every PE is leaving.
+
+        Those must be complete before any PE takes its arrays away. So the PEs meet twice.
+        """
+        yield from _until(farewell.submit(_LEAVING, calls.agree(farewell, _LEAVING)))
+        for team in self.world._job_teams:
+            team._holdings.close_all(lib.PGAS_JOB_OVER)
         yield from self._drain()
         # From here on, a PE that is gone may merely be ahead.
         lib.pgas_net_need_peers(self.progress.node.core.net, False)
-        met = farewell.submit(_LEAVING, calls.agree(farewell, _LEAVING))
-        while fast.is_pending(met):
-            yield
-        met.wait()
+        yield from _until(farewell.submit(_LEAVING, calls.agree(farewell, _LEAVING)))
         with contextlib.suppress(PgasError):
             yield from self._drain()  # so that nobody misses this PE's last letter
 
@@ -111,8 +105,9 @@ class Session:
         # The launcher hears first, so that the blame does not go to a PE that merely noticed.
         if not orderly:
             self._runtime.link.report_failure(error)
-        elif self._backlog:
-            self._backlog.drain(_LEAVING).wait()
+        else:
+            with contextlib.suppress(PgasError):  # the news must not overtake a last signal
+                engine.complete(_LEAVING, lib.PGAS_LETTERS_TOO).wait()
         note = links.summarize(error).encode(errors="backslashreplace")
         if not core.net:
             lib.pgas_node_drop_out(core, self.world.my_pe, orderly, note)
@@ -120,9 +115,6 @@ class Session:
                 self.world._queue.depart(exits=True)
         elif orderly:
             self._is_exiting = True
-            with contextlib.suppress(PgasError):  # the news must not overtake a last signal
-                flights = self._runtime.flights
-                flights.complete(_LEAVING, flights.unfinished(lib.PGAS_LETTERS_TOO)).wait()
             lib.pgas_net_drop_out(core.net, orderly, note)
             return
         else:
@@ -132,8 +124,7 @@ class Session:
     def _free_everything(self) -> None:
         self.is_over = True
         with self.progress.lock:
-            if self._backlog:
-                self._backlog.close()
+            observer.end_session()
             while self.world._job_teams:
                 next(iter(self.world._job_teams))._close(lib.PGAS_JOB_OVER)
             if self._farewell is not None:
@@ -141,15 +132,11 @@ class Session:
             if network := self._runtime.network:
                 lib.pgas_net_need_peers(network.core, False)
                 network.withdraw_all()
-            self.progress.wind_up()
+            engine.wind_up()
+            engine.clear_unraised()
 
 
-def _backlog_for(runtime: Runtime) -> "Backlog | None":
-    seed = setting(settings.CHAOS, settings.parse_seed, None)
-    if (seed is None) == UNDER_CHAOS:
-        raise StateError(f"{settings.CHAOS} cannot be set or unset once pgas has been imported")
-    if seed is None:
-        return None
-    from ._tools.chaos import Backlog  # noqa: PLC0415 - other jobs need not load it
-
-    return Backlog(runtime.progress, runtime.flights, seed)
+def _until(request: Request[None]) -> _Leaving:
+    spin = False
+    while not engine.has_succeeded(request, spin):
+        spin = yield

@@ -10,19 +10,18 @@ import socket
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from types import TracebackType
-from typing import TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
 
 from pgas_protocol import settings
 
 from . import _before_joining, _errors
-from ._arguments.plain import show
+from ._arguments.wording import show
+from ._binding import engine
 from ._bootstrap import links
 from ._bootstrap.links import Joining, Link, block_on
 from ._errors import DTypeError, PeerError, StateError, label, operation
 from ._joining import join
-from ._runtime.driver import running_loop
 from ._runtime.node import FORKED
-from ._runtime.progress import Progress
 from ._runtime.runtime import Runtime
 from ._session import Session
 from ._world import World
@@ -40,9 +39,6 @@ class _Membership:
         self._runtime: Runtime | None = None
         self._pid: int | None = None
         self._entered = threading.Lock()
-
-    def progress(self) -> Progress | None:
-        return self._runtime.progress if self._runtime else None
 
     def is_forked(self) -> bool:
         return self._pid not in (None, os.getpid())
@@ -101,10 +97,26 @@ class _Membership:
 
 
 _membership = _Membership()
-_before_joining.begin(_membership.progress)
+_before_joining.begin()
+
+
+def _misused_init(use: str) -> DTypeError:
+    error = DTypeError(
+        f"pgas.init() cannot be {use}. Write `async with pgas.init() as world:`, or "
+        "`with pgas.init() as world:` where no loop is running"
+    )
+    return label(error, "init")
 
 
 class _Entry:
+    if not TYPE_CHECKING:  # a type checker should go on refusing these
+
+        def __await__(self):
+            raise _misused_init("awaited")
+
+        def __getattr__(self, name):
+            raise AttributeError(str(_misused_init(f"used as the world, for {name!r}")))
+
     def __enter__(self) -> World:
         with _joining() as steps:
             return _world_of(block_on(steps))
@@ -149,7 +161,7 @@ def _joining() -> Iterator[Joining[Session]]:
 
 
 def _world_of(session: Session) -> World:
-    session.progress.use_running_loop()
+    engine.use_running_loop()
     return session.world
 
 
@@ -221,7 +233,7 @@ def _check_can_run(main: object) -> None:
             f"pass the async function itself, as in pgas.run(main), not {show(main)}"
         )
         raise label(error, "run")
-    if running_loop() is not None:
+    if asyncio._get_running_loop() is not None:
         raise label(StateError("a loop is running here; use `async with pgas.init()` in it"), "run")
 
 

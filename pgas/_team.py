@@ -1,31 +1,29 @@
 """Team: some PEs, their collectives, and the arrays and locks that they have allocated."""
 
-import itertools
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ._arguments.array_spec import ArraySpec, as_array_spec
-from ._arguments.plain import show
 from ._arguments.values import Array, Shape
+from ._arguments.wording import show
 from ._array import SymmetricArray
-from ._binding import Request, fast, fast_door, ffi, lib
+from ._binding import Request, collective, engine, ffi, lib, native
 from ._collectives import allocating, calls, moving, reducing, splitting
 from ._collectives.queue import CollectiveQueue, Steps
-from ._errors import ArgumentError, DTypeError, label, operation
+from ._errors import ArgumentError, DTypeError, PgasError, label, operation
 from ._lock import Lock
 from ._runtime.allocation import Allocation
+from ._runtime.heap import Pin
+from ._runtime.holdings import Holdings
+from ._runtime.progress import fail
 from ._runtime.runtime import Runtime
+from ._tools.observer import observer
 
 
-class _Owned(NamedTuple):
-    serial: int  # the same on every member, so they can tell that they free the same thing
-    close: Callable[[int], None]
-
-
-class Team(fast.TeamBase):
+class Team(engine.TeamBase):
     """Some PEs of the job, numbered from 0. Made by splitting the world or another team.
 
     Every member must call a team's collectives, in the same order; several may be under way. A
@@ -40,12 +38,11 @@ class Team(fast.TeamBase):
         self._queue = CollectiveQueue(runtime, allocation)
         self._members = allocation.members
         self._job_teams = job_teams
-        self._owned: dict[Allocation, _Owned] = {}
-        self._serials = itertools.count(1)
+        self._holdings = Holdings()
         self._state: int = lib.PGAS_OK  # whether it takes new collectives
         self._is_predefined = False
         job_teams[self] = None
-        self._open_doors(int(ffi.cast("uintptr_t", self._queue.core)))
+        self._use_round(int(ffi.cast("uintptr_t", self._queue.core)))
 
     @property
     def my_pe(self) -> int:
@@ -73,66 +70,52 @@ class Team(fast.TeamBase):
     def __reduce__(self) -> NoReturn:
         raise label(DTypeError("a team belongs to one PE; make another with split"), "pickling")
 
-    # Completion and order. What starts for one PE takes effect in order, so only a backlog
-    # needs to hear of a fence.
+    # Completion and order
 
-    @operation
+    @native("completion")
     def quiet(self, pes: Iterable[int] | int | None = None) -> Request[None]:
         """Complete the transfers that this PE called earlier without `ctx=`: all, or to `pes`."""
-        self._queue.allocation.pin()
-        listed = pes.ravel().tolist() if isinstance(pes, np.ndarray) else pes
-        flights, named = self._runtime.flights, None
-        if listed is not None:
-            named = {
-                self._members.world_pes[self._queue.allocation.as_pe(pe)]
-                for pe in (listed if isinstance(listed, Iterable) else [listed])
-            }
-        if flights.backlog:
-            return flights.backlog.quiet("quiet", None, named)
-        sequences = flights.unfinished()
-        if named is not None:
-            sequences = {pe: sequence for pe, sequence in sequences.items() if pe in named}
-        return flights.complete("quiet", sequences)
 
-    @operation
+    @native("completion")
     def fence(self) -> None:
         """Order this PE's earlier puts and atomics before its later ones to the same PE."""
-        self._queue.allocation.pin()
-        if backlog := self._runtime.flights.backlog:
-            backlog.fence(None)
 
-    @fast_door
+    # The binder begins the plainest calls of barrier, sync and reduce, and their bodies the rest.
+
+    @native("collective")
     def barrier(self) -> Request[None]:
         """`quiet`, and then wait for all members."""
-        backlog = self._runtime.flights.backlog
-        then = backlog.raise_failure if backlog else None
-        return self._start("barrier", calls.barrier, then=then)
+        return self._start("barrier", calls.barrier, then=lambda _: engine.check_unraised(None))
 
-    @fast_door
+    @native("collective")
     def sync(self) -> Request[None]:
         """Wait for all members. It completes no transfers."""
         return self._start("sync", calls.agree, "sync")
 
     # Allocation. Shape and dtype agree on all members, and the array is then ready on all.
 
+    @collective
     def empty(
         self, shape: int | Shape, dtype: DTypeLike = float, *, align: int = 64
     ) -> Request[SymmetricArray]:
         """An array whose contents are not defined."""
         return self._allocate("empty", lambda: (as_array_spec(shape, dtype, align), None))
 
+    @collective
     def zeros(
         self, shape: int | Shape, dtype: DTypeLike = float, *, align: int = 64
     ) -> Request[SymmetricArray]:
         """An array of zeros."""
         return self._allocate("zeros", lambda: (as_array_spec(shape, dtype, align), None))
 
+    @collective
     def full(
         self, shape: int | Shape, fill: Any, dtype: DTypeLike | None = None, *, align: int = 64
     ) -> Request[SymmetricArray]:
         """An array filled with `fill`, which may differ between members."""
         return self._allocate("full", lambda: allocating.plan_full(shape, fill, dtype, align))
 
+    @collective
     def array(
         self, value: Any, dtype: DTypeLike | None = None, *, align: int = 64
     ) -> Request[SymmetricArray]:
@@ -145,12 +128,13 @@ class Team(fast.TeamBase):
         def steps(spec: ArraySpec, contents: Array | None) -> Steps[SymmetricArray]:
             allocation = yield from allocating.allocate_array(self._queue, name, spec, contents)
             local = np.ndarray(spec.shape, spec.dtype, allocation.pin(), allocation.own_start)
-            array = SymmetricArray(self, allocation, local, is_view=False)
-            self._own(allocation, allocation.close)
+            array = engine.make_array(SymmetricArray, self, allocation, local, False)
+            self._holdings.add(allocation)
             return array
 
         return self._start(name, lambda _: steps(*plan()))
 
+    @collective
     def lock(self) -> Request[Lock]:
         """A lock among this team's members."""
 
@@ -158,18 +142,19 @@ class Team(fast.TeamBase):
             call, nbytes = calls.Call("lock"), lib.pgas_lock_part_nbytes()
             allocation = yield from allocating.allocate(queue, call, self._members, nbytes, "lock")
             lock = Lock(self, allocation)
-            self._own(allocation, lock._close)
+            self._holdings.add(allocation)
             return lock
 
         return self._start("lock", steps)
 
     # Data. A value is any numeric or structured array or scalar, and `out` may be the value.
 
+    @collective
     def broadcast(self, value: Any, root: int = 0, *, out: Any = None) -> Request[Any]:
         """The root's value. The others may pass None."""
         return self._start("broadcast", moving.broadcast, value, root, out)
 
-    @fast_door
+    @native("collective")
     def reduce(
         self, value: Any, op: str = "sum", *, root: int | None = None, out: Any = None
     ) -> Request[Any]:
@@ -179,29 +164,35 @@ class Team(fast.TeamBase):
         """
         return self._start("reduce", reducing.reduce, value, op, root, out)
 
+    @collective
     def scan(
         self, value: Any, op: str = "sum", *, exclusive: bool = False, out: Any = None
     ) -> Request[Any]:
         """`reduce` over the members up to this one; if `exclusive`, over those before it."""
         return self._start("scan", reducing.scan, value, op, exclusive, out)
 
+    @collective
     def collect(self, value: Any, *, root: int | None = None, out: Any = None) -> Request[Any]:
         """All members' values, joined along axis 0. With `root`, the others get None."""
         return self._start("collect", moving.collect, value, root, out)
 
+    @collective
     def alltoall(self, value: Any, *, out: Any = None) -> Request[Any]:
         """Cut axis 0 into `n_pes` equal blocks, and send block `i` to member `i`."""
         return self._start("alltoall", moving.alltoall, value, out)
 
+    @collective
     def alltoallv(self, value: Any, counts: Any, *, out: Any = None) -> Request[tuple[Any, Array]]:
         """Send `counts[i]` rows to member `i`. Gives the rows received, and their counts."""
         return self._start("alltoallv", moving.alltoallv, value, counts, out)
 
+    @collective
     def broadcast_object(self, obj: Any, root: int = 0) -> Request[Any]:
         """A pickled copy of the root's object."""
         name = "broadcast_object"
         return self._start(name, moving.broadcast_pickle, obj, root, then=moving.unpickle)
 
+    @collective
     def collect_objects(self, obj: Any, *, root: int | None = None) -> Request[list[Any] | None]:
         """A list of pickled copies of all members' objects. With `root`, the others get None."""
         name = "collect_objects"
@@ -209,15 +200,18 @@ class Team(fast.TeamBase):
 
     # New teams
 
+    @collective
     def split(self, color: int | None, key: int = 0) -> Request["Team | None"]:
         """A team for each color, in the order of `key` and then of this team. None gives None."""
         return self._start("split", splitting.split, color, key, then=self._team_on)
 
+    @collective
     def split_strided(self, start: int, stride: int, size: int) -> Request["Team | None"]:
         """The team of members `start + i * stride`, for `i` below `size`. Others get None."""
         name = "split_strided"
         return self._start(name, splitting.split_strided, start, stride, size, then=self._team_on)
 
+    @collective
     def split_2d(self, n_columns: int) -> Request[tuple["Team", "Team"]]:
         """This member's row and column, with the members laid out row by row."""
         return self._start(
@@ -237,12 +231,15 @@ class Team(fast.TeamBase):
 
     # Freeing
 
+    @collective
     def free(self) -> Request[None]:
         """Free the team, and its arrays and locks. Teams that were split from it live on."""
 
-        def steps(releasing: Steps[None]) -> Steps[None]:
+        def steps(pins: dict[Allocation, Pin]) -> Steps[None]:
             try:
-                yield from releasing
+                # Allocations that were still under way at the call have finished by now.
+                pins |= self._holdings.close_all(lib.PGAS_FREED)
+                yield from allocating.release(self._queue, pins, calls.Call("free", "team"))
             finally:
                 self._queue.depart()
                 self._close(lib.PGAS_FREED)
@@ -251,9 +248,7 @@ class Team(fast.TeamBase):
             if self._is_predefined:
                 raise ArgumentError("the world and world.node last as long as the job")
             with self._progress.lock:
-                pins = {allocation: allocation.pin() for allocation in self._owned}
-                self._close_owned(lib.PGAS_FREED)
-            return steps(allocating.release(self._queue, pins, calls.Call("free", "team")))
+                return steps(self._holdings.close_all(lib.PGAS_FREED))
 
         return self._start("free", begin, last=not self._is_predefined)
 
@@ -262,30 +257,20 @@ class Team(fast.TeamBase):
             if is_view:
                 raise ArgumentError("this is a view; free the array that it was made from")
             with self._progress.lock:
-                pins = {allocation: allocation.pin()}
-                serial, close = self._owned.pop(allocation)
-                close(lib.PGAS_FREED)
+                serial = self._holdings.serial_of(allocation)
+                pins = self._holdings.close(allocation, lib.PGAS_FREED)
             call = calls.Call("free", f"{allocation.subject}, allocation {serial} of the team")
             return allocating.release(queue, pins, call)
 
         return self._start("free", begin)
 
-    def _own(self, allocation: Allocation, close: Callable[[int], None]) -> None:
-        self._owned[allocation] = _Owned(next(self._serials), close)
-
-    def _close_owned(self, state: int, subjects: tuple[str, ...] = ("array", "lock")) -> None:
-        with self._progress.lock:
-            for allocation in [
-                allocation for allocation in self._owned if allocation.subject in subjects
-            ]:
-                self._owned.pop(allocation).close(state)
-
     def _close(self, state: int) -> None:
-        self._shut_doors()
-        self._state = state
-        self._close_owned(state)
-        self._queue.close(state)
-        self._job_teams.pop(self, None)
+        with self._progress.lock:
+            self._adopt_begun()
+            self._state = state
+            self._holdings.close_all(state)
+            self._queue.close(state)
+            self._job_teams.pop(self, None)
 
     def _depart(self, exits: bool) -> None:
         """Take no more collectives and, after those under way, tell the other members so."""
@@ -294,15 +279,10 @@ class Team(fast.TeamBase):
             yield from ()
             self._queue.depart(exits)
 
-        self._close_owned(lib.PGAS_JOB_OVER, ("lock",))  # others may be waiting for one
-        if self._state == lib.PGAS_OK:
-            self._submit("", steps(), new_state=lib.PGAS_JOB_OVER)
-
-    def _abandon(self) -> None:
-        """Free a team that has nothing under way and owns nothing, without meeting the others."""
         with self._progress.lock:
-            self._depart(exits=False)
-            self._close(lib.PGAS_FREED)
+            self._holdings.close_all(lib.PGAS_JOB_OVER, "lock")  # others may be waiting for one
+            if self._state == lib.PGAS_OK:
+                self._submit("", steps(), new_state=lib.PGAS_JOB_OVER)
 
     # Starting a collective
 
@@ -313,25 +293,20 @@ class Team(fast.TeamBase):
     def _start(
         self,
         name: str,
-        collective: Callable[..., Steps[Any]],
+        plan: Callable[..., Steps[Any]],
         *args: Any,
         then: Callable[[Any], Any] | None = None,
         last: bool = False,
     ) -> Request[Any]:
+        self._check_open()
         try:
-            self._check_open()
-            try:
-                steps = collective(self._queue, *args)
-            except Exception as error:
-                # The turn has no name, since nobody awaits it.
-                self._submit("", calls.decline(self._queue, name, error))
-                raise
-            if backlog := self._runtime.flights.backlog:
-                backlog.overtake()
-            return self._submit(name, steps, then, lib.PGAS_FREED if last else lib.PGAS_OK)
+            steps = plan(self._queue, *args)
         except Exception as error:
-            label(error, name)
+            # The turn has no name, since nobody awaits it.
+            self._submit("", calls.decline(self._queue, name, error))
             raise
+        observer.overtake()
+        return self._submit(name, steps, then, lib.PGAS_FREED if last else lib.PGAS_OK)
 
     def _submit(
         self,
@@ -341,15 +316,31 @@ class Team(fast.TeamBase):
         new_state: int = lib.PGAS_OK,
     ) -> Request[Any]:
         with self._progress.lock:
-            self._shut_doors()
+            self._adopt_begun()
             self._check_open()
             self._state = new_state
-            self._queue.doors_may_open &= new_state == lib.PGAS_OK
+            self._queue.lets_binder_begin &= new_state == lib.PGAS_OK
             return self._queue.submit(name, steps, then)
 
-    def _hand_over(self) -> None:
-        """For a fast door that cannot finish what it began."""
-        self._progress.node.check_not_forked()
+    def _adopt_begun(self) -> None:
+        """Queue the collective that the binder has begun, if any, and keep it from another."""
+        queue = self._queue
+        # That may finish at once, and so let another thread begin the next; hence the loop.
+        while (begun := self._hand_over()) is not None:
+            request, name, value, op, out = begun
+            try:
+                if name == "reduce":
+                    steps = reducing.reduce(queue, value, op, None, out)
+                else:
+                    steps = calls.agree(queue, name)
+            except PgasError as error:  # its `out` has been changed
+                queue.submit("", calls.decline(queue, name, error))
+                fail(request, error, name)
+            else:
+                queue.submit(name, steps, begun=request)
+
+    def _take_over(self) -> None:
+        """For the binder, if it cannot finish what it began."""
         with self._progress.lock:
-            self._shut_doors()
-            self._queue.open_doors_if_idle()
+            self._adopt_begun()
+            self._queue.update_binder()

@@ -4,7 +4,8 @@ from typing import NoReturn
 
 from pgas_protocol.statuses import HIGHEST_STATUS
 
-from ._arguments.plain import as_integer, show
+from ._arguments.wording import show
+from ._binding import engine
 from ._context import Context
 from ._errors import ArgumentError, operation
 from ._runtime.allocation import Allocation
@@ -37,7 +38,7 @@ class World(Team):
     def exit(self, status: int = 0) -> NoReturn:
         """End every PE, with output flushed. The launcher exits with `status`. Not collective."""
         self._queue.allocation.pin()
-        status = as_integer(status, "status")
+        status = engine.as_integer(status, "status")
         if not 0 <= status <= HIGHEST_STATUS:
             raise ArgumentError(f"status must be 0 to {HIGHEST_STATUS}, not {show(status)}")
         self._runtime.link.end_job(status)

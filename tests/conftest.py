@@ -15,7 +15,7 @@ WITH_TRANSFERS = {
 NOT_UNDER_CHAOS = {
     *("test_chaos", "test_pytest_plugin"),  # they have their own seeds
     "test_the_size_is_bounded_and_the_totals_stay_right",  # chaos adds waits to the trace
-    *("test_fast_door", "test_shmem_fast_door"),  # there are no doors
+    *("test_one_path", "test_shmem_one_path"),  # they set the observer themselves
     *("test_launcher", "test_pmi1", "test_remote"),  # theirs are the launcher's put and get
     *("test_transfers_beyond_32_bits", "test_small_arrays_share_mappings"),  # slow, and all awaited
     "test_each_kind_of_completion_waits_for_its_own_transfers",  # needs the network's order

@@ -192,6 +192,17 @@ bool pgas_round_read(const pgas_round_t *round, pgas_run_t *run) {
     return true;
 }
 
+void pgas_round_blame(const pgas_round_t *round, pgas_sequences_t *pes) {
+    const pgas_allocation_t *allocation = round->team->allocation;
+    if (pgas_check_open(allocation) != PGAS_OK) return;
+    if (!round->team->posted && round->awaited >= 0)
+        pgas_sequences_add(pes, (pgas_sequence_t){round->awaited, 0});
+    for (int64_t pe = 0; round->team->posted && pe < allocation->n_pes; pe++)
+        if (pgas_is_local(allocation, pe) &&
+            !pgas_team_has_posted(round->team, allocation->parts[pe]))
+            pgas_sequences_add(pes, (pgas_sequence_t){allocation->world_pes[pe], 0});
+}
+
 void pgas_round_end(pgas_round_t *round) {
     round->phase = IDLE;
     pgas_team_end_round(round->team);

@@ -1,17 +1,21 @@
-/* The checks that callers make for themselves: an allocation's state, a PE, an index, a slice. */
+/* An allocation's state, and the bounds rule for an index or a slice. */
 #include "allocation.h"
 
+#include <search.h>
+#include <stdlib.h>
+
 void pgas_allocation_close(pgas_allocation_t *allocation, pgas_status_t state) {
-    __atomic_store_n(&allocation->state, state, __ATOMIC_RELAXED);
-    pgas_bell_ring_own(allocation->node, allocation->topic);
+    __atomic_store_n(&allocation->state, state, __ATOMIC_SEQ_CST);
+    pgas_allocation_ring_write(allocation, allocation->my_pe, 0, PGAS_WHOLE_PART);
+}
+
+void pgas_allocation_destroy(pgas_allocation_t *allocation) {
+    tdestroy(allocation->choices, free);
+    allocation->choices = NULL;
 }
 
 pgas_status_t pgas_allocation_state(const pgas_allocation_t *allocation) {
     return pgas_check_open(allocation);
-}
-
-pgas_status_t pgas_allocation_check_pe(const pgas_allocation_t *allocation, int64_t pe) {
-    return pgas_is_member(allocation, pe) ? PGAS_OK : PGAS_BAD_PE;
 }
 
 int64_t pgas_index_position(int64_t length, int64_t index) { return pgas_position(length, index); }
@@ -30,6 +34,7 @@ int64_t pgas_slice_count(int64_t length, const pgas_slice_t *slice, int64_t *fir
     if (span > 0 && start == length) return -1;
     *first = span > 0 ? start : 0;
     if (span <= 0) return 0;
+    if (slice->step == 1) return span; /* the usual case need not wait for a division */
     int64_t further = (span - 1) / slice->step;
     return 1 + (forwards ? further : -further);
 }

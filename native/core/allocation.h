@@ -20,8 +20,15 @@ static inline bool pgas_is_member(const pgas_allocation_t *allocation, int64_t p
 }
 
 static inline int64_t pgas_position(int64_t length, int64_t index) {
-    int64_t position = index < 0 ? index + length : index;
-    return position >= 0 && position < length ? position : -1;
+    int64_t position = index + (length & index >> 63); /* a branch would often be mispredicted */
+    return (uint64_t)position < (uint64_t)length ? position : -1;
+}
+
+/* By an axis that is not empty. */
+static inline void pgas_span_widen(pgas_span_t *span, int64_t length, int64_t stride) {
+    int64_t reach = (length - 1) * stride;
+    if (reach < 0) span->start += reach;
+    span->nbytes += reach < 0 ? -reach : reach;
 }
 
 /* Parts start on cache lines, so an offset is aligned exactly when its address is. `alignment`
@@ -32,25 +39,30 @@ static inline pgas_status_t pgas_check_bytes(int64_t part_nbytes, int64_t offset
     return offset & (alignment - 1) ? PGAS_MISALIGNED : PGAS_OK;
 }
 
-static inline pgas_status_t pgas_check_range(const pgas_allocation_t *allocation, int64_t pe,
-                                             int64_t offset, int64_t nbytes, int64_t alignment) {
-    if (!pgas_is_member(allocation, pe)) return PGAS_BAD_PE;
-    return pgas_check_bytes(allocation->nbytes, offset, nbytes, alignment);
-}
-
 static inline bool pgas_is_local(const pgas_allocation_t *allocation, int64_t pe) {
     return allocation->parts[pe] >= 0;
 }
 
-/* These two take a member on this node. */
+/* The next three take a member on this node. */
 
 static inline char *pgas_part(const pgas_allocation_t *allocation, int64_t pe) {
     return allocation->base + allocation->parts[pe] * allocation->stride;
 }
 
-static inline void pgas_allocation_ring(const pgas_allocation_t *allocation, int64_t pe) {
-    pgas_bell_ring(allocation->node, allocation->node_pes[allocation->parts[pe]],
-                   allocation->topic);
+static inline int32_t pgas_pe_on_node(const pgas_allocation_t *allocation, int64_t pe) {
+    return allocation->node_pes[allocation->parts[pe]];
+}
+
+static inline void pgas_allocation_ring_write(const pgas_allocation_t *allocation, int64_t pe,
+                                              int64_t offset, int64_t nbytes) {
+    pgas_bell_ring_write(allocation->node, pgas_pe_on_node(allocation, pe),
+                         (pgas_write_t){allocation->id, allocation->topic, offset, nbytes});
+}
+
+static inline void pgas_allocation_ring_write_all(const pgas_allocation_t *allocation) {
+    pgas_write_t write = {allocation->id, allocation->topic, 0, PGAS_WHOLE_PART};
+    for (int64_t part = 0; part < allocation->n_parts; part++)
+        pgas_bell_ring_write(allocation->node, allocation->node_pes[part], write);
 }
 
 static inline void pgas_allocation_ring_all(const pgas_allocation_t *allocation) {

@@ -51,6 +51,21 @@ void pgas_bell_wake(const pgas_node_t *node, int32_t pe, uint64_t topics) {
     if (take(&bell->thread_topics, topics)) wake_threads(bell);
 }
 
+void pgas_bell_note_write(const pgas_node_t *node, int32_t pe, pgas_write_t write) {
+    enum { WIDEST_NOTED = 64 * PGAS_CACHE_LINE };
+    pgas_bell_t *bell = &node->board->bells[pe];
+    if (write.nbytes > WIDEST_NOTED) {
+        atomic_fetch_or(&bell->dirty_topics, write.topic);
+        return;
+    }
+    int64_t first = write.offset - write.offset % PGAS_CACHE_LINE;
+    for (int64_t line = first; line < write.offset + write.nbytes; line += PGAS_CACHE_LINE) {
+        uint64_t bucket = pgas_bucket_of(write.id, line);
+        atomic_fetch_or(&bell->dirty_lines[bucket / 64], UINT64_C(1) << bucket % 64);
+        atomic_fetch_or(&bell->dirty_words, UINT64_C(1) << bucket / 64);
+    }
+}
+
 bool pgas_bell_is_armed(const pgas_node_t *node) {
     return own_bell(node)->loop_topics | own_bell(node)->thread_topics;
 }

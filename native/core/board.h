@@ -9,6 +9,8 @@
 
 #define PGAS_CACHE_LINE 64
 #define PGAS_ALL_TOPICS UINT64_MAX
+#define PGAS_N_BUCKETS 4096
+#define PGAS_WHOLE_PART INT64_MAX /* as the length of a write */
 
 typedef struct {
     int32_t pe; /* of the world, on any node */
@@ -20,6 +22,13 @@ typedef struct {
     alignas(PGAS_CACHE_LINE) _Atomic uint64_t loop_topics;
     _Atomic uint64_t thread_topics;
     _Atomic uint32_t rings; /* the futex that the owner's threads sleep on */
+    /* The owner sets these while it has waits parked. Writers then note where they have written. */
+    _Atomic uint64_t watched_topics;
+    /* Writers set bits, from the lines upwards, and the owner takes them, from the top down. */
+    alignas(PGAS_CACHE_LINE) _Atomic uint64_t
+        dirty_topics;             /* for writes that are too wide to note */
+    _Atomic uint64_t dirty_words; /* of dirty_lines */
+    _Atomic uint64_t dirty_lines[PGAS_N_BUCKETS / 64];
     /* The owner writes one before it publishes its number in `failed` or `exited`. There are two,
      * since others may still be reading of an exit when a failure follows. */
     alignas(PGAS_CACHE_LINE) pgas_dropout_t failure;
@@ -49,15 +58,36 @@ static inline bool pgas_peer_dropped_out(const pgas_node_t *node) {
 }
 
 bool pgas_bell_is_armed(const pgas_node_t *node);
-void pgas_bell_force_own(const pgas_node_t *node);
 void pgas_bell_wake(const pgas_node_t *node, int32_t pe, uint64_t topics);
+
+static inline uint64_t pgas_bell_topics(pgas_bell_t *bell) {
+    return atomic_load(&bell->loop_topics) | atomic_load(&bell->thread_topics);
+}
 
 /* The caller has stored and then fenced fully. Its partner is the fence after arming: either
  * the sleeper's last poll sees the store, or these loads see the sleeper. */
 static inline void pgas_bell_ring(const pgas_node_t *node, int32_t pe, uint64_t topics) {
+    if (pgas_bell_topics(&node->board->bells[pe]) & topics) pgas_bell_wake(node, pe, topics);
+}
+
+/* A PE's cache lines, hashed. Those of one allocation follow each other. */
+static inline uint64_t pgas_bucket_of(uint64_t id, int64_t offset) {
+    const uint64_t golden_ratio = 0x9E3779B97F4A7C15;
+    return ((id * golden_ratio >> 32) + (uint64_t)offset / PGAS_CACHE_LINE) % PGAS_N_BUCKETS;
+}
+
+typedef struct {
+    uint64_t id, topic; /* of the allocation */
+    int64_t offset, nbytes;
+} pgas_write_t;
+
+void pgas_bell_note_write(const pgas_node_t *node, int32_t pe, pgas_write_t write);
+
+/* pgas_bell_ring for memory that waits may be parked on. Their partner is pgas_wake_on_element. */
+static inline void pgas_bell_ring_write(const pgas_node_t *node, int32_t pe, pgas_write_t write) {
     pgas_bell_t *bell = &node->board->bells[pe];
-    if ((atomic_load(&bell->loop_topics) | atomic_load(&bell->thread_topics)) & topics)
-        pgas_bell_wake(node, pe, topics);
+    if (atomic_load(&bell->watched_topics) & write.topic) pgas_bell_note_write(node, pe, write);
+    if (pgas_bell_topics(bell) & write.topic) pgas_bell_wake(node, pe, write.topic);
 }
 
 #endif

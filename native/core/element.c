@@ -4,28 +4,8 @@
 
 bool pgas_type_supports(pgas_type_t type, pgas_op_t op) { return pgas_supports(type, op); }
 
-bool pgas_element_compare(pgas_type_t type, uint64_t left, pgas_cmp_t cmp, uint64_t right) {
-    bool less = left<right, equal = left == right, greater = left> right;
-    if (type.kind == 'i') {
-        less = pgas_bits_to_signed(left, type.size) < pgas_bits_to_signed(right, type.size);
-        greater = !less && !equal;
-    } else if (type.kind == 'f') {
-        double a = pgas_bits_to_real(left, type.size), b = pgas_bits_to_real(right, type.size);
-        less = a<b, equal = a == b, greater = a> b;
-    }
-    switch (cmp) {
-    case PGAS_EQ: return equal;
-    case PGAS_NE: return !equal;
-    case PGAS_LT: return less;
-    case PGAS_LE: return less || equal;
-    case PGAS_GT: return greater;
-    case PGAS_GE: return greater || equal;
-    }
-    return false;
-}
-
 /* The operations that no CPU has an instruction for. As in NumPy, a NaN wins min and max. */
-static uint64_t combine(pgas_op_t op, pgas_type_t type, uint64_t old, uint64_t value) {
+static PGAS_INLINE uint64_t combine(pgas_op_t op, pgas_type_t type, uint64_t old, uint64_t value) {
     if (type.kind == 'f') {
         double real = pgas_bits_to_real(value, type.size);
         /* A float sum that is rounded to double and then to float is still correctly rounded. */
@@ -40,8 +20,8 @@ static uint64_t combine(pgas_op_t op, pgas_type_t type, uint64_t old, uint64_t v
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `word` is a type
 #define X(width, word)                                                                             \
-    static word apply_##width(word *element, pgas_op_t op, pgas_type_t type, word value,           \
-                              word old) {                                                          \
+    static PGAS_INLINE word apply_##width(word *element, pgas_op_t op, pgas_type_t type,           \
+                                          word value, word old) {                                  \
         switch (op) {                                                                              \
         case PGAS_FETCH: return __atomic_load_n(element, ORDER);                                   \
         case PGAS_SWAP: return __atomic_exchange_n(element, value, ORDER);                         \
@@ -63,13 +43,48 @@ PGAS_WIDTHS(X)
 #undef X
 // NOLINTEND(bugprone-macro-parentheses)
 
-uint64_t pgas_element_apply(void *element, pgas_op_t op, pgas_type_t type, uint64_t value,
-                            uint64_t expected) {
+static PGAS_INLINE uint64_t apply(void *element, pgas_op_t op, pgas_type_t type, uint64_t value,
+                                  uint64_t expected) {
     switch (type.size) {
 #define X(width, word)                                                                             \
-    case width: return apply_##width(element, op, type, (word)value, (word)expected);
+    case width:                                                                                    \
+        return apply_##width(element, op, (pgas_type_t){type.kind, width}, (word)value,            \
+                             (word)expected);
         PGAS_WIDTHS(X)
 #undef X
     default: return 0;
+    }
+}
+
+uint64_t pgas_element_apply(void *element, pgas_op_t op, pgas_type_t type, uint64_t value,
+                            uint64_t expected) {
+    return apply(element, op, type, value, expected);
+}
+
+static PGAS_INLINE void apply_each(pgas_op_t op, pgas_type_t type, pgas_cursor_t at,
+                                   pgas_axis_t row) {
+    for (int64_t i = 0; i < row.length; i++) {
+        uint64_t value = at.value ? pgas_bits_load(at.value + i * row.step.value, type.size) : 0;
+        uint64_t expected = op == PGAS_COMPARE_SWAP && at.expected
+                                ? pgas_bits_load(at.expected + i * row.step.expected, type.size)
+                                : 0;
+        uint64_t old = apply(at.target + i * row.step.target, op, type, value, expected);
+        if (at.result) pgas_bits_store(at.result + i * row.step.result, type.size, old);
+    }
+}
+
+/* Sums are what rows are mostly used for, and a locked instruction waits for all before it. */
+void pgas_elements_apply(pgas_op_t op, pgas_type_t type, pgas_cursor_t at, pgas_axis_t row) {
+    switch (type.size) {
+#define X(width, word)                                                                             \
+    case width:                                                                                    \
+        if (op == PGAS_ADD)                                                                        \
+            apply_each(PGAS_ADD, (pgas_type_t){type.kind, width}, at, row);                        \
+        else                                                                                       \
+            apply_each(op, (pgas_type_t){type.kind, width}, at, row);                              \
+        break;
+        PGAS_WIDTHS(X)
+#undef X
+    default: break;
     }
 }

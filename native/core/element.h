@@ -9,6 +9,12 @@
 
 #include "pgas.h"
 
+/* For a function that its constant arguments make much simpler */
+#define PGAS_INLINE inline __attribute__((always_inline))
+
+/* For the rare case, which would slow the common one if it were compiled into it */
+#define PGAS_OUT_OF_LINE __attribute__((noinline))
+
 #define PGAS_WIDTHS(X) X(1, uint8_t) X(2, uint16_t) X(4, uint32_t) X(8, uint64_t)
 
 /* At any alignment. */
@@ -34,6 +40,14 @@ static inline void pgas_bits_store(void *address, int64_t size, uint64_t bits) {
 #undef X
     default: break;
     }
+}
+
+/* For a struct of some words. GCC would use `rep stos`, which takes as long as a small put. */
+static PGAS_INLINE void pgas_clear(void *start, size_t nbytes) {
+    enum { CHUNK = 32 };
+#pragma GCC unroll 16
+    for (size_t done = 0; done < nbytes; done += CHUNK)
+        memset((char *)start + done, 0, nbytes - done < CHUNK ? nbytes - done : CHUNK);
 }
 
 static inline bool pgas_is_word(int64_t size) {
@@ -81,17 +95,66 @@ static inline uint64_t pgas_bits_from_real(double real, int64_t size) {
 }
 
 static inline bool pgas_supports(pgas_type_t type, pgas_op_t op) {
-    if (op < PGAS_FETCH) return type.size > 0;
+    if (op < PGAS_FETCH) return type.size >= 0;
     if (type.kind == 'f') return op < PGAS_AND && (type.size == 8 || type.size == 4);
     return (type.kind == 'i' || type.kind == 'u') && pgas_is_word(type.size);
 }
 
 static inline bool pgas_writes(pgas_op_t op) { return op != PGAS_GET && op != PGAS_FETCH; }
 
-bool pgas_element_compare(pgas_type_t type, uint64_t left, pgas_cmp_t cmp, uint64_t right);
+static inline bool pgas_element_compare(pgas_type_t type, uint64_t left, pgas_cmp_t cmp,
+                                        uint64_t right) {
+    bool less = (left < right), equal = left == right, greater = (left > right);
+    if (type.kind == 'i') {
+        less = pgas_bits_to_signed(left, type.size) < pgas_bits_to_signed(right, type.size);
+        greater = !less && !equal;
+    } else if (type.kind == 'f') {
+        double a = pgas_bits_to_real(left, type.size), b = pgas_bits_to_real(right, type.size);
+        less = (a < b), equal = a == b, greater = (a > b);
+    }
+    switch (cmp) {
+    case PGAS_EQ: return equal;
+    case PGAS_NE: return !equal;
+    case PGAS_LT: return less;
+    case PGAS_LE: return less || equal;
+    case PGAS_GT: return greater;
+    case PGAS_GE: return greater || equal;
+    }
+    return false;
+}
+
+/* Sequentially consistent, as the next one is. */
+static inline uint64_t pgas_element_load(const void *element, int64_t size) {
+    switch (size) {
+#define X(width, word)                                                                             \
+    case width: return __atomic_load_n((const word *)element, __ATOMIC_SEQ_CST);
+        PGAS_WIDTHS(X)
+#undef X
+    default: return 0;
+    }
+}
+
+static inline bool pgas_condition_holds(pgas_condition_t condition, uint64_t bits) {
+    return pgas_element_compare(condition.type, bits, condition.cmp, condition.value);
+}
 
 /* Sequentially consistent. The element is aligned, and its type supports the operation. */
 uint64_t pgas_element_apply(void *element, pgas_op_t op, pgas_type_t type, uint64_t value,
                             uint64_t expected);
+
+/* Four things that move together: pointers to the current elements. Those not used are NULL. */
+typedef struct {
+    char *target, *value, *expected, *result;
+} pgas_cursor_t;
+
+static inline void pgas_cursor_move(pgas_cursor_t *at, pgas_step_t step, int64_t count) {
+    at->target += step.target * count;
+    if (at->value) at->value += step.value * count;
+    if (at->expected) at->expected += step.expected * count;
+    if (at->result) at->result += step.result * count;
+}
+
+/* pgas_element_apply for each element of a row. */
+void pgas_elements_apply(pgas_op_t op, pgas_type_t type, pgas_cursor_t at, pgas_axis_t row);
 
 #endif

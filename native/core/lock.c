@@ -1,84 +1,141 @@
-/* Lamport's bakery, with tickets from an atomic counter.
+/* This PE's side of a lock: its tasks' claims, in order of arrival.
  *
- * Every waiting task draws a ticket, and each member shows the smallest of its own. The smallest
- * ticket on show holds the lock. So the order is that of arrival, any number of tasks fit in one
- * word for each member, and a cancelled task leaves by showing the next ticket instead; neither a
- * plain ticket lock nor an MCS queue can be left.
- *
- * A member shows DRAWING before it draws, so whoever draws later cannot overlook it. All accesses
- * are sequentially consistent. One member's calls must not run at the same time.
+ * Tickets are granted in order, so only the first claim can be next. It alone is polled and woken,
+ * and a queue costs the same for each task however long it is.
  */
-#include "allocation.h"
-#include "spin.h"
+#include "lock.h"
 
-enum { NO_TICKET, DRAWING, FIRST_TICKET };
+#include <stddef.h>
 
-typedef struct {
-    alignas(PGAS_CACHE_LINE) _Atomic uint64_t shown; /* written by the member */
-    _Atomic bool deserted;                           /* written by the member */
-    alignas(PGAS_CACHE_LINE) _Atomic uint64_t drawn; /* written by all, on member 0 only */
-} member_t;
+#include "completion.h"
+#include "element.h"
 
-static member_t *member(const pgas_allocation_t *allocation, int64_t pe) {
-    return (member_t *)pgas_part(allocation, pe);
+static const pgas_lock_queue_t *queue_of(const pgas_lock_t *lock) {
+    return lock->allocation->spans_nodes ? &pgas_home_queue : &pgas_bakery;
 }
 
-typedef struct {
-    const pgas_allocation_t *allocation;
-    int64_t first; /* the member with the smallest ticket, or -1 */
-    bool unsure;   /* a member is drawing, and may get a smaller one */
-} queue_t;
+static bool is_next(const pgas_claim_t *claim) {
+    return claim->lock->state == PGAS_LOCK_IDLE && claim->lock->first == claim;
+}
 
-static void survey(queue_t *queue) {
-    uint64_t smallest = UINT64_MAX;
-    queue->first = -1;
-    queue->unsure = false;
-    for (int64_t pe = 0; pe < queue->allocation->n_pes; pe++) {
-        uint64_t ticket = atomic_load(&member(queue->allocation, pe)->shown);
-        if (ticket == DRAWING) queue->unsure = true;
-        if (ticket >= FIRST_TICKET && ticket < smallest) smallest = ticket, queue->first = pe;
+static void take_out(pgas_claim_t *claim) {
+    pgas_lock_t *lock = claim->lock;
+    *(claim->previous ? &claim->previous->next : &lock->first) = claim->next;
+    *(claim->next ? &claim->next->previous : &lock->last) = claim->previous;
+    claim->is_in_queue = false;
+}
+
+static void wake_next(const pgas_lock_t *lock) {
+    if (lock->first && is_next(lock->first)) pgas_wake(&lock->first->operation);
+}
+
+/* ---- Claims ---- */
+
+static void give_up(pgas_operation_t *operation) {
+    pgas_claim_t *claim = (pgas_claim_t *)operation;
+    if (!claim->is_in_queue) return;
+    bool was_next = is_next(claim);
+    take_out(claim);
+    if (operation->node->forked) return;
+    queue_of(claim->lock)->leave(claim->lock, claim->ticket);
+    if (was_next) wake_next(claim->lock);
+}
+
+static pgas_status_t poll_claim(pgas_operation_t *operation, bool spin) {
+    pgas_claim_t *claim = (pgas_claim_t *)operation;
+    pgas_status_t status = pgas_check_open(claim->lock->allocation);
+    if (status == PGAS_OK && claim->is_in_queue) {
+        if (is_next(claim))
+            status = queue_of(claim->lock)->poll(claim, spin);
+        else
+            status = pgas_peer_failed(operation->node) ? PGAS_PEER_FAILED : PGAS_PENDING;
     }
-}
-
-int64_t pgas_lock_part_nbytes(void) { return sizeof(member_t); }
-
-void pgas_lock_show(const pgas_allocation_t *allocation, uint64_t ticket) {
-    atomic_store(&member(allocation, allocation->my_pe)->shown, ticket);
-    queue_t queue = {.allocation = allocation};
-    survey(&queue);
-    if (queue.first >= 0) pgas_allocation_ring(allocation, queue.first);
-}
-
-uint64_t pgas_lock_draw(const pgas_allocation_t *allocation) {
-    _Atomic uint64_t *shown = &member(allocation, allocation->my_pe)->shown;
-    bool shows_none = atomic_load(shown) == NO_TICKET;
-    if (shows_none) atomic_store(shown, DRAWING);
-    uint64_t ticket = FIRST_TICKET + atomic_fetch_add(&member(allocation, 0)->drawn, 1);
-    if (shows_none) pgas_lock_show(allocation, ticket);
-    return ticket;
-}
-
-void pgas_lock_desert(const pgas_allocation_t *allocation) {
-    atomic_store(&member(allocation, allocation->my_pe)->deserted, true);
-    pgas_allocation_ring_all(allocation);
-}
-
-static pgas_status_t poll(void *subject) {
-    queue_t *queue = subject;
-    const pgas_allocation_t *allocation = queue->allocation;
-    bool hopeless = pgas_peer_dropped_out(allocation->node);
-    survey(queue);
-    if (queue->first == allocation->my_pe && !queue->unsure) return PGAS_OK;
-    if (hopeless) return PGAS_PEER_FAILED;
-    bool gone = queue->first >= 0 && atomic_load(&member(allocation, queue->first)->deserted);
-    return gone ? PGAS_MEMBER_GONE : PGAS_PENDING;
-}
-
-pgas_status_t pgas_lock_poll(const pgas_allocation_t *allocation, bool spin, int64_t *ahead) {
-    pgas_status_t status = pgas_check_open(allocation);
-    if (status != PGAS_OK) return status;
-    queue_t queue = {.allocation = allocation};
-    status = pgas_poll(allocation->node, poll, &queue, spin);
-    *ahead = queue.first == allocation->my_pe ? -1 : queue.first;
+    if (status != PGAS_PENDING && !claim->is_granted) give_up(operation);
     return status;
+}
+
+static void subscribe_claim(pgas_operation_t *operation) {
+    pgas_claim_t *claim = (pgas_claim_t *)operation;
+    if (is_next(claim)) queue_of(claim->lock)->subscribe(claim);
+}
+
+static void blame_holder(pgas_operation_t *operation, pgas_sequences_t *pes) {
+    pgas_lock_t *lock = ((pgas_claim_t *)operation)->lock;
+    if (pgas_check_open(lock->allocation) != PGAS_OK) return;
+    int32_t holder = queue_of(lock)->holder(lock);
+    if (holder >= 0) pgas_sequences_add(pes, (pgas_sequence_t){holder, 0});
+}
+
+pgas_status_t pgas_claim_begin(pgas_claim_t *claim, pgas_lock_t *lock, bool is_patient) {
+    static const pgas_operation_kind_t kind = {poll_claim, subscribe_claim, blame_holder, give_up};
+    const pgas_allocation_t *allocation = lock->allocation;
+    pgas_clear(claim, sizeof *claim);
+    claim->operation = (pgas_operation_t){&kind, allocation->node, .topics = allocation->topic};
+    claim->lock = lock, claim->is_patient = is_patient;
+    pgas_status_t status = pgas_check_open(allocation);
+    bool is_beaten = !is_patient && (lock->state != PGAS_LOCK_IDLE || lock->first);
+    if (status != PGAS_OK || is_beaten || (status = queue_of(lock)->join(claim)) != PGAS_OK)
+        return status;
+    claim->previous = lock->last, claim->is_in_queue = true;
+    *(lock->last ? &lock->last->next : &lock->first) = claim;
+    lock->last = claim;
+    return PGAS_OK;
+}
+
+pgas_status_t pgas_claim_accept(pgas_claim_t *claim) {
+    pgas_lock_t *lock = claim->lock;
+    pgas_status_t status = pgas_check_open(lock->allocation);
+    if (status != PGAS_OK || !claim->is_in_queue) return status;
+    take_out(claim);
+    lock->state = PGAS_LOCK_HELD, lock->ticket = claim->ticket;
+    return PGAS_OK;
+}
+
+/* ---- Releasing ---- */
+
+pgas_sequence_t pgas_lock_let_go(pgas_lock_t *lock) {
+    lock->state = PGAS_LOCK_IDLE;
+    pgas_sequence_t sequence = queue_of(lock)->leave(lock, lock->ticket);
+    wake_next(lock);
+    return sequence;
+}
+
+static pgas_status_t poll_release(pgas_operation_t *operation, bool spin) {
+    pgas_release_t *release = (pgas_release_t *)operation;
+    if (operation->node->forked) return PGAS_FORKED;
+    pgas_status_t status = pgas_completion_poll(operation, spin);
+    if (status != PGAS_OK || release->has_left) return status;
+    release->has_left = true;
+    pgas_sequence_t sequence = pgas_lock_let_go(release->lock);
+    if (sequence.number > 0) pgas_sequences_add(&release->completion.sequences, sequence);
+    return pgas_completion_poll(operation, spin);
+}
+
+pgas_status_t pgas_release_begin(pgas_release_t *release, pgas_lock_t *lock) {
+    static const pgas_operation_kind_t kind = {poll_release, pgas_completion_subscribe,
+                                               pgas_completion_blame, pgas_completion_drop};
+    pgas_node_t *node = lock->allocation->node;
+    pgas_completion_begin(&release->completion, node, true);
+    release->completion.operation.kind = &kind;
+    release->lock = lock, release->has_left = false;
+    pgas_status_t status =
+        node->net ? pgas_net_unfinished(node->net, PGAS_FOR_QUIET, &release->completion.sequences)
+                  : PGAS_OK;
+    if (status == PGAS_OK) lock->state = PGAS_LOCK_RELEASING;
+    return status;
+}
+
+/* A release that is under way leaves in its own time, after the holder's transfers. */
+void pgas_lock_close(pgas_lock_t *lock, bool deserts) {
+    if (pgas_check_open(lock->allocation) != PGAS_OK) return;
+    while (lock->last) { /* from the back, so that none of them is granted the lock meanwhile */
+        pgas_operation_t *operation = &lock->last->operation;
+        give_up(operation);
+        pgas_wake(operation);
+    }
+    if (lock->state != PGAS_LOCK_HELD) return;
+    if (deserts)
+        queue_of(lock)->desert(lock);
+    else
+        pgas_lock_let_go(lock);
 }

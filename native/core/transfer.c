@@ -1,107 +1,160 @@
-/* Put, get and atomics within the node: check everything, move the data, ring the target. */
-#include "targets.h"
-#include "walk.h"
+/* Put, get and atomics: check everything; then, within the node, move the data and ring. */
+#include "transfer.h"
 
-/* A finished transfer is ordered before whatever this PE does next. Even a later load must not
- * pass a put's stores, so that takes a full fence, which a ring needs too. Atomics bring theirs. */
-static inline void complete(pgas_op_t op) {
-    if (op == PGAS_PUT) atomic_thread_fence(memory_order_seq_cst);
-    if (op == PGAS_GET) atomic_thread_fence(memory_order_acquire);
+pgas_status_t pgas_transfer_check(pgas_transfer_t *transfer) { return pgas_check(transfer, true); }
+
+pgas_status_t pgas_transfer_check_but_numbers(pgas_transfer_t *transfer) {
+    return pgas_check(transfer, false);
 }
 
-static inline pgas_status_t check(const pgas_allocation_t *allocation, int64_t pe, int64_t offset,
-                                  int64_t nbytes, int64_t alignment) {
-    pgas_status_t status = pgas_check_usable(allocation);
-    if (status == PGAS_OK) status = pgas_check_range(allocation, pe, offset, nbytes, alignment);
-    return status == PGAS_OK && !pgas_is_local(allocation, pe) ? PGAS_REMOTE : status;
+static void ring(const pgas_transfer_t *transfer, int64_t pe, int64_t offset) {
+    const pgas_allocation_t *allocation = transfer->allocation;
+    pgas_bell_ring_write(allocation->node, pgas_pe_on_node(allocation, pe),
+                         pgas_write_at(transfer, offset));
+}
+
+void pgas_transfer_complete(const pgas_transfer_t *transfer) {
+    pgas_fence_after(transfer->op);
+    if (pgas_writes(transfer->op)) ring(transfer, transfer->pe, transfer->offset);
+}
+
+static PGAS_INLINE void copy_batch(char *base, const pgas_batch_t *batch, pgas_cursor_t at,
+                                   pgas_step_t step, int64_t size) {
+    int64_t count = batch->count;
+    if (at.value)
+        for (int64_t i = 0; i < count; i++)
+            memcpy(base + batch->offsets[i], at.value + i * step.value, (size_t)size);
+    else if (at.result)
+        for (int64_t i = 0; i < count; i++)
+            memcpy(at.result + i * step.result, base + batch->offsets[i], (size_t)size);
+}
+
+/* The offsets count from `base`. */
+static void run_batch(const pgas_walk_t *walk, char *base, const pgas_batch_t *batch,
+                      pgas_cursor_t at, pgas_step_t step) {
+    if (walk->ndim == 0 && walk->op < PGAS_FETCH) {
+        at.target = base;
+        pgas_cursor_move(&at, walk->start, 1);
+        switch (walk->type.size) {
+#define X(width)                                                                                   \
+    case width: copy_batch(at.target, batch, at, step, width); break;
+            PGAS_COPY_SIZES(X)
+#undef X
+        default: copy_batch(at.target, batch, at, step, walk->type.size);
+        }
+        return;
+    }
+    /* An atomic waits for its cache line, so the next ones' are asked for early. */
+    enum { LOOK_AHEAD = 16 };
+    for (int64_t i = 0; i < batch->count; i++, pgas_cursor_move(&at, step, 1)) {
+        if (i + LOOK_AHEAD < batch->count)
+            __builtin_prefetch(base + batch->offsets[i + LOOK_AHEAD]);
+        at.target = base + batch->offsets[i];
+        pgas_walk(walk, at);
+    }
+}
+
+/* Gives the number of targets that it has done. */
+static int64_t copy_row_at(const pgas_transfer_t *transfer, int64_t first, const pgas_walk_t *walk,
+                           pgas_cursor_t at) {
+    if (walk->ndim > 0 || walk->op >= PGAS_FETCH) return 0;
+    pgas_row_t row = pgas_targets_find_row(transfer, first);
+    if (row.count == 0) return 0;
+    pgas_step_t step = transfer->targets->step;
+    pgas_cursor_move(&at, walk->start, 1);
+    if (at.value)
+        pgas_copy_row(at.target + row.offset, row.stride, at.value, step.value, row.count,
+                      walk->type.size);
+    else if (at.result)
+        pgas_copy_row(at.result, step.result, at.target + row.offset, row.stride, row.count,
+                      walk->type.size);
+    return row.count;
+}
+
+static void shift_by_parts(const pgas_allocation_t *allocation, pgas_batch_t *restrict batch,
+                           int64_t stride) {
+    for (int64_t i = 0; i < batch->count; i++)
+        batch->offsets[i] += allocation->parts[batch->pes[i]] * stride;
+}
+
+pgas_status_t pgas_run_list(const pgas_transfer_t *transfer) {
+    const pgas_allocation_t *allocation = transfer->allocation;
+    const pgas_targets_t *targets = transfer->targets;
+    char *base = targets->pes.numbers ? allocation->base : pgas_part(allocation, transfer->pe);
+    pgas_walk_t walk;
+    pgas_walk_plan(&walk, transfer);
+    pgas_cursor_t at = pgas_cursor_of(transfer, base);
+    pgas_batch_t batch;
+    batch.count = 0;
+    pgas_status_t status = PGAS_OK;
+    for (int64_t first = 0, count = 0; first < targets->count; first += count) {
+        pgas_cursor_move(&at, targets->step, count);
+        if ((count = copy_row_at(transfer, first, &walk, at)) > 0) continue;
+        if ((status = pgas_targets_locate(transfer, first, &batch)) != PGAS_OK) break;
+        if (targets->pes.numbers) shift_by_parts(allocation, &batch, allocation->stride);
+        run_batch(&walk, base, &batch, at, targets->step);
+        count = batch.count;
+    }
+    pgas_fence_after(transfer->op);
+    if (!pgas_writes(transfer->op)) return status;
+
+    /* For a long list, a needless ring is cheaper than keeping track of what was written. */
+    enum { MOST_RUNG_SINGLY = 16 };
+    if (targets->count > MOST_RUNG_SINGLY || status != PGAS_OK) {
+        pgas_allocation_ring_write_all(allocation);
+        return status;
+    }
+    if (targets->pes.numbers) shift_by_parts(allocation, &batch, -allocation->stride);
+    for (int64_t i = 0; i < batch.count; i++)
+        ring(transfer, pgas_batch_pe(transfer, &batch, i), batch.offsets[i]);
+    return status;
+}
+
+void pgas_run_axes(const pgas_transfer_t *transfer) {
+    pgas_walk_t walk;
+    pgas_walk_plan(&walk, transfer);
+    pgas_walk(&walk, pgas_first_cursor(transfer));
+}
+
+pgas_status_t pgas_transfer_run(const pgas_transfer_t *transfer) {
+    return pgas_run(transfer, pgas_is_one_element(transfer));
+}
+
+/* ---- The simplest descriptors ---- */
+
+static pgas_status_t run_element(const pgas_allocation_t *allocation, int64_t pe, int64_t offset,
+                                 pgas_op_t op, pgas_type_t type, pgas_cursor_t buffers) {
+    pgas_transfer_t transfer; /* most of it is axes, which need no clearing */
+    transfer.allocation = allocation, transfer.pe = pe, transfer.offset = offset;
+    transfer.op = op, transfer.type = type, transfer.targets = NULL, transfer.ndim = 0;
+    transfer.value = buffers.value, transfer.expected = buffers.expected,
+    transfer.result = buffers.result;
+    pgas_status_t status = pgas_check(&transfer, true);
+    return status == PGAS_OK ? pgas_run(&transfer, true) : status;
 }
 
 pgas_status_t pgas_put(const pgas_allocation_t *allocation, int64_t pe, int64_t offset,
                        const void *value, int64_t nbytes) {
-    pgas_status_t status = check(allocation, pe, offset, nbytes, 1);
-    if (status != PGAS_OK) return status;
-    pgas_publish(pgas_part(allocation, pe) + offset, value, nbytes);
-    complete(PGAS_PUT);
-    pgas_allocation_ring(allocation, pe);
-    return PGAS_OK;
+    return run_element(allocation, pe, offset, PGAS_PUT, (pgas_type_t){'V', nbytes},
+                       (pgas_cursor_t){.value = (char *)value});
 }
 
 pgas_status_t pgas_get(const pgas_allocation_t *allocation, int64_t pe, int64_t offset,
                        void *result, int64_t nbytes) {
-    pgas_status_t status = check(allocation, pe, offset, nbytes, 1);
-    if (status != PGAS_OK) return status;
-    pgas_copy(result, pgas_part(allocation, pe) + offset, nbytes);
-    complete(PGAS_GET);
-    return PGAS_OK;
+    return run_element(allocation, pe, offset, PGAS_GET, (pgas_type_t){'V', nbytes},
+                       (pgas_cursor_t){.result = result});
 }
 
 pgas_status_t pgas_atomic(const pgas_allocation_t *allocation, int64_t pe, int64_t offset,
                           pgas_op_t op, pgas_type_t type, uint64_t value, uint64_t expected,
                           uint64_t *old) {
-    if (!pgas_supports(type, op)) return PGAS_BAD_TYPE;
-    pgas_status_t status = check(allocation, pe, offset, type.size, type.size);
-    if (status != PGAS_OK) return status;
-    *old = pgas_element_apply(pgas_part(allocation, pe) + offset, op, type, value, expected);
-    if (pgas_writes(op)) pgas_allocation_ring(allocation, pe);
-    return PGAS_OK;
-}
-
-pgas_status_t pgas_transfer(const pgas_allocation_t *allocation, int64_t pe,
-                            const pgas_transfer_t *transfer) {
-    pgas_span_t span;
-    pgas_status_t status = pgas_check_transfer(allocation, pe, transfer, &span);
-    if (status != PGAS_OK || span.nbytes == 0) return status;
-    if (!pgas_is_local(allocation, pe)) return PGAS_REMOTE;
-    pgas_walk_t walk;
-    pgas_walk_plan(&walk, transfer, 0);
-    pgas_walk(&walk, pgas_cursor_of(transfer, pgas_part(allocation, pe) + transfer->offset));
-    complete(transfer->op);
-    if (pgas_writes(transfer->op)) pgas_allocation_ring(allocation, pe);
-    return PGAS_OK;
-}
-
-/* ---- Many targets ---- */
-
-enum {
-    BATCH = 1024,
-    LOOK_AHEAD = 16, /* an atomic waits for its cache line, so the next ones' are asked for early */
-};
-
-static pgas_status_t sweep(const pgas_allocation_t *allocation, pgas_targets_t *targets,
-                           const pgas_transfer_t *transfer, pgas_span_t span,
-                           const pgas_walk_t *walk) {
-    pgas_cursor_t at = pgas_cursor_of(transfer, allocation->base);
-    pgas_step_t step = pgas_step_along(transfer, 0);
-    char *addresses[BATCH];
-    for (int64_t first = 0; first < transfer->shape[0]; first += BATCH) {
-        int64_t count = transfer->shape[0] - first < BATCH ? transfer->shape[0] - first : BATCH;
-        for (int64_t i = 0, pe, offset; i < count; i++) {
-            pgas_status_t status =
-                pgas_locate(allocation, targets, transfer->offset, span, first + i, &pe, &offset);
-            if (status != PGAS_OK) return status;
-            addresses[i] = pgas_part(allocation, pe) + offset;
-        }
-        for (int64_t i = 0; i < count; i++, pgas_cursor_move(&at, step, 1)) {
-            if (i + LOOK_AHEAD < count) __builtin_prefetch(addresses[i + LOOK_AHEAD]);
-            at.target = addresses[i];
-            pgas_walk(walk, at);
-        }
-    }
-    return PGAS_OK;
-}
-
-pgas_status_t pgas_transfer_many(const pgas_allocation_t *allocation, pgas_targets_t *targets,
-                                 const pgas_transfer_t *transfer) {
-    pgas_span_t span;
-    pgas_status_t status = pgas_transfer_many_check(allocation, targets, transfer);
-    if (status == PGAS_OK) status = pgas_measure(transfer, 1, &span);
-    if (status != PGAS_OK || span.nbytes == 0) return status;
-    if (allocation->spans_nodes) return PGAS_REMOTE;
-    pgas_walk_t walk;
-    pgas_walk_plan(&walk, transfer, 1);
-    status = sweep(allocation, targets, transfer, span, &walk);
-    complete(transfer->op);
-    /* A needless ring is cheaper than keeping track of which members were written to. */
-    if (pgas_writes(transfer->op)) pgas_allocation_ring_all(allocation);
+    if (op < PGAS_FETCH) return PGAS_BAD_TYPE;
+    char elements[3][sizeof value] = {0};
+    pgas_bits_store(elements[0], type.size, value);
+    pgas_bits_store(elements[1], type.size, expected);
+    pgas_status_t status =
+        run_element(allocation, pe, offset, op, type,
+                    (pgas_cursor_t){NULL, elements[0], elements[1], elements[2]});
+    if (status == PGAS_OK) *old = pgas_bits_load(elements[2], type.size);
     return status;
 }

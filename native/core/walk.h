@@ -1,46 +1,28 @@
-/* Walks a strided selection and the private buffers that go with it, element by element. */
+/* Walks a strided selection and the private buffers that go with it, in the order of memory. */
 #ifndef PGAS_WALK_H
 #define PGAS_WALK_H
 
 #include "element.h"
 
-/* Four things that move together: pointers to the current elements, or steps between them. */
-typedef struct {
-    char *target, *value, *expected, *result;
-} pgas_cursor_t;
-
-typedef struct {
-    int64_t target, value, expected, result;
-} pgas_step_t;
-
 typedef struct {
     pgas_op_t op;
-    pgas_type_t type; /* for a put or a get, the size grows to cover contiguous runs */
+    pgas_type_t type;  /* for a put or a get, the size grows to cover contiguous runs */
+    pgas_step_t start; /* from the transfer's first element to the walk's */
     int32_t ndim;
-    int64_t shape[PGAS_MAX_DIMS];
-    pgas_step_t steps[PGAS_MAX_DIMS];
+    pgas_axis_t axes[PGAS_MAX_DIMS];
 } pgas_walk_t;
 
-pgas_step_t pgas_step_along(const pgas_transfer_t *transfer, int32_t axis);
-
-/* Plans the axes from `first_axis` on, of which none is empty. */
-void pgas_walk_plan(pgas_walk_t *walk, const pgas_transfer_t *transfer, int32_t first_axis);
+/* No axis is empty. */
+void pgas_walk_plan(pgas_walk_t *walk, const pgas_transfer_t *transfer);
 void pgas_walk_axes(const pgas_walk_t *walk, pgas_cursor_t at);
+void pgas_copy_row(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t length,
+                   int64_t size);
 
 static inline pgas_cursor_t pgas_cursor_of(const pgas_transfer_t *transfer, char *target) {
-    return (pgas_cursor_t){target, transfer->value.data, transfer->expected.data,
-                           transfer->result.data};
+    return (pgas_cursor_t){target, transfer->value, transfer->expected, transfer->result};
 }
 
-/* An unused buffer stays NULL. */
-static inline void pgas_cursor_move(pgas_cursor_t *at, pgas_step_t step, int64_t count) {
-    at->target += step.target * count;
-    if (at->value) at->value += step.value * count;
-    if (at->expected) at->expected += step.expected * count;
-    if (at->result) at->result += step.result * count;
-}
-
-static inline void pgas_visit(pgas_op_t op, pgas_type_t type, pgas_cursor_t at) {
+static PGAS_INLINE void pgas_visit(pgas_op_t op, pgas_type_t type, pgas_cursor_t at) {
     if (op >= PGAS_FETCH) {
         uint64_t value = at.value ? pgas_bits_load(at.value, type.size) : 0;
         uint64_t expected = at.expected ? pgas_bits_load(at.expected, type.size) : 0;
@@ -53,11 +35,16 @@ static inline void pgas_visit(pgas_op_t op, pgas_type_t type, pgas_cursor_t at) 
     }
 }
 
+/* `at` has the transfer's first element. */
 static inline void pgas_walk(const pgas_walk_t *walk, pgas_cursor_t at) {
+    pgas_cursor_move(&at, walk->start, 1);
     if (walk->ndim == 0)
         pgas_visit(walk->op, walk->type, at);
     else
         pgas_walk_axes(walk, at);
 }
+
+/* The sizes for which a copy is compiled to plain loads and stores */
+#define PGAS_COPY_SIZES(X) X(1) X(2) X(4) X(8) X(16) X(32)
 
 #endif

@@ -22,7 +22,10 @@ exposure_t *exposure_find(pgas_net_t *net, uint64_t id) {
 
 void exposure_free(void *subject) {
     exposure_t *exposure = subject;
-    letters_discard(exposure, INT64_MAX);
+    for (letter_t *letter = TAILQ_FIRST(&exposure->mailbox), *next; letter; letter = next) {
+        next = TAILQ_NEXT(letter, in_mailbox);
+        letter_free(letter);
+    }
     for (waiter_t *waiter = TAILQ_FIRST(&exposure->waiters), *next; waiter; waiter = next) {
         next = TAILQ_NEXT(waiter, in_queue);
         free(waiter);

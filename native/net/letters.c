@@ -37,6 +37,7 @@ void letter_deliver(pgas_net_t *net, uint64_t id, letter_t *letter) {
         letter_free(letter);
     } else {
         TAILQ_INSERT_TAIL(&exposure->mailbox, letter, in_mailbox);
+        __atomic_fetch_add(&exposure->n_letters, 1, __ATOMIC_SEQ_CST);
         pgas_bell_ring_own(net->node, exposure->topic);
     }
 }
@@ -44,7 +45,9 @@ void letter_deliver(pgas_net_t *net, uint64_t id, letter_t *letter) {
 static letter_t *find(exposure_t *exposure, int32_t source, int64_t tag) {
     letter_t *letter;
     TAILQ_FOREACH (letter, &exposure->mailbox, in_mailbox)
-        if (letter->envelope.source == source && letter->envelope.tag == tag) break;
+        if (letter->envelope.source == source &&
+            (letter->envelope.tag == tag || tag == PGAS_ANY_TAG))
+            break;
     return letter;
 }
 
@@ -91,20 +94,11 @@ pgas_status_t pgas_net_take_letter(pgas_net_t *net, uint64_t id, int32_t source,
     return pgas_poll(net->node, poll_mailbox, &wanted, spin);
 }
 
-void letters_discard(exposure_t *exposure, int64_t last_tag) {
-    for (letter_t *letter = TAILQ_FIRST(&exposure->mailbox), *next; letter; letter = next) {
-        next = TAILQ_NEXT(letter, in_mailbox);
-        if (letter->envelope.tag > last_tag) continue;
-        TAILQ_REMOVE(&exposure->mailbox, letter, in_mailbox);
-        letter_free(letter);
-    }
-}
-
-void pgas_net_discard_letters(pgas_net_t *net, uint64_t id, int64_t below_tag) {
-    if (net_enter(net) != PGAS_OK) return;
-    exposure_t *exposure = exposure_find(net, id);
-    if (exposure) letters_discard(exposure, below_tag - 1);
+const uint64_t *pgas_net_letter_count(pgas_net_t *net, uint64_t id) {
+    if (net_enter(net) != PGAS_OK) return NULL;
+    const exposure_t *exposure = exposure_find(net, id);
     net_leave(net);
+    return exposure ? &exposure->n_letters : NULL;
 }
 
 void pgas_letter_free(pgas_letter_t *letter) {

@@ -33,6 +33,7 @@ typedef struct {
     int64_t bulk_under_way; /* the memory must stay mapped until this is 0 */
     bool withdrawn;
     TAILQ_HEAD(, letter) mailbox;
+    uint64_t n_letters;           /* that have ever come; it is read without the lock */
     TAILQ_HEAD(, waiter) waiters; /* if it is a lock's home */
     int32_t deserter;
 } exposure_t;
@@ -41,7 +42,6 @@ exposure_t *exposure_find(pgas_net_t *net, uint64_t id);
 void exposure_free(void *exposure);
 letter_t *letter_new(int32_t source, int64_t tag, const void *data, int64_t nbytes);
 void letter_free(letter_t *letter);
-void letters_discard(exposure_t *exposure, int64_t last_tag);
 /* Takes the letter. One for an exposure that is gone is dropped. */
 void letter_deliver(pgas_net_t *net, uint64_t exposure, letter_t *letter);
 
@@ -106,6 +106,7 @@ struct peer {
     SLIST_ENTRY(peer) in_dirty, in_owed, in_connected;
     int32_t pe;
     bool lost, is_dirty, is_owed, is_landing;
+    bool is_addressed;     /* by the transfer that is being sent */
     int64_t silent_checks; /* since its last message */
 
     /* This PE's requests. A frame's number is its sequence number. */
@@ -124,12 +125,6 @@ struct peer {
     uint64_t n_acknowledged; /* as far as it has been told */
     frame_t *held[WIRE_WINDOW];
 };
-
-static inline void peer_note_transfer(peer_t *peer, bool in_context) {
-    peer->sequences[PGAS_FOR_FREE] = peer->n_made;
-    if (!in_context)
-        peer->sequences[PGAS_FOR_QUIET] = peer->sequences[PGAS_FOR_BARRIER] = peer->n_made;
-}
 
 /* NULL if there is no memory for it. */
 peer_t *peer_get(pgas_net_t *net, int32_t pe);
@@ -199,7 +194,6 @@ struct pgas_net {
     int thread_bell;
     _Atomic thread_state_t thread_state;
     _Atomic bool attended, stopping;
-    _Atomic uint64_t reminder; /* odd while one is on, and never the same again */
     pgas_net_counts_t counts;
 };
 

@@ -9,7 +9,7 @@
 enum {
     SMALLEST_BULK = 192 << 10, /* below this, copying costs less than the rendezvous */
     SHORTEST_DENSE_ROW = 8,    /* that pays for a record of its own */
-    BATCH = 8192,              /* elements between two looks at the network */
+    BETWEEN_STEPS = 8192,      /* elements, between two polls of the network */
 };
 
 typedef struct {
@@ -21,35 +21,35 @@ typedef struct {
     /* Cursors run through this PE's own part, and what travels is their distance from its start. */
     char *origin;
     int64_t n_elements, until_next_step;
+    bool has_local_targets;
 } sender_t;
 
-static void plan(sender_t *sender, const pgas_allocation_t *allocation,
-                 const pgas_transfer_t *transfer, int32_t first_axis, pgas_sending_t *sending) {
+static void plan(sender_t *sender, const pgas_transfer_t *transfer, pgas_sending_t *sending) {
+    const pgas_allocation_t *allocation = transfer->allocation;
     sender->net = allocation->node->net, sender->allocation = allocation, sender->sending = sending;
     sender->origin = pgas_part(allocation, allocation->my_pe);
-    sender->until_next_step = BATCH;
-    sending->borrows |= transfer->result.data != NULL;
+    sender->until_next_step = BETWEEN_STEPS;
+    sending->borrows |= transfer->result != NULL;
     const pgas_walk_t *walk = &sender->walk;
-    pgas_walk_plan(&sender->walk, transfer, first_axis);
+    pgas_walk_plan(&sender->walk, transfer);
     sender->n_elements = 1;
-    for (int32_t axis = 0; axis < walk->ndim; axis++) sender->n_elements *= walk->shape[axis];
+    for (int32_t i = 0; i < walk->ndim; i++) sender->n_elements *= walk->axes[i].length;
 
-    int32_t last = walk->ndim - 1;
-    bool dense = last >= 0 && walk->steps[last].target == walk->type.size &&
-                 walk->shape[last] >= SHORTEST_DENSE_ROW;
-    sender->record = (wire_record_t){.allocation = allocation->id,
-                                     .size = walk->type.size,
-                                     .op = (uint8_t)walk->op,
-                                     .kind = walk->type.kind,
-                                     .flags = (dense ? WIRE_DENSE : 0) |
-                                              (transfer->result.data ? WIRE_FETCHES : 0)};
+    const pgas_axis_t *row = walk->ndim > 0 ? &walk->axes[walk->ndim - 1] : NULL;
+    bool dense = row && row->step.target == walk->type.size && row->length >= SHORTEST_DENSE_ROW;
+    sender->record =
+        (wire_record_t){.allocation = allocation->id,
+                        .size = walk->type.size,
+                        .op = (uint8_t)walk->op,
+                        .kind = walk->type.kind,
+                        .flags = (dense ? WIRE_DENSE : 0) | (transfer->result ? WIRE_FETCHES : 0)};
 }
 
 /* The allocation is checked again under the lock, so that `free` finds every request to it. */
 static pgas_status_t enter(const sender_t *sender) {
     pgas_status_t status = net_enter(sender->net);
     if (status != PGAS_OK) return status;
-    status = pgas_check_open(sender->allocation);
+    status = pgas_check_usable(sender->allocation);
     if (status == PGAS_OK)
         thread_stand_by(sender->net);
     else
@@ -60,13 +60,8 @@ static pgas_status_t enter(const sender_t *sender) {
 /* Peers are served meanwhile, and their answers make room. */
 static inline void count_element(sender_t *sender) {
     if (--sender->until_next_step > 0) return;
-    sender->until_next_step = BATCH;
+    sender->until_next_step = BETWEEN_STEPS;
     net_step(sender->net);
-}
-
-bool pgas_net_is_one_request(int64_t nbytes) {
-    return nbytes <= WIRE_LARGEST_ELEMENT ||
-           (nbytes >= SMALLEST_BULK && nbytes <= WIRE_BULK_CAPACITY);
 }
 
 bool pgas_net_is_moving_much(const pgas_net_t *net) { return net->charge >= SMALLEST_BULK; }
@@ -100,90 +95,101 @@ static inline pgas_status_t send_element(sender_t *sender, peer_t *peer, pgas_cu
 
 static pgas_status_t send_rows(sender_t *sender, peer_t *peer, pgas_cursor_t start) {
     const pgas_walk_t *walk = &sender->walk;
-    int32_t last = walk->ndim - 1;
+    pgas_axis_t row = walk->axes[walk->ndim - 1];
     int64_t *element = &sender->sending->element;
     while (*element < sender->n_elements) {
         pgas_cursor_t at = start;
-        for (int64_t axis = last, rest = *element; axis >= 0; rest /= walk->shape[axis--])
-            pgas_cursor_move(&at, walk->steps[axis], rest % walk->shape[axis]);
-        for (int64_t i = *element % walk->shape[last]; i < walk->shape[last]; i++, ++*element) {
+        for (int64_t i = walk->ndim - 1, rest = *element; i >= 0; rest /= walk->axes[i--].length)
+            pgas_cursor_move(&at, walk->axes[i].step, rest % walk->axes[i].length);
+        for (int64_t i = *element % row.length; i < row.length; i++, ++*element) {
             pgas_status_t status = send_element(sender, peer, at);
             if (status != PGAS_OK) return status;
-            pgas_cursor_move(&at, walk->steps[last], 1);
+            pgas_cursor_move(&at, row.step, 1);
         }
     }
     *element = 0;
     return PGAS_OK;
 }
 
-static inline pgas_status_t send_selection(sender_t *sender, int64_t pe, pgas_cursor_t at,
-                                           uint64_t *sequence) {
-    int32_t world_pe = sender->sending->pe = sender->allocation->world_pes[pe];
-    peer_t *peer = sender->net->peers[world_pe];
-    if (peer == NULL) return PGAS_NO_ADDRESS;
-    pgas_status_t status =
-        sender->walk.ndim == 0 ? send_element(sender, peer, at) : send_rows(sender, peer, at);
-    *sequence = peer->n_made;
-    peer_note_transfer(peer, sender->sending->in_context);
-    return status;
-}
-
-pgas_status_t pgas_net_transfer(const pgas_allocation_t *allocation, int64_t pe,
-                                const pgas_transfer_t *transfer, pgas_sending_t *sending) {
-    pgas_span_t span;
-    pgas_status_t status = pgas_check_transfer(allocation, pe, transfer, &span);
-    if (status != PGAS_OK || span.nbytes == 0) return status;
-    sender_t sender;
-    plan(&sender, allocation, transfer, 0, sending);
-    status = enter(&sender);
-    if (status != PGAS_OK) return status;
-    pgas_cursor_t at = pgas_cursor_of(transfer, sender.origin + transfer->offset);
-    status = send_selection(&sender, pe, at, sending->sequences);
-    if (status == PGAS_OK && !sending->more_follows) requests_push(sender.net->peers[sending->pe]);
-    net_leave(sender.net);
-    return status;
-}
-
-static pgas_status_t send_many(sender_t *sender, pgas_targets_t *targets,
-                               const pgas_transfer_t *transfer, pgas_span_t span) {
-    const pgas_allocation_t *allocation = sender->allocation;
+static inline pgas_status_t send_selection(sender_t *sender, int64_t pe, int64_t offset,
+                                           pgas_cursor_t at) {
     pgas_sending_t *sending = sender->sending;
-    pgas_step_t step = pgas_step_along(transfer, 0);
+    peer_t *peer = sender->net->peers[sending->pe = sender->allocation->world_pes[pe]];
+    if (peer == NULL) return PGAS_NO_ADDRESS;
+    /* Its place is made first, so that no request can be left out of the sequence numbers. */
+    if (!peer->is_addressed &&
+        !pgas_sequences_add(sending->sequences, (pgas_sequence_t){peer->pe, 0}))
+        return PGAS_NO_MEMORY;
+    peer->is_addressed = true;
+    at.target = sender->origin + offset;
+    pgas_cursor_move(&at, sender->walk.start, 1);
+    return sender->walk.ndim == 0 ? send_element(sender, peer, at) : send_rows(sender, peer, at);
+}
+
+static void note_sequences(const sender_t *sender) {
+    pgas_sequences_t *sequences = sender->sending->sequences;
+    pgas_sequence_t *items = pgas_sequences_items(sequences);
+    for (int32_t i = 0; i < sequences->count; i++) {
+        peer_t *peer = sender->net->peers[items[i].pe];
+        if (!peer->is_addressed) continue;
+        peer->is_addressed = false;
+        items[i].number = peer->sequences[PGAS_FOR_FREE] = peer->n_made;
+        if (!sender->sending->in_context)
+            peer->sequences[PGAS_FOR_QUIET] = peer->sequences[PGAS_FOR_BARRIER] = peer->n_made;
+    }
+}
+
+static pgas_status_t send_batch(sender_t *sender, const pgas_transfer_t *transfer,
+                                const pgas_batch_t *batch) {
+    const pgas_allocation_t *allocation = sender->allocation;
+    pgas_step_t step = transfer->targets->step;
     pgas_cursor_t at = pgas_cursor_of(transfer, sender->origin);
-    pgas_cursor_move(&at, step, sending->target);
-    for (; sending->target < transfer->shape[0]; sending->target++) {
-        int64_t pe, offset;
-        pgas_status_t status =
-            pgas_locate(allocation, targets, transfer->offset, span, sending->target, &pe, &offset);
-        if (status != PGAS_OK) return status;
+    pgas_cursor_move(&at, step, sender->sending->target);
+    for (int64_t i = 0; i < batch->count;
+         i++, sender->sending->target++, pgas_cursor_move(&at, step, 1)) {
+        int64_t pe = pgas_batch_pe(transfer, batch, i);
         if (pgas_is_local(allocation, pe)) {
-            at.target = pgas_part(allocation, pe) + offset;
+            at.target = pgas_part(allocation, pe) + batch->offsets[i];
             pgas_walk(&sender->walk, at);
             count_element(sender);
+            sender->has_local_targets = true;
         } else {
-            at.target = sender->origin + offset;
-            status = send_selection(sender, pe, at, &sending->sequences[pe]);
+            pgas_status_t status = send_selection(sender, pe, batch->offsets[i], at);
             if (status != PGAS_OK) return status;
         }
-        pgas_cursor_move(&at, step, 1);
     }
     return PGAS_OK;
 }
 
-pgas_status_t pgas_net_transfer_many(const pgas_allocation_t *allocation, pgas_targets_t *targets,
-                                     const pgas_transfer_t *transfer, pgas_sending_t *sending) {
-    pgas_span_t span;
-    pgas_status_t status = pgas_check_usable(allocation);
-    if (status == PGAS_OK) status = pgas_measure(transfer, 1, &span);
-    if (status != PGAS_OK || span.nbytes == 0) return status;
-    sender_t sender;
-    plan(&sender, allocation, transfer, 1, sending);
-    status = enter(&sender);
-    if (status != PGAS_OK) return status;
-    status = send_many(&sender, targets, transfer, span);
-    if (status == PGAS_OK && !sending->more_follows) requests_flush(sender.net);
-    net_leave(sender.net);
+static pgas_status_t send_many(sender_t *sender, const pgas_transfer_t *transfer) {
+    pgas_batch_t batch;
+    pgas_status_t status = PGAS_OK;
+    sender->has_local_targets = false;
+    while (status == PGAS_OK && sender->sending->target < transfer->targets->count) {
+        status = pgas_targets_locate(transfer, sender->sending->target, &batch);
+        if (status == PGAS_OK) status = send_batch(sender, transfer, &batch);
+    }
     atomic_thread_fence(memory_order_seq_cst); /* completes the transfers within the node */
-    if (pgas_writes(transfer->op)) pgas_allocation_ring_all(allocation);
+    if (sender->has_local_targets && pgas_writes(transfer->op))
+        pgas_allocation_ring_write_all(sender->allocation);
+    return status;
+}
+
+pgas_status_t pgas_net_send(const pgas_transfer_t *transfer, pgas_sending_t *sending) {
+    sender_t sender;
+    plan(&sender, transfer, sending);
+    pgas_status_t status = enter(&sender);
+    if (status != PGAS_OK) return status;
+    status = transfer->targets ? send_many(&sender, transfer)
+                               : send_selection(&sender, transfer->pe, transfer->offset,
+                                                pgas_cursor_of(transfer, NULL));
+    note_sequences(&sender);
+    if (status == PGAS_OK && !sending->more_follows) {
+        if (transfer->targets)
+            requests_flush(sender.net);
+        else
+            requests_push(sender.net->peers[sending->pe]);
+    }
+    net_leave(sender.net);
     return status;
 }

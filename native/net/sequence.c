@@ -1,46 +1,122 @@
-/* Waiting for requests to finish, and for the room that they leave. */
+/* Sequence numbers: sets of them, waiting for their requests, and for the room that those leave. */
+#include <stdlib.h>
+
 #include "../core/spin.h"
 #include "net.h"
 
+/* ---- Sets ---- */
+
+pgas_sequence_t *pgas_sequences_items(pgas_sequences_t *sequences) {
+    return sequences->many ? sequences->many : &sequences->only;
+}
+
+static int32_t count_below(pgas_sequences_t *sequences, int32_t pe) {
+    const pgas_sequence_t *items = pgas_sequences_items(sequences);
+    int32_t low = 0, high = sequences->count;
+    while (low < high) {
+        int32_t middle = (low + high) / 2;
+        if (items[middle].pe < pe)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+uint64_t pgas_sequences_find(pgas_sequences_t *sequences, int32_t pe) {
+    const pgas_sequence_t *items = pgas_sequences_items(sequences);
+    int32_t at = count_below(sequences, pe);
+    return at < sequences->count && items[at].pe == pe ? items[at].number : 0;
+}
+
+static bool make_room(pgas_sequences_t *sequences) {
+    if (sequences->count < (sequences->many ? sequences->capacity : 1)) return true;
+    int32_t capacity = 2 * sequences->count + 6;
+    pgas_sequence_t *many = realloc(sequences->many, (size_t)capacity * sizeof *many);
+    if (many == NULL) return false;
+    if (sequences->many == NULL) many[0] = sequences->only;
+    sequences->many = many, sequences->capacity = capacity;
+    return true;
+}
+
+bool pgas_sequences_add(pgas_sequences_t *sequences, pgas_sequence_t sequence) {
+    pgas_sequence_t *items = pgas_sequences_items(sequences);
+    int32_t at = count_below(sequences, sequence.pe);
+    if (at < sequences->count && items[at].pe == sequence.pe) {
+        if (sequence.number > items[at].number) items[at] = sequence;
+        return true;
+    }
+    if (!make_room(sequences)) return false;
+    items = pgas_sequences_items(sequences);
+    for (int32_t i = sequences->count++; i > at; i--) items[i] = items[i - 1];
+    items[at] = sequence;
+    return true;
+}
+
+bool pgas_sequences_merge(pgas_sequences_t *sequences, pgas_sequences_t *more) {
+    for (int32_t i = 0; i < more->count; i++)
+        if (!pgas_sequences_add(sequences, pgas_sequences_items(more)[i])) return false;
+    return true;
+}
+
+void pgas_sequences_clear(pgas_sequences_t *sequences) {
+    free(sequences->many);
+    *sequences = (pgas_sequences_t){0};
+}
+
+/* ---- Waiting ---- */
+
 typedef struct {
-    const peer_t *peer;
-    uint64_t sequence;
+    const pgas_net_t *net;
+    pgas_sequences_t *sequences;
 } awaited_t;
 
-static pgas_status_t poll_sequence(void *subject) {
-    const peer_t *peer = ((const awaited_t *)subject)->peer;
-    uint64_t sequence = ((const awaited_t *)subject)->sequence;
-    bool finished = peer->n_finished >= sequence;
-    if (finished && (sequence < peer->first_failed || sequence > peer->last_failed)) return PGAS_OK;
-    if (pgas_peer_failed(peer->net->node)) return PGAS_PEER_FAILED;
-    return finished ? PGAS_PEER_LOST : PGAS_PENDING;
+static pgas_status_t poll_sequences(void *subject) {
+    const awaited_t *awaited = subject;
+    for (pgas_sequences_t *sequences = awaited->sequences; sequences->count > 0;
+         sequences->count--) {
+        pgas_sequence_t last = pgas_sequences_items(sequences)[sequences->count - 1];
+        const peer_t *peer = awaited->net->peers[last.pe];
+        bool finished = peer->n_finished >= last.number;
+        if (finished && (last.number == 0 || last.number < peer->first_failed ||
+                         last.number > peer->last_failed))
+            continue;
+        if (pgas_peer_failed(awaited->net->node)) return PGAS_PEER_FAILED;
+        return finished ? PGAS_PEER_LOST : PGAS_PENDING;
+    }
+    return PGAS_OK;
 }
 
-bool pgas_net_has_finished(const pgas_net_t *net, int32_t pe, uint64_t sequence) {
-    return sequence == 0 || net->peers[pe]->n_finished >= sequence;
-}
-
-pgas_status_t pgas_net_poll_sequence(pgas_net_t *net, int32_t pe, uint64_t sequence, bool spin) {
+pgas_status_t pgas_net_poll(pgas_net_t *net, pgas_sequences_t *sequences, bool spin) {
     if (net->node->forked) return PGAS_FORKED;
-    if (sequence == 0) return PGAS_OK;
-    return pgas_poll(net->node, poll_sequence, &(awaited_t){net->peers[pe], sequence}, spin);
+    return pgas_poll(net->node, poll_sequences, &(awaited_t){net, sequences}, spin);
 }
 
-int64_t pgas_net_unfinished(pgas_net_t *net, pgas_scope_t scope, uint64_t *pairs,
-                            int64_t capacity) {
-    if (net_enter(net) != PGAS_OK) return 0;
-    int64_t count = 0;
+bool pgas_net_has_finished(const pgas_net_t *net, pgas_sequences_t *sequences) {
+    const pgas_sequence_t *items = pgas_sequences_items(sequences);
+    for (int32_t i = 0; i < sequences->count; i++)
+        if (net->peers[items[i].pe]->n_finished < items[i].number) return false;
+    return true;
+}
+
+const uint64_t *pgas_net_finished_count(const pgas_net_t *net, int32_t pe) {
+    return (const uint64_t *)&net->peers[pe]->n_finished;
+}
+
+pgas_status_t pgas_net_unfinished(pgas_net_t *net, pgas_scope_t scope,
+                                  pgas_sequences_t *sequences) {
+    pgas_status_t status = net_enter(net);
+    if (status != PGAS_OK) return status;
     const peer_t *peer;
     LIST_FOREACH (peer, &net->busy, in_busy) {
-        uint64_t sequence = scope == PGAS_LETTERS_TOO ? peer->n_made : peer->sequences[scope];
-        if (sequence <= peer->n_finished) continue;
-        if (count < capacity)
-            pairs[2 * count] = (uint64_t)peer->pe, pairs[2 * count + 1] = sequence;
-        count++;
+        pgas_sequence_t last = {peer->pe,
+                                scope == PGAS_LETTERS_TOO ? peer->n_made : peer->sequences[scope]};
+        if (last.number > peer->n_finished && !pgas_sequences_add(sequences, last))
+            status = PGAS_NO_MEMORY;
     }
     requests_flush(net);
     net_leave(net);
-    return count;
+    return status;
 }
 
 static pgas_status_t poll_for_room(void *subject) {

@@ -40,7 +40,7 @@ static const char *check_transfer(pgas_net_t *net, const reader_t *reader) {
     const wire_record_t *record = &reader->record;
     pgas_op_t op = record->op;
     bool fetches = record->flags & WIRE_FETCHES;
-    if (!pgas_supports((pgas_type_t){record->kind, record->size}, op) ||
+    if (record->size == 0 || !pgas_supports((pgas_type_t){record->kind, record->size}, op) ||
         (op == PGAS_PUT && fetches) || (op == PGAS_GET && !fetches))
         return "an operation that there is not";
     const exposure_t *exposure = exposure_find(net, record->allocation);
@@ -100,8 +100,25 @@ static const char *check(const frame_t *frame, int64_t *reply_nbytes) {
 
 /* ---- Applying ---- */
 
-static void ring(const pgas_net_t *net, const exposure_t *exposure) {
-    pgas_bell_ring_own(net->node, exposure->topic);
+static void ring(const pgas_net_t *net, const exposure_t *exposure, int64_t offset,
+                 int64_t nbytes) {
+    pgas_bell_ring_write(net->node, net->node->my_pe,
+                         (pgas_write_t){exposure->id, exposure->topic, offset, nbytes});
+}
+
+/* One record may hold many small transfers, each of which should wake only its own waits. */
+static void ring_for(const pgas_net_t *net, const exposure_t *exposure, const reader_t *reader) {
+    enum { MOST_RUNG_SINGLY = 256 };
+    const wire_record_t *record = &reader->record;
+    atomic_thread_fence(memory_order_seq_cst);
+    if (record->flags & WIRE_DENSE) {
+        ring(net, exposure, record->offset, record->count * record->size);
+    } else if (record->count > MOST_RUNG_SINGLY) {
+        ring(net, exposure, 0, PGAS_WHOLE_PART);
+    } else {
+        for (int64_t i = 0, step = wire_entry_nbytes(record); i < record->count; i++)
+            ring(net, exposure, listed_offset(reader->entries + i * step), record->size);
+    }
 }
 
 static void apply_transfer(pgas_net_t *net, const reader_t *reader, frame_t *reply) {
@@ -129,7 +146,7 @@ static void apply_transfer(pgas_net_t *net, const reader_t *reader, frame_t *rep
         pgas_visit(record->op, type, at);
         pgas_cursor_move(&at, (pgas_step_t){0, step, step, type.size}, 1);
     }
-    if (pgas_writes(record->op)) ring(net, exposure);
+    if (pgas_writes(record->op)) ring_for(net, exposure, reader);
 }
 
 void serve_control(pgas_net_t *net, int32_t source, const wire_record_t *record, const char *data) {
@@ -156,7 +173,8 @@ static void on_landed(pgas_event_t *event) {
     if (event->error) {
         peer_break(peer, event->error);
     } else if (frame->exposure) {
-        ring(frame->net, frame->exposure);
+        atomic_thread_fence(memory_order_seq_cst);
+        ring(frame->net, frame->exposure, 0, PGAS_WHOLE_PART);
     } else {
         reader_t reader = reader_of(frame);
         read_record(&reader);

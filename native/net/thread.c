@@ -71,18 +71,9 @@ static void drive(pgas_net_t *net, int64_t *linger_until) {
 static void *run(void *subject) {
     pgas_net_t *net = subject;
     int64_t linger_until = 0;
-    uint64_t seen = 0, rung = 0;
     while (!net->stopping) {
         net->thread_state = THREAD_STANDING_BY;
-        bool attended = atomic_exchange(&net->attended, false);
-        /* A reminder is due once the PE has turned away, or has left it on for a whole nap. */
-        uint64_t reminder = net->reminder;
-        if (reminder % 2 == 1 && reminder != rung && (!attended || reminder == seen)) {
-            pgas_bell_force_own(net->node);
-            rung = reminder;
-        }
-        seen = reminder;
-        if (attended) {
+        if (atomic_exchange(&net->attended, false)) {
             stand_by(net);
         } else {
             net->thread_state = THREAD_AWAKE;
@@ -115,14 +106,6 @@ bool pgas_net_attend(pgas_net_t *net) {
 void pgas_net_hand_over(pgas_net_t *net) {
     net->attended = false;
     ring_if(net, THREAD_STANDING_BY);
-}
-
-void pgas_net_remind(pgas_net_t *net, bool on) {
-    net->reminder = (net->reminder | 1) + 1 + on;
-    if (on && net_enter(net) == PGAS_OK) {
-        thread_stand_by(net);
-        net_leave(net);
-    }
 }
 
 int thread_start(pgas_net_t *net) {

@@ -1,13 +1,10 @@
-/* In pgas.shmem an array is symmetric by its address. This is the map from addresses to
- * allocations, for the doors and for Python alike. The GIL guards it. */
-#include "door.h"
-
-#include "../core/allocation.h"
+/* In pgas.shmem an array is symmetric by its address. This is the map from addresses to blocks. */
+#include "shmem.h"
 
 typedef struct {
     uintptr_t start; /* of this PE's part */
-    const pgas_allocation_t *allocation;
-    PyObject *owner;
+    allocation_t *allocation;
+    PyObject *owner; /* which keeps the allocation */
 } entry_t;
 
 static entry_t *entries; /* by rising address */
@@ -25,39 +22,39 @@ static size_t count_up_to(uintptr_t address) {
     return low;
 }
 
-bool map_find(PyArrayObject *array, place_t *place) {
+bool map_find(PyArrayObject *array, location_t *location) {
     uintptr_t address = (uintptr_t)PyArray_DATA(array);
     size_t count = count_up_to(address);
     if (count == 0) return false;
     const entry_t *entry = &entries[count - 1];
-    *place = (place_t){entry->allocation, entry->owner, (int64_t)(address - entry->start)};
-    return pgas_check_bytes(entry->allocation->nbytes, place->offset, PyArray_NBYTES(array), 1) ==
-           PGAS_OK;
+    *location = (location_t){entry->allocation, entry->owner, (int64_t)(address - entry->start)};
+    return pgas_check_bytes(entry->allocation->core.nbytes, location->offset, PyArray_NBYTES(array),
+                            1) == PGAS_OK;
 }
 
-static uintptr_t start_of(const pgas_allocation_t *allocation) {
-    return (uintptr_t)pgas_part(allocation, allocation->my_pe);
+static uintptr_t start_of(const allocation_t *allocation) {
+    return (uintptr_t)pgas_part(&allocation->core, allocation->core.my_pe);
 }
 
 static PyObject *map_block(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *address, *owner;
-    if (!PyArg_ParseTuple(args, "O!O", &PyLong_Type, &address, &owner)) return NULL;
+    allocation_t *allocation;
+    PyObject *owner;
+    if (!PyArg_ParseTuple(args, "O!O", &AllocationBaseType, &allocation, &owner)) return NULL;
     if (n_entries == capacity) {
         size_t larger = 2 * capacity + 16;
         entry_t *moved = PyMem_Realloc(entries, larger * sizeof *entries);
         if (moved == NULL) return PyErr_NoMemory();
         entries = moved, capacity = larger;
     }
-    const pgas_allocation_t *allocation = PyLong_AsVoidPtr(address);
     size_t position = count_up_to(start_of(allocation));
     memmove(&entries[position + 1], &entries[position], (n_entries++ - position) * sizeof *entries);
     entries[position] = (entry_t){start_of(allocation), allocation, Py_NewRef(owner)};
     Py_RETURN_NONE;
 }
 
-static PyObject *unmap_block(PyObject *Py_UNUSED(module), PyObject *address) {
-    const pgas_allocation_t *allocation = PyLong_AsVoidPtr(address);
-    if (allocation == NULL) return NULL;
+static PyObject *unmap_block(PyObject *Py_UNUSED(module), PyObject *args) {
+    allocation_t *allocation;
+    if (!PyArg_ParseTuple(args, "O!", &AllocationBaseType, &allocation)) return NULL;
     size_t next = count_up_to(start_of(allocation));
     if (next == 0 || entries[next - 1].allocation != allocation) Py_RETURN_NONE;
     PyObject *owner = entries[next - 1].owner;
@@ -66,17 +63,16 @@ static PyObject *unmap_block(PyObject *Py_UNUSED(module), PyObject *address) {
     Py_RETURN_NONE;
 }
 
-static PyObject *find_block(PyObject *Py_UNUSED(module), PyObject *array) {
-    if (!PyArray_Check(array)) return PyErr_Format(PyExc_TypeError, "an ndarray is required");
-    place_t place;
-    if (!map_find((PyArrayObject *)array, &place)) Py_RETURN_NONE;
-    return Py_BuildValue("NL", Py_NewRef(place.owner), (long long)place.offset);
+static PyObject *find_block(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyArrayObject *array;
+    location_t location;
+    if (!PyArg_ParseTuple(args, "O!", &PyArray_Type, &array)) return NULL;
+    return Py_NewRef(map_find(array, &location) ? location.owner : Py_None);
 }
 
 PyMethodDef map_functions[] = {
     {"map_block", map_block, METH_VARARGS, NULL},
-    {"unmap_block", unmap_block, METH_O, NULL},
-    {"find_block", find_block, METH_O,
-     "The owner of an array's allocation and its offset, or None."},
+    {"unmap_block", unmap_block, METH_VARARGS, NULL},
+    {"find_block", find_block, METH_VARARGS, NULL},
     {0},
 };

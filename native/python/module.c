@@ -1,11 +1,6 @@
-/* The module pgas._fast. It shares a library with the cffi module, so that there is one core. */
+/* The module pgas._engine. It shares a library with the cffi module, so that there is one core. */
 #define PGAS_IMPORTS_NUMPY
-#include "door.h"
-
-static PyObject *address_of(PyObject *Py_UNUSED(module), PyObject *array) {
-    if (!PyArray_Check(array)) return PyErr_Format(PyExc_TypeError, "an ndarray is required");
-    return PyLong_FromVoidPtr(PyArray_DATA((PyArrayObject *)array));
-}
+#include "transfer.h"
 
 /* Python code cannot change a built-in type. shmem/_exit_status.py says why this one must. */
 static PyObject *set_exit_code_attribute(PyObject *Py_UNUSED(module), PyObject *descriptor) {
@@ -23,27 +18,34 @@ static PyObject *set_exit_code_attribute(PyObject *Py_UNUSED(module), PyObject *
 
 static PyMethodDef functions[] = {
     {"set_exit_code_attribute", set_exit_code_attribute, METH_O, NULL},
-    {"address_of", address_of, METH_O, "The address of an ndarray's first element."},
     {0},
 };
 
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
-    .m_name = "pgas._fast",
+    .m_name = "pgas._engine",
     .m_size = -1,
     .m_methods = functions,
 };
 
-PyMODINIT_FUNC PyInit__fast(void) {
-    if (_import_array() < 0) return NULL;
+PyMODINIT_FUNC PyInit__engine(void) {
+    if (_import_array() < 0 || !shield_prepare() || !drivers_prepare() ||
+        PyType_Ready(&DriverType) < 0)
+        return NULL;
+    PyMethodDef *tables[] = {refusal_functions,    method_functions,
+                             value_functions,      index_functions,
+                             view_functions,       request_functions,
+                             unraised_functions,   progress_functions,
+                             driver_functions,     source_functions,
+                             completion_functions, map_functions,
+                             shmem_functions,      NULL};
+    PyTypeObject *types[] = {&MethodType,    &RequestType,  &AllocationBaseType,
+                             &ArrayBaseType, &TeamBaseType, &ContextBaseType,
+                             &LockBaseType,  &TransferType, NULL};
     PyObject *module = PyModule_Create(&definition);
-    if (module == NULL) return NULL;
-    if (PyModule_AddFunctions(module, request_functions) < 0 ||
-        PyModule_AddFunctions(module, network_functions) < 0 ||
-        PyModule_AddFunctions(module, map_functions) < 0 ||
-        PyModule_AddFunctions(module, shmem_functions) < 0 ||
-        PyModule_AddType(module, &RequestType) < 0 || PyModule_AddType(module, &DoorType) < 0 ||
-        PyModule_AddType(module, &ArrayBaseType) < 0 || PyModule_AddType(module, &TeamBaseType) < 0)
-        Py_CLEAR(module);
+    for (PyMethodDef **table = tables; module && *table; table++)
+        if (PyModule_AddFunctions(module, *table) < 0) Py_CLEAR(module);
+    for (PyTypeObject **type = types; module && *type; type++)
+        if (PyModule_AddType(module, *type) < 0) Py_CLEAR(module);
     return module;
 }

@@ -1,9 +1,9 @@
-/* Reductions that a door can do: of a Python number, or of a short row of int64 or float64. */
-#include "door.h"
+/* Reductions that stay in C: of a Python number, or of a short row of int64 or float64. */
+#include "request.h"
 
 #include <stdio.h>
 
-#include "scalar.h"
+#include "value.h"
 
 enum { SUM, PROD, MIN, MAX, AND, OR, XOR };
 static const char *const op_names[] = {"sum", "prod", "min", "max", "and", "or", "xor", NULL};
@@ -17,35 +17,37 @@ typedef union {
     double real;
 } number_t;
 
-static int type_of(const reduction_t *reduction) {
+static int type_number(const reduction_t *reduction) {
     return reduction->real ? NPY_FLOAT64 : NPY_INT64;
 }
 
 static bool is_row(PyObject *object, const reduction_t *reduction, int flags) {
     PyArrayObject *array = (PyArrayObject *)object;
-    return PyArray_CheckExact(object) && PyArray_TYPE(array) == type_of(reduction) &&
+    return PyArray_CheckExact(object) && PyArray_TYPE(array) == type_number(reduction) &&
            PyArray_FLAGSWAP(array, flags) && PyArray_NDIM(array) == 1 &&
            PyArray_DIM(array, 0) == reduction->count;
 }
 
 /* ---- The message, in the format of Call in _collectives/calls.py ---- */
 
-static char *write_number(reduction_t *reduction, PyObject *value, int64_t room, char *end) {
+static char *write_number(reduction_t *reduction, PyObject *value, PyObject *out, int64_t room,
+                          char *end) {
     reduction->real = PyFloat_CheckExact(value);
     uint64_t bits;
-    if (room < 8 || reduction->out || !(reduction->real || PyLong_CheckExact(value)) ||
-        !scalar_to_bits(value, (pgas_type_t){reduction->real ? 'f' : 'i', 8}, &bits))
+    if (room < 8 || out || !(reduction->real || PyLong_CheckExact(value)) ||
+        number_store(value, (pgas_type_t){reduction->real ? 'f' : 'i', 8}, (char *)&bits) != FITS)
         return NULL;
     end = stpcpy(end, reduction->real ? "|float|\n" : "|int|\n");
     return mempcpy(end, &bits, 8);
 }
 
-static char *write_row(reduction_t *reduction, PyArrayObject *value, int64_t room, char *end) {
+static char *write_row(reduction_t *reduction, PyArrayObject *value, PyObject *out, int64_t room,
+                       char *end) {
     reduction->real = PyArray_TYPE(value) == NPY_FLOAT64;
     reduction->count = PyArray_SIZE(value);
     if (reduction->count < 1 || reduction->count > room / WIDEST_NUMBER ||
         !is_row((PyObject *)value, reduction, NPY_ARRAY_CARRAY_RO) ||
-        (reduction->out && !is_row(reduction->out, reduction, NPY_ARRAY_CARRAY)))
+        (out && !is_row(out, reduction, NPY_ARRAY_CARRAY)))
         return NULL;
     end += sprintf(end, "|%c%c8|%d,\n", NPY_NATBYTE, reduction->real ? 'f' : 'i',
                    (int)reduction->count);
@@ -54,14 +56,13 @@ static char *write_row(reduction_t *reduction, PyArrayObject *value, int64_t roo
 
 int64_t reduction_write(reduction_t *reduction, PyObject *value, PyObject *op, PyObject *out,
                         int64_t room, char message[PGAS_MESSAGE_CAPACITY]) {
-    *reduction = (reduction_t){.op = op == NULL ? SUM : door_find_word(op, op_names),
+    *reduction = (reduction_t){.op = op == NULL ? SUM : find_word(op, op_names),
                                .count = 1,
-                               .is_row = PyArray_CheckExact(value),
-                               .out = is_omitted(out) ? NULL : out};
+                               .is_row = PyArray_CheckExact(value)};
     if (reduction->op < 0) return -1;
     char *end = stpcpy(stpcpy(message, "reduce|op="), op_names[reduction->op]);
-    end = reduction->is_row ? write_row(reduction, (PyArrayObject *)value, room, end)
-                            : write_number(reduction, value, room, end);
+    end = reduction->is_row ? write_row(reduction, (PyArrayObject *)value, out, room, end)
+                            : write_number(reduction, value, out, room, end);
     return end == NULL || (reduction->real && reduction->op >= AND) ? -1 : end - message;
 }
 
@@ -94,19 +95,20 @@ static number_t fold(const reduction_t *reduction, number_t left, number_t right
     return (number_t){.integer = fold_integers(reduction->op, left.integer, right.integer)};
 }
 
-static PyObject *deliver(const reduction_t *reduction, const number_t *totals) {
+static PyObject *deliver(const reduction_t *reduction, PyObject *out, const number_t *totals) {
     if (!reduction->is_row)
         return reduction->real ? PyFloat_FromDouble(totals->real)
                                : PyLong_FromLongLong(totals->integer);
     /* `out` is checked again, since the program has run meanwhile. */
-    if (reduction->out && !is_row(reduction->out, reduction, NPY_ARRAY_CARRAY)) return NULL;
-    PyObject *row = reduction->out ? Py_NewRef(reduction->out)
-                                   : PyArray_SimpleNew(1, &reduction->count, type_of(reduction));
+    if (out && !is_row(out, reduction, NPY_ARRAY_CARRAY)) return NULL;
+    PyObject *row =
+        out ? Py_NewRef(out) : PyArray_SimpleNew(1, &reduction->count, type_number(reduction));
     if (row) memcpy(PyArray_DATA((PyArrayObject *)row), totals, 8 * (size_t)reduction->count);
     return row;
 }
 
-PyObject *reduction_conclude(const reduction_t *reduction, const pgas_round_t *round) {
+PyObject *reduction_conclude(const reduction_t *reduction, PyObject *out,
+                             const pgas_round_t *round) {
     number_t totals[LONGEST_ROW];
     totals[0] = (number_t){0};
     int64_t n_folded = 0;
@@ -121,5 +123,5 @@ PyObject *reduction_conclude(const reduction_t *reduction, const pgas_round_t *r
             }
         }
     }
-    return deliver(reduction, totals);
+    return deliver(reduction, out, totals);
 }

@@ -1,123 +1,271 @@
-/* The life of a Request: how one is made, advanced and settled. request_type.c gives it the
- * methods that Python sees. */
+/* The life of a Request: how one is made, polled and settled. request_type.c gives it the methods
+ * that Python sees. */
 #include "request.h"
+
+#include <pthread.h>
+#include <sched.h>
 
 /* Most requests die before the next is made, so one spare saves nearly every allocation. */
 static request_t *spare;
 
-static request_t *request_new(request_state_t state, PyObject *subject) {
-    if (subject == NULL) return NULL;
+static inline request_t *request_new(request_state_t state, PyObject *outcome) {
     request_t *request = spare;
     spare = NULL;
     if (request != NULL)
         PyObject_Init((PyObject *)request, &RequestType);
-    else
-        request = PyObject_GC_New(request_t, &RequestType);
-    if (request == NULL) {
-        Py_DECREF(subject);
+    else if ((request = PyObject_GC_New(request_t, &RequestType)) == NULL)
         return NULL;
-    }
-    request->state = state;
-    request->subject = subject;
-    request->weakrefs = NULL;
-    request->awaited = request->owes_turn = request->raised = false;
-    /* A number or an ndarray cannot be part of a cycle that the collector could see. */
-    request->tracked = PyType_IS_GC(Py_TYPE(subject));
-    if (request->tracked) PyObject_GC_Track(request);
+    request->state = state, request->outcome = outcome, request->weakrefs = NULL,
+    request->kind = NULL;
+    request->awaited = request->owes_turn = request->is_tracked = false;
     return request;
+}
+
+static void track(request_t *request) {
+    request->is_tracked = true;
+    PyObject_GC_Track(request);
+}
+
+PyObject *request_finished(PyObject *result) {
+    request_t *request = result ? request_new(REQUEST_FINISHED, result) : NULL;
+    if (request == NULL)
+        Py_XDECREF(result);
+    else if (PyType_IS_GC(Py_TYPE(result))) /* a number or an ndarray is part of no cycle */
+        track(request);
+    return (PyObject *)request;
+}
+
+request_t *request_pending(const request_kind_t *kind, PyObject *name) {
+    request_t *request = request_new(REQUEST_PENDING, NULL);
+    if (request == NULL) return NULL;
+    pgas_clear(&request->name, offsetof(request_t, operation) + sizeof request->operation -
+                                   offsetof(request_t, name));
+    request->kind = kind, request->name = Py_NewRef(name);
+    if (!kind->is_acyclic) track(request);
+    return request;
+}
+
+static void drop_operation(request_t *request) {
+    const pgas_operation_kind_t *kind =
+        request->prerequisites ? request->own_kind : request->operation.kind;
+    if (kind && kind->drop) kind->drop(&request->operation);
+}
+
+void request_let_go(request_t *request) {
+    if (request->kind == NULL) return;
+    request->kind = NULL;
+    drop_operation(request);
+    Py_CLEAR(request->name);
+    Py_CLEAR(request->group);
+    Py_CLEAR(request->prerequisites);
+    Py_CLEAR(request->futures);
+    for (int i = 0; i < N_KEPT; i++) Py_CLEAR(request->kept[i]);
 }
 
 void request_dealloc(PyObject *self) {
     request_t *request = (request_t *)self;
-    if (request->tracked) PyObject_GC_UnTrack(self);
+    if (request->is_tracked) PyObject_GC_UnTrack(self);
     if (request->weakrefs != NULL) PyObject_ClearWeakRefs(self);
-    Py_DECREF(request->subject);
+    if (request->kind != NULL) request_let_go(request);
+    Py_XDECREF(request->outcome);
     if (spare == NULL)
         spare = request;
     else
         PyObject_GC_Del(self);
 }
 
-void request_become(request_t *request, request_state_t state, PyObject *subject) {
-    request->state = state;
-    Py_SETREF(request->subject, subject);
-}
+/* ---- Settling ---- */
 
-PyObject *request_finished(PyObject *result) {
-    return (PyObject *)request_new(REQUEST_FINISHED, result);
-}
-
-/* ---- Requests that a door begins ---- */
-
-enum { SAVED_METHOD, SAVED_KEYWORDS, SAVED_ARGS };
-
-request_t *request_early(const early_ops_t *ops, PyObject *python_path, const call_t *call) {
-    Py_ssize_t n_args =
-        call->n_positional + (call->keywords ? PyTuple_GET_SIZE(call->keywords) : 0);
-    PyObject *saved = PyTuple_New(SAVED_ARGS + n_args);
-    if (saved == NULL) return NULL;
-    PyTuple_SET_ITEM(saved, SAVED_METHOD, Py_NewRef(python_path));
-    PyTuple_SET_ITEM(saved, SAVED_KEYWORDS, Py_NewRef(call->keywords ? call->keywords : Py_None));
-    for (Py_ssize_t i = 0; i < n_args; i++)
-        PyTuple_SET_ITEM(saved, SAVED_ARGS + i, Py_NewRef(call->args[i]));
-    request_t *request = request_new(REQUEST_EARLY, saved);
-    if (request != NULL) request->early_ops = ops;
-    return request;
-}
-
-PyObject *request_argument(const request_t *request, int position) {
-    return PyTuple_GET_ITEM(request->subject, SAVED_ARGS + position);
-}
-
-static PyObject *take_exception(void) {
-    PyObject *type, *exception, *traceback;
-    PyErr_Fetch(&type, &exception, &traceback);
-    PyErr_NormalizeException(&type, &exception, &traceback);
-    Py_XDECREF(type);
-    Py_XDECREF(traceback);
-    return exception;
-}
-
-int request_forward(request_t *request) {
-    PyObject *saved = Py_NewRef(request->subject);
-    PyObject **items = PySequence_Fast_ITEMS(saved);
-    PyObject *keywords = items[SAVED_KEYWORDS] == Py_None ? NULL : items[SAVED_KEYWORDS];
-    Py_ssize_t n_positional =
-        PyTuple_GET_SIZE(saved) - SAVED_ARGS - (keywords ? PyTuple_GET_SIZE(keywords) : 0);
-    PyObject *outcome = PyObject_Vectorcall(items[SAVED_METHOD], &items[SAVED_ARGS],
-                                            (size_t)n_positional, keywords);
-    Py_DECREF(saved);
-
-    request_state_t state = outcome != NULL ? REQUEST_FORWARDED : REQUEST_FAILED;
-    if (outcome == NULL) outcome = take_exception();
-    /* KeyboardInterrupt and its kin are for the caller as well. */
-    bool interrupted =
-        state == REQUEST_FAILED && !PyErr_GivenExceptionMatches(outcome, PyExc_Exception);
-    if (interrupted) PyErr_SetObject((PyObject *)Py_TYPE(outcome), outcome);
-    /* Another thread may have forwarded or finished the same wait meanwhile. */
-    if (request->state == REQUEST_EARLY)
-        request_become(request, state, outcome);
-    else
+void request_settle(request_t *request, request_state_t state, PyObject *outcome) {
+    if (!is_pending(request)) {
         Py_DECREF(outcome);
-    return interrupted ? -1 : 0;
+        return;
+    }
+    Py_INCREF(request);
+    request->state = state, request->outcome = outcome, request->concluder = 0;
+    if (!request->is_tracked && PyType_IS_GC(Py_TYPE(outcome))) track(request);
+    if (request->is_in_flight &&
+        pgas_net_has_finished(request->operation.node->net, &request->completion.sequences))
+        in_flight_remove(request);
+    bool must_keep = request->is_in_flight || state == REQUEST_OFFERED;
+    if (request->is_parked || request->futures || request->is_running ||
+        progress.n_sleeping_threads > 0)
+        progress_release(request);
+    if (!must_keep) request_let_go(request);
+    Py_DECREF(request);
 }
 
-request_t *request_resolve(request_t *request, bool spin) {
-    if (request->state == REQUEST_EARLY) {
-        PyObject *result = NULL;
-        if (request->early_ops->poll(request, spin, &result) == PGAS_OK && result != NULL)
-            request_become(request, REQUEST_FINISHED, result);
-        else if (PyErr_Occurred() || request->early_ops->hand_over(request) < 0)
-            return NULL;
-    }
-    if (request->state == REQUEST_EARLY) {
-        PyErr_SetString(PyExc_RuntimeError, "a signal handler cannot wait for this request");
-        return NULL;
-    }
-    return request->state == REQUEST_FORWARDED ? (request_t *)request->subject : request;
+static PGAS_OUT_OF_LINE void fail(request_t *request, bool must_be_raised) {
+    label_exception(progress.label, request->name);
+    PyObject *exception = take_exception();
+    if (must_be_raised) unraised_add(exception, request->group);
+    request_settle(request, REQUEST_FAILED, exception);
 }
 
-/* ---- For the Python path ---- */
+/* Making the result or the error may let other threads run, which must not do so a second time. */
+static void conclude(request_t *request, pgas_status_t status) {
+    const request_kind_t *kind = request->kind;
+    request->concluder = (unsigned long)pthread_self();
+    PyObject *result = status != PGAS_OK
+                           ? (kind->refuse_status ? kind->refuse_status(request, status)
+                                                  : refuse_status(status, kind->subject))
+                       : kind->conclude ? kind->conclude(request)
+                                        : Py_NewRef(Py_None);
+    if (result)
+        request_settle(request, kind->accept ? REQUEST_OFFERED : REQUEST_FINISHED, result);
+    else
+        fail(request, status == PGAS_OK && request->group);
+}
+
+static PGAS_OUT_OF_LINE void wait_for_concluder(const request_t *request) {
+    while (is_pending(request) && request->concluder &&
+           request->concluder != (unsigned long)pthread_self()) {
+        PyThreadState *thread = PyEval_SaveThread();
+        sched_yield();
+        PyEval_RestoreThread(thread);
+    }
+}
+
+/* ---- Prerequisites. Meanwhile the operation has a kind that waits for nothing of its own. ---- */
+
+static const pgas_operation_kind_t behind_others = {.subscribe = pgas_wake_on_every_turn};
+
+bool request_add_prerequisite(request_t *request, PyObject *prerequisite) {
+    if (prerequisite == NULL || prerequisite == Py_None) return discard(prerequisite);
+    if (request->prerequisites == NULL && (request->prerequisites = PyList_New(0)))
+        request->own_kind = request->operation.kind, request->operation.kind = &behind_others;
+    bool is_added =
+        request->prerequisites && PyList_Append(request->prerequisites, prerequisite) == 0;
+    Py_DECREF(prerequisite);
+    return is_added;
+}
+
+static request_t *next_prerequisite(const request_t *request) {
+    PyObject *list = is_pending(request) ? request->prerequisites : NULL;
+    return list ? (request_t *)PyList_GET_ITEM(list, PyList_GET_SIZE(list) - 1) : NULL;
+}
+
+static void pass_prerequisite(request_t *request, request_t *settled) {
+    Py_ssize_t count = PyList_GET_SIZE(request->prerequisites);
+    if (settled->state == REQUEST_FAILED) {
+        request_settle(request, REQUEST_FAILED, Py_NewRef(settled->outcome));
+    } else if (count > 1) {
+        PyList_SetSlice(request->prerequisites, count - 1, count, NULL);
+    } else {
+        request->operation.kind = request->own_kind;
+        Py_CLEAR(request->prerequisites);
+    }
+}
+
+// NOLINTBEGIN(misc-no-recursion): a prerequisite has at most one level of its own
+static PGAS_OUT_OF_LINE bool poll_prerequisites(request_t *request, bool spin) {
+    bool is_sound = true, has_passed = true;
+    for (request_t *next; is_sound && has_passed && (next = next_prerequisite(request));) {
+        Py_INCREF(next);
+        is_sound = request_poll(next, spin);
+        has_passed = !is_pending(next);
+        if (has_passed && next == next_prerequisite(request)) pass_prerequisite(request, next);
+        Py_DECREF(next);
+    }
+    return is_sound;
+}
+
+bool request_poll(request_t *request, bool spin) {
+    if (!is_pending(request)) return true;
+    if (request->operation.node->forked) return refuse_status(PGAS_FORKED, "request");
+    if (request->prerequisites && !poll_prerequisites(request, spin)) return false;
+    if (request->concluder) wait_for_concluder(request);
+    if (!is_pending(request) || request->concluder || request->prerequisites) return true;
+    bool runs_python = request->kind->runs_python;
+    pgas_status_t status = request->operation.kind->poll(&request->operation, spin);
+    if (runs_python) return !PyErr_Occurred();
+    if (status != PGAS_PENDING) conclude(request, status);
+    return true;
+}
+
+static bool add_awaited(request_t *request, PyObject *pes) {
+    request_t *next = next_prerequisite(request);
+    if (next) return !is_pending(next) || add_awaited(next, pes);
+    PyObject *source = source_of(request);
+    if (source) {
+        PyObject *theirs = call_shielded(source, "awaited_pes", "()");
+        bool is_added = theirs && PyList_SetSlice(pes, 0, 0, theirs) == 0;
+        Py_XDECREF(theirs);
+        return is_added;
+    }
+    pgas_sequences_t blamed = {0};
+    if (request->operation.kind->blame)
+        request->operation.kind->blame(&request->operation, &blamed);
+    bool is_sound = true;
+    for (int32_t i = 0; is_sound && i < blamed.count; i++) {
+        PyObject *pe = PyLong_FromLong(pgas_sequences_items(&blamed)[i].pe);
+        is_sound = pe && PyList_Append(pes, pe) == 0;
+        Py_XDECREF(pe);
+    }
+    pgas_sequences_clear(&blamed);
+    return is_sound;
+}
+// NOLINTEND(misc-no-recursion)
+
+PyObject *request_describe(request_t *request) {
+    if (!is_pending(request)) Py_RETURN_NONE;
+    PyObject *name = Py_NewRef(request->name), *pes = PyList_New(0);
+    if (pes && !add_awaited(request, pes)) Py_CLEAR(pes);
+    return Py_BuildValue("NN", name, pes);
+}
+
+PyObject *request_start(request_t *request) {
+    if (request == NULL) return NULL;
+    if (!request_poll(request, false) ||
+        (request->state == REQUEST_FAILED && !request_outcome(request)))
+        Py_CLEAR(request);
+    return (PyObject *)request;
+}
+
+/* ---- For whoever waits ---- */
+
+static void take_offer(request_t *request) {
+    const request_kind_t *kind = request->kind;
+    PyObject *name = Py_NewRef(request->name);
+    pgas_status_t status = kind->accept(request);
+    request->state = REQUEST_FINISHED;
+    request_let_go(request);
+    if (status != PGAS_OK) {
+        refuse_status(status, kind->subject);
+        label_exception(progress.label, name);
+        request->state = REQUEST_FAILED;
+        Py_SETREF(request->outcome, take_exception());
+        if (!request->is_tracked) track(request);
+    }
+    Py_DECREF(name);
+}
+
+PyObject *request_outcome(request_t *request) {
+    if (request->state == REQUEST_OFFERED) take_offer(request);
+    if (request->state == REQUEST_FINISHED) return Py_NewRef(request->outcome);
+    unraised_forget(request->outcome);
+    return raise_exception(Py_NewRef(request->outcome));
+}
+
+void request_abandon(request_t *request) {
+    if (request->kind == NULL) return;
+    if (request->kind->accept == NULL) {
+        if (is_pending(request)) progress_note_cancellation(request);
+        return;
+    }
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    if (is_pending(request)) {
+        request_settle(request, REQUEST_FINISHED, Py_NewRef(Py_False));
+    } else if (request->state == REQUEST_OFFERED) {
+        request->state = REQUEST_FINISHED;
+        Py_SETREF(request->outcome, Py_NewRef(Py_False));
+        request_let_go(request);
+    }
+    PyErr_Restore(type, value, traceback);
+}
+
+/* ---- For the runtime's Python ---- */
 
 static request_t *as_request(PyObject *object) {
     if (Py_IS_TYPE(object, &RequestType)) return (request_t *)object;
@@ -125,55 +273,47 @@ static request_t *as_request(PyObject *object) {
     return NULL;
 }
 
-static PyObject *finished(PyObject *Py_UNUSED(module), PyObject *result) {
+static PyObject *py_finished(PyObject *Py_UNUSED(module), PyObject *result) {
     return request_finished(Py_NewRef(result));
 }
 
-static PyObject *pending(PyObject *Py_UNUSED(module), PyObject *source) {
-    return (PyObject *)request_new(REQUEST_PENDING, Py_NewRef(source));
+const char *request_state_name(const request_t *request) {
+    return request->state == REQUEST_FAILED ? "failed"
+           : is_pending(request)            ? "pending"
+                                            : "finished";
 }
 
-static PyObject *settle(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *py_state_of(PyObject *Py_UNUSED(module), PyObject *object) {
+    const request_t *request = as_request(object);
+    return request ? PyUnicode_FromString(request_state_name(request)) : NULL;
+}
+
+static PyObject *py_name_of(PyObject *Py_UNUSED(module), PyObject *object) {
+    const request_t *request = as_request(object);
+    return request ? Py_NewRef(is_pending(request) ? request->name : Py_None) : NULL;
+}
+
+static PyObject *py_describe(PyObject *Py_UNUSED(module), PyObject *object) {
+    request_t *request = as_request(object);
+    return request ? request_describe(request) : NULL;
+}
+
+static PyObject *py_has_succeeded(PyObject *Py_UNUSED(module), PyObject *args) {
     request_t *request;
-    PyObject *outcome;
-    int failed;
-    if (!PyArg_ParseTuple(args, "O!Op", &RequestType, &request, &outcome, &failed)) return NULL;
-    if (request->state == REQUEST_PENDING)
-        request_become(request, failed ? REQUEST_FAILED : REQUEST_FINISHED, Py_NewRef(outcome));
-    Py_RETURN_NONE;
-}
-
-static PyObject *is_pending(PyObject *Py_UNUSED(module), PyObject *object) {
-    const request_t *request = as_request(object);
-    return request ? PyBool_FromLong(request->state == REQUEST_PENDING) : NULL;
-}
-
-static PyObject *has_raised(PyObject *Py_UNUSED(module), PyObject *object) {
-    const request_t *request = as_request(object);
-    return request ? PyBool_FromLong(request->raised) : NULL;
-}
-
-static PyObject *source_of(PyObject *Py_UNUSED(module), PyObject *object) {
-    const request_t *request = as_request(object);
-    if (request == NULL) return NULL;
-    if (request->state == REQUEST_FORWARDED) request = (request_t *)request->subject;
-    return Py_NewRef(request->state == REQUEST_PENDING ? request->subject : Py_None);
-}
-
-PyObject *request_progress_hook;
-
-static PyObject *set_progress_hook(PyObject *Py_UNUSED(module), PyObject *hook) {
-    Py_XSETREF(request_progress_hook, Py_NewRef(hook));
-    Py_RETURN_NONE;
+    int spin;
+    if (!PyArg_ParseTuple(args, "O!p", &RequestType, &request, &spin) ||
+        !request_poll(request, spin))
+        return NULL;
+    return is_pending(request)                 ? Py_NewRef(Py_False)
+           : discard(request_outcome(request)) ? Py_NewRef(Py_True)
+                                               : NULL;
 }
 
 PyMethodDef request_functions[] = {
-    {"set_progress_hook", set_progress_hook, METH_O, NULL},
-    {"source_of", source_of, METH_O, NULL},
-    {"finished", finished, METH_O, NULL},
-    {"pending", pending, METH_O, NULL},
-    {"settle", settle, METH_VARARGS, NULL},
-    {"is_pending", is_pending, METH_O, NULL},
-    {"has_raised", has_raised, METH_O, NULL},
+    {"finished", py_finished, METH_O, NULL},
+    {"state_of", py_state_of, METH_O, NULL},
+    {"name_of", py_name_of, METH_O, NULL},
+    {"describe", py_describe, METH_O, NULL},
+    {"has_succeeded", py_has_succeeded, METH_VARARGS, NULL},
     {0},
 };

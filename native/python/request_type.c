@@ -7,59 +7,23 @@
 
 #include <time.h>
 
-static PyObject *outcome_of(request_t *settled) {
-    if (settled->state == REQUEST_FINISHED) return Py_NewRef(settled->subject);
-    settled->raised = true;
-    PyErr_SetObject((PyObject *)Py_TYPE(settled->subject), settled->subject);
-    return NULL;
-}
+/* ---- The observer ---- */
 
-/* Calls a method of Source, in _progress.py. Settling the request drops its own reference. */
-static PyObject *ask_source(request_t *pending, const char *method, PyObject *argument) {
-    PyObject *source = Py_NewRef(pending->subject);
-    PyObject *answer = PyObject_CallMethod(source, method, "OO", pending, argument);
-    Py_DECREF(source);
-    return answer;
-}
-
-/* ---- Tracing ---- */
-
-static PyObject *request_wait_hook; /* Recorder.begin_wait; NULL unless the job is traced */
-
-static PyObject *request_set_wait_hook(PyObject *Py_UNUSED(none), PyObject *hook) {
-    Py_XSETREF(request_wait_hook, Py_NewRef(hook));
-    Py_RETURN_NONE;
-}
-
-static const char *state_name(const request_t *request) {
-    if (request->state == REQUEST_FORWARDED) request = (request_t *)request->subject;
-    return request->state == REQUEST_FINISHED ? "finished"
-           : request->state == REQUEST_FAILED ? "failed"
-                                              : "pending";
-}
-
-/* Unlike `done`, it advances nothing. */
-static PyObject *request_state(PyObject *self, PyObject *Py_UNUSED(args)) {
-    return PyUnicode_FromString(state_name((request_t *)self));
-}
-
-/* Steals `end`, which the wait hook gave as the wait began, and calls it with the future on which
- * the wait goes on, or None. The wait's own result or error stands, unless a signal handler raises.
- */
-static void end_traced_wait(PyObject *end, PyObject *future, PyObject **result) {
-    PyObject *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    PyObject *none = PyObject_CallOneArg(end, future);
-    Py_DECREF(end);
-    if (none != NULL) {
-        Py_DECREF(none);
+/* Steals `end`, which the observer gave as the wait began, and calls it with the future on which
+ * the wait goes on, or None. The wait's own result or error stands. */
+static void end_observed_wait(PyObject *end, PyObject *future) {
+    if (end != Py_None) {
+        PyObject *type, *error, *traceback;
+        PyErr_Fetch(&type, &error, &traceback);
+        if (!discard(call_shielded(end, "__call__", "(O)", future))) PyErr_WriteUnraisable(end);
         PyErr_Restore(type, error, traceback);
-        return;
     }
-    Py_XDECREF(type);
-    Py_XDECREF(error);
-    Py_XDECREF(traceback);
-    Py_CLEAR(*result);
+    Py_DECREF(end);
+}
+
+static PyObject *begin_observed_wait(request_t *request) {
+    return observer && is_pending(request) ? call_shielded(observer, "begin_wait", "(O)", request)
+                                           : Py_NewRef(Py_None);
 }
 
 /* ---- Awaiting ---- */
@@ -83,29 +47,24 @@ static PyObject *request_await(PyObject *self) {
     return Py_NewRef(self);
 }
 
-static PySendResult send_unfinished(request_t *request, PyObject **result) {
-    /* A request that is handed over just now has had its spin. */
-    PyObject *spin = request->state == REQUEST_EARLY ? Py_False : Py_True;
-    *result = NULL;
-    request = request_resolve(request, true);
-    if (request == NULL) return PYGEN_ERROR;
-    if (request->state == REQUEST_PENDING) {
-        *result = ask_source(request, "suspend", spin);
-        if (*result != Py_None) return *result != NULL ? PYGEN_NEXT : PYGEN_ERROR;
-        if (request->state == REQUEST_PENDING) return PYGEN_NEXT;
-        Py_DECREF(Py_None);
-    }
-    *result = outcome_of(request);
+static PySendResult send_outcome(request_t *request, PyObject **result) {
+    *result = request_outcome(request);
     return *result != NULL ? PYGEN_RETURN : PYGEN_ERROR;
 }
 
-static PySendResult send_traced(request_t *request, PyObject **result) {
-    *result = NULL;
-    PyObject *end = PyObject_CallOneArg(request_wait_hook, (PyObject *)request);
-    if (end == NULL) return PYGEN_ERROR;
-    PySendResult sent = send_unfinished(request, result);
-    end_traced_wait(end, sent == PYGEN_NEXT ? *result : Py_None, result);
-    return *result != NULL ? sent : PYGEN_ERROR;
+static PGAS_OUT_OF_LINE PySendResult send_pending(request_t *request, PyObject **result) {
+    PyObject *end = begin_observed_wait(request), *future = NULL;
+    if (end && request_poll(request, true))
+        future = is_pending(request) ? progress_suspend(request) : Py_NewRef(Py_None);
+    if (end) end_observed_wait(end, future ? future : Py_None);
+    *result = future;
+    if (future == NULL) {
+        request_abandon(request);
+        return PYGEN_ERROR;
+    }
+    if (future != Py_None) return PYGEN_NEXT;
+    Py_DECREF(future);
+    return send_outcome(request, result);
 }
 
 static PySendResult request_am_send(PyObject *self, PyObject *Py_UNUSED(value), PyObject **result) {
@@ -116,10 +75,10 @@ static PySendResult request_am_send(PyObject *self, PyObject *Py_UNUSED(value), 
         return PYGEN_NEXT;
     }
     if (request->state == REQUEST_FINISHED) {
-        *result = Py_NewRef(request->subject);
+        *result = Py_NewRef(request->outcome);
         return PYGEN_RETURN;
     }
-    return request_wait_hook ? send_traced(request, result) : send_unfinished(request, result);
+    return is_pending(request) ? send_pending(request, result) : send_outcome(request, result);
 }
 
 /* Steals the result. */
@@ -165,9 +124,10 @@ static PyObject *request_next(PyObject *self) {
 }
 
 /* The exception is for one awaiter; the operation goes on. */
-static PyObject *request_throw(PyObject *Py_UNUSED(self), PyObject *args) {
+static PyObject *request_throw(PyObject *self, PyObject *args) {
     PyObject *thrown, *value = NULL, *traceback = NULL;
     if (!PyArg_UnpackTuple(args, "throw", 1, 3, &thrown, &value, &traceback)) return NULL;
+    request_abandon((request_t *)self);
     if (PyExceptionInstance_Check(thrown))
         PyErr_SetObject((PyObject *)Py_TYPE(thrown), thrown);
     else if (PyExceptionClass_Check(thrown))
@@ -177,99 +137,93 @@ static PyObject *request_throw(PyObject *Py_UNUSED(self), PyObject *args) {
     return NULL;
 }
 
-static PyObject *request_close(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(args)) {
+static PyObject *request_close(PyObject *self, PyObject *Py_UNUSED(args)) {
+    request_abandon((request_t *)self);
     Py_RETURN_NONE;
 }
 
 /* ---- Without a loop ---- */
 
-/* A thread that polls with requests that finish by themselves must still advance the others. */
-static bool advance_the_others(void) {
+bool advance_the_others(void) {
     static long last_time;
-    if (request_progress_hook == NULL || !has_ticked(&last_time)) return true;
-    PyObject *none = PyObject_CallNoArgs(request_progress_hook);
-    Py_XDECREF(none);
-    return none != NULL;
+    return !has_ticked(&last_time) || progress_serve_running();
 }
 
 static PyObject *request_done(PyObject *self, PyObject *Py_UNUSED(args)) {
-    if (!advance_the_others()) return NULL;
-    request_t *request = request_resolve((request_t *)self, false);
-    if (request == NULL) return NULL;
-    if (request->state == REQUEST_PENDING) {
-        PyObject *none = ask_source(request, "poll", Py_False);
-        if (none == NULL) return NULL;
-        Py_DECREF(none);
-    }
-    return PyBool_FromLong(request->state != REQUEST_PENDING);
+    request_t *request = (request_t *)self;
+    return advance_the_others() && request_poll(request, false)
+               ? PyBool_FromLong(!is_pending(request))
+               : NULL;
 }
 
-static inline PyObject *block_on(request_t *request, double seconds) {
-    request = request_resolve(request, seconds > 0);
-    if (request == NULL || !advance_the_others()) return NULL;
-    while (request->state == REQUEST_PENDING) {
-        PyObject *limit = PyFloat_FromDouble(seconds);
-        PyObject *none = limit ? ask_source(request, "wait", limit) : NULL;
-        Py_XDECREF(limit);
-        if (none == NULL) return NULL;
-        Py_DECREF(none);
+PyObject *request_block(request_t *request, double seconds) {
+    bool has_settled = advance_the_others();
+    if (has_settled && is_pending(request)) {
+        PyObject *end = begin_observed_wait(request);
+        has_settled = end && progress_block(request, seconds);
+        if (end) end_observed_wait(end, Py_None);
     }
-    return outcome_of(request);
+    if (has_settled) return request_outcome(request);
+    request_abandon(request);
+    return NULL;
 }
 
-static PyObject *request_wait(PyObject *self, PyObject *args, PyObject *kwargs) {
-    static char *names[] = {"timeout", NULL};
-    PyObject *timeout = Py_None;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|O:wait", names, &timeout)) return NULL;
-    double seconds = timeout == Py_None ? INFINITY : PyFloat_AsDouble(timeout);
+static PyObject *request_wait(PyObject *self, PyObject *const *args, Py_ssize_t n_positional,
+                              PyObject *keywords) {
+    Py_ssize_t n_args = n_positional + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
+    if (n_args > 1 || (n_args > n_positional && find_word(PyTuple_GET_ITEM(keywords, 0),
+                                                          (const char *[]){"timeout", NULL}) < 0))
+        return PyErr_Format(PyExc_TypeError, "wait() takes only the argument 'timeout'");
+    double seconds = n_args == 0 || args[0] == Py_None ? INFINITY : PyFloat_AsDouble(args[0]);
     if (isnan(seconds) || (seconds == -1 && PyErr_Occurred())) {
         PyErr_Clear();
         return PyErr_Format(PyExc_TypeError, "wait: timeout must be a number of seconds, or None");
     }
-    request_t *request = (request_t *)self;
-    if (request->state == REQUEST_FINISHED || request_wait_hook == NULL)
-        return block_on(request, seconds);
-    PyObject *end = PyObject_CallOneArg(request_wait_hook, self);
-    if (end == NULL) return NULL;
-    PyObject *result = block_on(request, seconds);
-    end_traced_wait(end, Py_None, &result);
-    return result;
+    return request_block((request_t *)self, seconds);
 }
 
 /* ---- Catching a forgotten await ---- */
 
-static PyObject *refuse(const char *use) {
-    return PyErr_Format(PyExc_TypeError,
-                        "a pgas Request cannot be %s; is an `await` missing? "
-                        "`await request` or `request.wait()` gives its result",
-                        use);
+#define IS_AWAIT_MISSING                                                                           \
+    "is an `await` missing? `await request` or `request.wait()` gives its result"
+
+static PyObject *refuse_use(const char *use) {
+    return PyErr_Format(PyExc_TypeError, "a pgas Request cannot be %s; " IS_AWAIT_MISSING, use);
 }
 
 /* From CPython 3.12 on, the repr of a task tests its coroutine for truth. */
 static bool is_called_by_task_repr(void) {
     PyObject *globals = PyEval_GetGlobals();
     PyObject *module = globals ? PyDict_GetItemString(globals, "__name__") : NULL;
-    return module && door_find_word(module, (const char *[]){"asyncio.base_tasks", NULL}) == 0;
+    return module && find_word(module, (const char *[]){"asyncio.base_tasks", NULL}) == 0;
 }
 
 static int request_bool(PyObject *Py_UNUSED(self)) {
     if (is_called_by_task_repr()) return 1;
-    refuse("true or false");
+    refuse_use("true or false");
     return -1;
 }
 
 static PyObject *request_compare(PyObject *Py_UNUSED(self), PyObject *other, int Py_UNUSED(op)) {
-    if (PyNumber_Check(other)) return refuse("compared with a number");
+    if (PyNumber_Check(other)) return refuse_use("compared with a number");
     Py_RETURN_NOTIMPLEMENTED;
 }
 
 static PyObject *request_iter(PyObject *self) {
-    return ((request_t *)self)->awaited ? Py_NewRef(self) : refuse("iterated or unpacked");
+    return ((request_t *)self)->awaited ? Py_NewRef(self) : refuse_use("iterated or unpacked");
 }
 
 static PyObject *request_array(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(args),
                                PyObject *Py_UNUSED(kwargs)) {
-    return refuse("used as an array");
+    return refuse_use("used as an array");
+}
+
+static PyObject *request_getattr(PyObject *self, PyObject *name) {
+    PyObject *attribute = PyObject_GenericGetAttr(self, name);
+    if (attribute || !PyErr_ExceptionMatches(PyExc_AttributeError)) return attribute;
+    PyErr_Clear();
+    return PyErr_Format(PyExc_AttributeError,
+                        "a pgas Request has no attribute %R; " IS_AWAIT_MISSING, name);
 }
 
 /* ---- The type ---- */
@@ -277,16 +231,25 @@ static PyObject *request_array(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(ar
 static Py_hash_t request_hash(PyObject *self) { return PyBaseObject_Type.tp_hash(self); }
 
 static PyObject *request_repr(PyObject *self) {
-    return PyUnicode_FromFormat("<pgas.Request, %s>", state_name((request_t *)self));
+    return PyUnicode_FromFormat("<pgas.Request, %s>", request_state_name((request_t *)self));
 }
 
 static int request_traverse(PyObject *self, visitproc visit, void *arg) {
-    Py_VISIT(((request_t *)self)->subject);
+    const request_t *request = (request_t *)self;
+    Py_VISIT(request->outcome);
+    if (request->kind == NULL) return 0;
+    Py_VISIT(request->group);
+    Py_VISIT(request->prerequisites);
+    for (int i = 0; i < N_KEPT; i++) Py_VISIT(request->kept[i]);
     return 0;
 }
 
+/* One that is parked or in flight is referred to from C, and so never comes here. */
 static int request_clear(PyObject *self) {
-    request_become((request_t *)self, REQUEST_FINISHED, Py_NewRef(Py_None));
+    request_t *request = (request_t *)self;
+    request->state = REQUEST_FINISHED;
+    Py_XSETREF(request->outcome, Py_NewRef(Py_None));
+    request_let_go(request);
     return 0;
 }
 
@@ -296,14 +259,12 @@ static int request_clear(PyObject *self) {
 static PyMethodDef request_methods[] = {
     {"done", request_done, METH_NOARGS,
      "done($self, /)\n--\n\nAdvance the operation, and say whether it is complete or has failed."},
-    {"wait", WITH_KEYWORDS(request_wait),
+    {"wait", (PyCFunction)(void (*)(void))request_wait, METH_FASTCALL | METH_KEYWORDS,
      "wait($self, /, timeout=None)\n--\n\nBlock this thread, and give the result.\n\n"
      "After `timeout` seconds it raises TimeoutError, and the operation goes on."},
     {"send", request_send, METH_O, NULL},
     {"throw", request_throw, METH_VARARGS, NULL},
     {"close", request_close, METH_NOARGS, NULL},
-    {"_state", request_state, METH_NOARGS, NULL},
-    {"_set_wait_hook", request_set_wait_hook, METH_O | METH_STATIC, NULL},
     {"__array__", WITH_KEYWORDS(request_array), NULL},
     {"__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL},
     {0},
@@ -326,6 +287,7 @@ PyTypeObject RequestType = {
     .tp_iter = request_iter,
     .tp_iternext = request_next,
     .tp_richcompare = request_compare,
+    .tp_getattro = request_getattr,
     .tp_hash = request_hash,
     .tp_repr = request_repr,
     .tp_methods = request_methods,

@@ -1,3 +1,6 @@
+#include <poll.h>
+#include <sys/eventfd.h>
+
 #include "../core/allocation.h"
 #include "test.h"
 
@@ -7,37 +10,59 @@ void *own_part(const pgas_allocation_t *allocation) {
 
 pgas_transfer_t row(pgas_op_t op, pgas_type_t type, int64_t offset, int64_t count, void *value,
                     void *result) {
-    return (pgas_transfer_t){op,
-                             type,
-                             .ndim = 1,
-                             .offset = offset,
-                             .shape = {count},
-                             .strides = {type.size},
-                             .value = {value, {value ? type.size : 0}},
-                             .result = {result, {result ? type.size : 0}}};
+    pgas_step_t step = {type.size, .value = value ? type.size : 0,
+                        .result = result ? type.size : 0};
+    return (pgas_transfer_t){
+        .op = op, type, .offset = offset, value, .result = result, .ndim = 1, {{count, step}}};
 }
 
 pgas_status_t start(const pgas_allocation_t *allocation, int32_t target, pgas_transfer_t transfer,
-                    uint64_t *sequence) {
-    *sequence = 0;
-    pgas_status_t status = pgas_transfer(allocation, target, &transfer);
-    if (status != PGAS_REMOTE) return status;
-    pgas_sending_t sending = {.sequences = sequence};
-    while ((status = pgas_net_transfer(allocation, target, &transfer, &sending)) == PGAS_PENDING)
-        pgas_net_wait_for_room(allocation->node->net, target, FOR_EVER);
+                    pgas_sequences_t *sequences) {
+    transfer.allocation = allocation, transfer.pe = target;
+    pgas_status_t status = pgas_transfer_check(&transfer);
+    if (status != PGAS_OK || (status = pgas_transfer_run(&transfer)) != PGAS_REMOTE) return status;
+    pgas_sending_t sending = {.sequences = sequences};
+    while ((status = pgas_net_send(&transfer, &sending)) == PGAS_PENDING)
+        pgas_net_wait_for_room(allocation->node->net, sending.pe, FOR_EVER);
     return status;
 }
 
-pgas_status_t await_sequence(pe_t *pe, int32_t target, uint64_t sequence) {
-    if (sequence == 0) return PGAS_OK;
-    return AWAIT(pe, PGAS_NET_TOPIC, pgas_net_poll_sequence(pe->node.net, target, sequence, spin));
+pgas_status_t await_operation(pe_t *pe, pgas_operation_t *operation) {
+    return AWAIT(pe, operation->topics, operation->kind->poll(operation, spin));
+}
+
+pgas_status_t await_parked(pe_t *pe, pgas_operation_t *operation) {
+    int fd = pe->node.bell_fds[pe->node.my_pe];
+    pgas_status_t status;
+    while ((status = operation->kind->poll(operation, false)) == PGAS_PENDING) {
+        pgas_park(operation);
+        for (;;) {
+            pgas_bell_arm_loop(&pe->node, pgas_waiters_topics(&pe->node));
+            if (pgas_waiters_collect(&pe->node, false) > 0) break;
+            poll(&(struct pollfd){fd, POLLIN, 0}, 1, -1);
+            eventfd_read(fd, &(eventfd_t){0});
+        }
+    }
+    pgas_unpark(operation);
+    pgas_bell_disarm_loop(&pe->node);
+    return status;
+}
+
+pgas_status_t await_sequences(pe_t *pe, pgas_sequences_t *sequences) {
+    pgas_completion_t completion;
+    pgas_completion_begin(&completion, &pe->node, false);
+    CHECK(pgas_sequences_merge(&completion.sequences, sequences));
+    pgas_sequences_clear(sequences);
+    pgas_status_t status = await_operation(pe, &completion.operation);
+    completion.operation.kind->drop(&completion.operation);
+    return status;
 }
 
 pgas_status_t transfer(pe_t *pe, const pgas_allocation_t *allocation, int32_t target,
                        pgas_transfer_t transfer) {
-    uint64_t sequence;
-    pgas_status_t status = start(allocation, target, transfer, &sequence);
-    return status == PGAS_OK ? await_sequence(pe, target, sequence) : status;
+    pgas_sequences_t sequences = {0};
+    pgas_status_t status = start(allocation, target, transfer, &sequences);
+    return status == PGAS_OK ? await_sequences(pe, &sequences) : status;
 }
 
 uint64_t atomic(pe_t *pe, const pgas_allocation_t *allocation, int32_t target, int64_t offset,
@@ -50,10 +75,17 @@ uint64_t atomic(pe_t *pe, const pgas_allocation_t *allocation, int32_t target, i
     return old;
 }
 
-pgas_status_t await_word(pe_t *pe, const pgas_allocation_t *allocation, int64_t offset,
-                         uint64_t value) {
-    pgas_watch_t watch = {allocation, offset, U64, PGAS_EQ, .value = value};
-    return AWAIT(pe, allocation->topic, pgas_watch_poll(&watch, spin));
+void watch_word(pgas_watch_t *watch, pgas_allocation_t *allocation, int64_t offset, pgas_cmp_t cmp,
+                uint64_t value) {
+    *watch =
+        (pgas_watch_t){.allocation = allocation, PGAS_ALL, {U64, cmp, value}, offset, .count = 1};
+    CHECK_EQUAL(pgas_watch_begin(watch), PGAS_OK);
+}
+
+pgas_status_t await_word(pe_t *pe, pgas_allocation_t *allocation, int64_t offset, uint64_t value) {
+    pgas_watch_t watch;
+    watch_word(&watch, allocation, offset, PGAS_EQ, value);
+    return await_operation(pe, &watch.operation);
 }
 
 pgas_status_t await_round(pe_t *pe) {

@@ -83,11 +83,13 @@ static void open_network(pe_t *pe, int32_t node) {
 
 static void *live(void *subject) {
     pe_t *pe = subject;
+    CHECK(pgas_waiters_open(&pe->node));
     pe->team.allocation = allocate(pe, pgas_team_part_nbytes());
     pe->job->body(pe);
     if (pe->node.net) pgas_net_need_peers(pe->node.net, false);
     meet(pe);
     if (pe->node.net) pgas_net_close(pe->node.net);
+    pgas_waiters_close(&pe->node);
     pgas_round_free(&pe->round);
     return NULL;
 }

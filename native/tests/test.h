@@ -51,7 +51,7 @@ pgas_allocation_t *allocate(pe_t *pe, int64_t nbytes);
 /* A barrier that owes nothing to the core, and so works in a failed job too. */
 void meet(pe_t *pe);
 
-/* ---- calls.c: what Python does with the core ---- */
+/* ---- calls.c: what the binder does with the core ---- */
 
 static const pgas_type_t U64 = {'u', 8};
 
@@ -75,17 +75,23 @@ void *own_part(const pgas_allocation_t *allocation);
 /* `count` elements in a row, in the allocation and in each buffer that is not NULL. */
 pgas_transfer_t row(pgas_op_t op, pgas_type_t type, int64_t offset, int64_t count, void *value,
                     void *result);
-/* To any node. It has finished once the sequence number has. */
+/* To any node. It adds the sequence numbers that stand for it. */
 pgas_status_t start(const pgas_allocation_t *allocation, int32_t target, pgas_transfer_t transfer,
-                    uint64_t *sequence);
-pgas_status_t await_sequence(pe_t *pe, int32_t target, uint64_t sequence);
+                    pgas_sequences_t *sequences);
+/* It clears them. */
+pgas_status_t await_sequences(pe_t *pe, pgas_sequences_t *sequences);
+/* As a blocked thread does. */
+pgas_status_t await_operation(pe_t *pe, pgas_operation_t *operation);
+/* As an event loop does: it is polled only when it is due, and nothing spins. */
+pgas_status_t await_parked(pe_t *pe, pgas_operation_t *operation);
+void watch_word(pgas_watch_t *watch, pgas_allocation_t *allocation, int64_t offset, pgas_cmp_t cmp,
+                uint64_t value);
 pgas_status_t transfer(pe_t *pe, const pgas_allocation_t *allocation, int32_t target,
                        pgas_transfer_t transfer);
 /* Gives the old value. */
 uint64_t atomic(pe_t *pe, const pgas_allocation_t *allocation, int32_t target, int64_t offset,
                 pgas_op_t op, uint64_t value);
-pgas_status_t await_word(pe_t *pe, const pgas_allocation_t *allocation, int64_t offset,
-                         uint64_t value);
+pgas_status_t await_word(pe_t *pe, pgas_allocation_t *allocation, int64_t offset, uint64_t value);
 pgas_status_t await_round(pe_t *pe);
 void barrier(pe_t *pe);
 

@@ -19,23 +19,26 @@ static void check_refused(pe_t *pe, const pgas_allocation_t *allocation, pgas_op
     CHECK_EQUAL(transfer(pe, allocation, pe->right, pair), PGAS_MISALIGNED);
 
     /* Only the second element is misaligned from here on. */
-    pair.offset = 0, pair.strides[0] = 8 + skew;
+    pair.offset = 0, pair.axes[0].step.target = 8 + skew;
     CHECK_EQUAL(transfer(pe, allocation, pe->right, pair), PGAS_MISALIGNED);
-    pgas_targets_t targets = {
-        {&(int64_t){pe->right}, .step = 0}, 1, .axes = {{(int64_t[]){0, 1}, 1, 2, 8 + skew}}};
-    pair.strides[0] = 0;
-    CHECK_EQUAL(pgas_transfer_many(allocation, &targets, &pair), PGAS_MISALIGNED);
+    pgas_targets_t targets = {2,
+                              {.value = type.size, .result = type.size},
+                              .n_columns = 1,
+                              {{(int64_t[]){0, 1}, 1, 2, 8 + skew}}};
+    pair.ndim = 0, pair.targets = &targets;
+    CHECK_EQUAL(transfer(pe, allocation, pe->right, pair), PGAS_MISALIGNED);
     CHECK(results[0] == 1 && results[1] == 1);
 }
 
 TEST(a_misaligned_atomic_is_refused_and_changes_nothing, "2 1+1") {
-    const pgas_allocation_t *allocation = allocate(pe, NBYTES);
+    pgas_allocation_t *allocation = allocate(pe, NBYTES);
     for (pgas_type_t type = {'u', 2}; type.size <= 8; type.size *= 2) {
         for (int64_t skew = 1; skew < type.size; skew++) {
             for (pgas_op_t op = PGAS_FETCH; op <= PGAS_XOR; op++)
                 check_refused(pe, allocation, op, type, skew);
-            pgas_watch_t watch = {allocation, skew, type, .cmp = PGAS_EQ};
-            CHECK_EQUAL(pgas_watch_poll(&watch, false), PGAS_MISALIGNED);
+            pgas_watch_t watch = {
+                .allocation = allocation, PGAS_ALL, {.type = type}, skew, .count = 1};
+            CHECK_EQUAL(pgas_watch_begin(&watch), PGAS_MISALIGNED);
         }
     }
     barrier(pe);
@@ -57,7 +60,7 @@ static void check_refused_on_arrival(pe_t *pe, uint16_t flags) {
         swap.offset = 0x13;
         CHECK_EQUAL(requests_add(net->peers[1], &swap, at), PGAS_OK);
         net_leave(net);
-        CHECK_EQUAL(await_sequence(pe, 1, 1), PGAS_PEER_FAILED);
+        CHECK_EQUAL(await_sequences(pe, &(pgas_sequences_t){1, .only = {1, 1}}), PGAS_PEER_FAILED);
         const char *note;
         CHECK_EQUAL(pgas_node_dropout(&pe->node, &note), 0);
         CHECK(strstr(note, "a misaligned atomic") && old == 1);
@@ -84,7 +87,7 @@ TEST(misaligned_operands_and_results_work, "2 1+1") {
             for (size_t i = 0; i < nbytes; i++) values[skew + i] = (char)(i + nbytes + skew);
             pgas_transfer_t swap = row(skew % 2 ? PGAS_SWAP : PGAS_COMPARE_SWAP, type, 0, COUNT,
                                        values + skew, results + 8 - skew);
-            swap.expected = (pgas_buffer_t){held + 3, {type.size}};
+            swap.expected = held + 3, swap.axes[0].step.expected = type.size;
             CHECK_EQUAL(transfer(pe, allocation, pe->right, swap), PGAS_OK);
             CHECK(memcmp(results + 8 - skew, held + 3, nbytes) == 0);
             memcpy(held + 3, values + skew, nbytes);
@@ -100,17 +103,16 @@ TEST(swaps_over_slices_lose_and_invent_no_value, "4 2+2 3+1 64") {
     const pgas_type_t type = {'u', 4};
     const pgas_allocation_t *allocation = allocate(pe, LENGTH * type.size);
     uint32_t values[N_EACH], olds[N_EACH + LENGTH];
-    uint64_t sequences[MAX_PES] = {0};
+    pgas_sequences_t sequences = {0};
     for (int32_t i = 0; i < N_EACH; i++) values[i] = 1 + pe->me * N_EACH + i;
     for (int64_t i = 0; i < N_SWAPS; i++) {
         int32_t target = (int32_t)(i % 2) * (pe->n_pes - 1);
         pgas_transfer_t swap = row(PGAS_SWAP, type, (i + pe->me) % 5 * type.size, SLICE,
                                    &values[i * SLICE], &olds[i * SLICE]);
-        if (i % 3 == 0) swap.strides[0] *= 2;
-        CHECK_EQUAL(start(allocation, target, swap, &sequences[target]), PGAS_OK);
+        if (i % 3 == 0) swap.axes[0].step.target *= 2;
+        CHECK_EQUAL(start(allocation, target, swap, &sequences), PGAS_OK);
     }
-    for (int32_t target = 0; target < pe->n_pes; target++)
-        CHECK_EQUAL(await_sequence(pe, target, sequences[target]), PGAS_OK);
+    CHECK_EQUAL(await_sequences(pe, &sequences), PGAS_OK);
     barrier(pe);
 
     memcpy(&olds[N_EACH], own_part(allocation), LENGTH * sizeof *olds);

@@ -1,6 +1,5 @@
 /* Both kinds of lock. What they guard is plain memory, so ThreadSanitizer checks their ordering. */
 #include <sched.h>
-#include <string.h>
 
 #include "test.h"
 
@@ -12,104 +11,76 @@ static void count_slowly(int64_t *counter) {
     *counter = seen + 1;
 }
 
-/* ---- Within a node ---- */
-
-static pgas_status_t await_turn(pe_t *pe, const pgas_allocation_t *lock, int64_t *ahead) {
-    return AWAIT(pe, lock->topic, pgas_lock_poll(lock, spin, ahead));
+static pgas_lock_t new_lock(pe_t *pe) {
+    return (pgas_lock_t){.allocation = allocate(pe, pgas_lock_part_nbytes())};
 }
 
-TEST(the_bakery_lock_admits_one_at_a_time_by_ticket, "2 5") {
-    static int64_t counter;
-    static uint64_t latest_ticket;
-    const pgas_allocation_t *lock = allocate(pe, pgas_lock_part_nbytes());
-    for (int turn = 0; turn < TURNS; turn++) {
-        if (turn % 3 == 0) { /* a task that is cancelled */
-            pgas_lock_draw(lock);
-            pgas_lock_show(lock, 0);
+static bool take(pe_t *pe, pgas_claim_t *claim, bool parks) {
+    CHECK_EQUAL((parks ? await_parked : await_operation)(pe, &claim->operation), PGAS_OK);
+    CHECK_EQUAL(pgas_claim_accept(claim), PGAS_OK);
+    return claim->is_granted;
+}
+
+static void release(pe_t *pe, pgas_lock_t *lock) {
+    pgas_release_t leaving;
+    pgas_operation_t *operation = &leaving.completion.operation;
+    CHECK_EQUAL(pgas_release_begin(&leaving, lock), PGAS_OK);
+    CHECK_EQUAL(await_operation(pe, operation), PGAS_OK);
+    operation->kind->drop(operation);
+}
+
+TEST(a_lock_admits_one_at_a_time, "2 5 1+1 2+2") {
+    static int64_t counter, latest_ticket;
+    pgas_lock_t lock = new_lock(pe);
+    for (int turn = 0, n_held = 0; n_held < TURNS; turn++) {
+        pgas_claim_t claim;
+        CHECK_EQUAL(pgas_claim_begin(&claim, &lock, turn % 3 != 1), PGAS_OK);
+        if (turn % 5 == 4) { /* a task that is cancelled */
+            claim.operation.kind->drop(&claim.operation);
+        } else if (take(pe, &claim, turn % 2)) {
+            CHECK(pe->node.net || claim.ticket > latest_ticket); /* a node has one row of tickets */
+            latest_ticket = claim.ticket, n_held++;
+            count_slowly(&counter);
+            release(pe, &lock);
         }
-        uint64_t ticket = pgas_lock_draw(lock);
-        CHECK_EQUAL(await_turn(pe, lock, &(int64_t){0}), PGAS_OK);
-        CHECK(ticket > latest_ticket);
-        latest_ticket = ticket;
-        count_slowly(&counter);
-        pgas_lock_show(lock, 0);
     }
     meet(pe);
     CHECK_EQUAL(counter, TURNS * pe->n_pes);
 }
 
-TEST(the_bakery_lock_names_a_deserter, "3") {
-    const pgas_allocation_t *lock = allocate(pe, pgas_lock_part_nbytes());
-    if (pe->me == 1) pgas_lock_draw(lock);
+TEST(a_release_makes_only_the_next_claim_due, "1") {
+    enum { N_CLAIMS = 50 };
+    pgas_lock_t lock = new_lock(pe);
+    pgas_claim_t claims[N_CLAIMS];
+    for (int i = 0; i < N_CLAIMS; i++)
+        CHECK_EQUAL(pgas_claim_begin(&claims[i], &lock, true), PGAS_OK);
+    CHECK(take(pe, &claims[0], false));
+    for (int i = 1; i < N_CLAIMS; i++) pgas_park(&claims[i].operation);
+    for (int i = 1; i < N_CLAIMS; i++) {
+        CHECK_EQUAL(pgas_waiters_collect(&pe->node, true), 0);
+        release(pe, &lock);
+        CHECK_EQUAL(pgas_waiters_collect(&pe->node, false), 1);
+        CHECK(pgas_waiters_first_due(&pe->node) == &claims[i].operation);
+        CHECK(take(pe, &claims[i], true));
+    }
+}
+
+TEST(a_held_lock_refuses_a_try_and_names_a_deserter, "3 2+1") {
+    pgas_lock_t lock = new_lock(pe);
+    pgas_claim_t claim;
+    if (pe->me == 2) {
+        CHECK_EQUAL(pgas_claim_begin(&claim, &lock, true), PGAS_OK);
+        CHECK(take(pe, &claim, false));
+    }
     meet(pe);
-    if (pe->me == 1) {
-        pgas_lock_desert(lock);
+    CHECK_EQUAL(pgas_claim_begin(&claim, &lock, false), PGAS_OK);
+    CHECK(!take(pe, &claim, false));
+    meet(pe);
+    if (pe->me == 2) {
+        pgas_lock_close(&lock, true);
         return;
     }
-    int64_t ahead;
-    pgas_lock_draw(lock);
-    CHECK_EQUAL(await_turn(pe, lock, &ahead), PGAS_MEMBER_GONE);
-    CHECK_EQUAL(ahead, 1);
-}
-
-/* ---- Across nodes ---- */
-
-enum { HOME = 0 };
-
-static void send_home(pe_t *pe, const pgas_allocation_t *lock, pgas_control_t control,
-                      int64_t ticket) {
-    uint64_t sequence;
-    CHECK_EQUAL(
-        pgas_net_send_control(pe->node.net, HOME, lock->id, control, ticket, "", 0, &sequence),
-        PGAS_OK);
-    CHECK_EQUAL(await_sequence(pe, HOME, sequence), PGAS_OK);
-}
-
-static int32_t await_answer(pe_t *pe, const pgas_allocation_t *lock, int64_t ticket) {
-    pgas_letter_t *letter;
-    int64_t why_gone;
-    pgas_status_t status =
-        AWAIT(pe, lock->topic,
-              pgas_net_take_letter(pe->node.net, lock->id, HOME, ticket, spin, &letter, &why_gone));
-    CHECK_EQUAL(status, PGAS_OK);
-    int32_t verdict;
-    memcpy(&verdict, letter->data, sizeof verdict);
-    pgas_letter_free(letter);
-    return verdict;
-}
-
-static int32_t await_verdict(pe_t *pe, const pgas_allocation_t *lock, int64_t ticket) {
-    int32_t first = await_answer(pe, lock, ticket);
-    return first == PGAS_LOCK_QUEUED ? await_answer(pe, lock, ticket) : first;
-}
-
-TEST(the_queue_lock_admits_one_at_a_time, "1+1 2+2") {
-    static int64_t counter;
-    const pgas_allocation_t *lock = allocate(pe, 8);
-    for (int64_t ticket = 0, n_held = 0; n_held < TURNS; ticket++) {
-        send_home(pe, lock, ticket % 3 == 1 ? PGAS_LOCK_TRY : PGAS_LOCK_JOIN, ticket);
-        bool is_cancelled = ticket % 5 == 4;
-        if (!is_cancelled && await_verdict(pe, lock, ticket) == PGAS_LOCK_GRANTED) {
-            count_slowly(&counter);
-            n_held++;
-        }
-        send_home(pe, lock, PGAS_LOCK_LEAVE, ticket);
-        pgas_net_discard_letters(pe->node.net, lock->id, ticket);
-    }
-    meet(pe);
-    CHECK_EQUAL(counter, TURNS * pe->n_pes);
-}
-
-TEST(the_queue_lock_refuses_a_try_and_names_a_deserter, "2+1") {
-    const pgas_allocation_t *lock = allocate(pe, 8);
-    if (pe->me == 2) {
-        send_home(pe, lock, PGAS_LOCK_JOIN, 0);
-        CHECK_EQUAL(await_verdict(pe, lock, 0), PGAS_LOCK_GRANTED);
-    }
-    meet(pe);
-    send_home(pe, lock, PGAS_LOCK_TRY, 1);
-    CHECK_EQUAL(await_verdict(pe, lock, 1), PGAS_LOCK_TAKEN);
-    meet(pe);
-    send_home(pe, lock, pe->me == 2 ? PGAS_LOCK_DESERT : PGAS_LOCK_JOIN, 2);
-    if (pe->me != 2) CHECK_EQUAL(await_verdict(pe, lock, 2), 2);
+    CHECK_EQUAL(pgas_claim_begin(&claim, &lock, true), PGAS_OK);
+    CHECK_EQUAL(await_parked(pe, &claim.operation), PGAS_MEMBER_GONE);
+    CHECK_EQUAL(lock.culprit, 2);
 }

@@ -70,7 +70,8 @@ TEST(a_round_fails_if_a_leader_miscounts_its_members, "1+1") {
             uint64_t sequence;
             pgas_net_send_control(pe->node.net, 0, allocation->id, PGAS_LETTER, PGAS_TAG_ROUND,
                                   (const char *)letters[i], letters[i][2], &sequence);
-            CHECK_EQUAL(await_sequence(pe, 0, sequence), PGAS_OK);
+            CHECK_EQUAL(await_sequences(pe, &(pgas_sequences_t){1, .only = {0, sequence}}),
+                        PGAS_OK);
         }
         meet(pe);
         if (pe->me == 1) continue;

@@ -40,36 +40,35 @@ TEST(a_strided_put_transposes, "2 1+1") {
     static _Thread_local uint64_t matrix[N][N];
     const pgas_allocation_t *allocation = allocate(pe, sizeof matrix);
     for (int i = 0; i < N * N; i++) matrix[i / N][i % N] = i;
-    pgas_transfer_t put = {PGAS_PUT,
+    pgas_transfer_t put = {.op = PGAS_PUT,
                            U64,
+                           .value = (char *)matrix,
                            .ndim = 2,
-                           .shape = {N, N},
-                           .strides = {8, sizeof *matrix},
-                           .value = {(char *)matrix, {sizeof *matrix, 8}}};
+                           {{N, {8, .value = sizeof *matrix}}, {N, {sizeof *matrix, .value = 8}}}};
     CHECK_EQUAL(transfer(pe, allocation, pe->right, put), PGAS_OK);
     barrier(pe);
     const uint64_t *landed = own_part(allocation);
     for (int i = 0; i < N * N; i++) CHECK_EQUAL(landed[i], matrix[i % N][i / N]);
 }
 
-TEST(one_call_adds_to_many_targets, "4 2+2") {
+TEST(one_call_adds_to_many_targets_condensed_or_not, "4 2+2") {
     enum { N_BINS = 7, N_EACH = 400, N_TARGETS = 4 * N_BINS * N_EACH };
     static _Thread_local int64_t pes[N_TARGETS], bins[N_TARGETS];
     const pgas_allocation_t *allocation = allocate(pe, N_BINS * U64.size);
     for (int i = 0; i < N_TARGETS; i++) pes[i] = i % 4, bins[i] = i % N_BINS;
-    pgas_targets_t targets = {{pes, .step = 1}, .n_axes = 1, .axes = {{bins, 1, N_BINS, 8}}};
-    pgas_transfer_t add = {PGAS_ADD, U64, .ndim = 1, .shape = {N_TARGETS},
-                           .value.data = (char *)&(uint64_t){1}};
-    uint64_t sequences[4] = {0};
-    pgas_status_t status = pgas_transfer_many(allocation, &targets, &add);
-    if (status == PGAS_REMOTE)
-        status = pgas_net_transfer_many(allocation, &targets, &add,
-                                        &(pgas_sending_t){.sequences = sequences});
-    CHECK_EQUAL(status, PGAS_OK);
-    for (int32_t target = 0; target < 4; target++)
-        CHECK_EQUAL(await_sequence(pe, target, sequences[target]), PGAS_OK);
+    pgas_targets_t targets = {
+        N_TARGETS, .pes = {pes, .step = 1}, .n_columns = 1, {{bins, 1, N_BINS, 8}}};
+    pgas_transfer_t add = {allocation, PGAS_ADD, U64, .value = (char *)&(uint64_t){1},
+                           .targets = &targets};
+    CHECK_EQUAL(transfer(pe, allocation, -1, add), PGAS_OK);
+    void *scratch = NULL;
+    CHECK(pgas_transfer_is_crowded(&add));
+    CHECK_EQUAL(pgas_transfer_condense(&add, &scratch), PGAS_OK);
+    CHECK_EQUAL(transfer(pe, allocation, -1, add), PGAS_OK);
+    free(scratch);
     barrier(pe);
-    for (int i = 0; i < N_BINS; i++) CHECK_EQUAL(((uint64_t *)own_part(allocation))[i], 4 * N_EACH);
+    for (int i = 0; i < N_BINS; i++)
+        CHECK_EQUAL(((uint64_t *)own_part(allocation))[i], 2 * 4 * N_EACH);
 }
 
 TEST(exactly_one_compare_swap_wins, "4 2+2 1+1+1+1 3+1") {
@@ -78,7 +77,7 @@ TEST(exactly_one_compare_swap_wins, "4 2+2 1+1+1+1 3+1") {
     for (int64_t turn = 0; turn < TURNS; turn++) {
         uint64_t zero = 0, one = 1, old = 2;
         pgas_transfer_t swap = row(PGAS_COMPARE_SWAP, U64, 8 * turn, 1, &one, &old);
-        swap.expected.data = (char *)&zero;
+        swap.expected = (char *)&zero;
         CHECK_EQUAL(transfer(pe, words, 0, swap), PGAS_OK);
         atomic(pe, winners, 0, 0, PGAS_ADD, old == 0);
         barrier(pe);
@@ -90,17 +89,18 @@ TEST(exactly_one_compare_swap_wins, "4 2+2 1+1+1+1 3+1") {
 TEST(a_flag_that_is_put_last_is_seen_last, "2 1+1") {
     enum { TURNS = 60, N_WORDS = 30000, N_SINGLE = 50, FLAG = N_WORDS * 8 };
     static uint64_t words[N_WORDS];
-    const pgas_allocation_t *allocation = allocate(pe, FLAG + 8);
-    for (uint64_t turn = 1, sequence = 0; turn <= TURNS; turn++) {
+    pgas_allocation_t *allocation = allocate(pe, FLAG + 8);
+    pgas_sequences_t sequences = {0};
+    for (uint64_t turn = 1; turn <= TURNS; turn++) {
         int64_t n_words = turn % 4 == 0 ? N_WORDS : turn % 4 == 1 ? N_WORDS / 2 : N_SINGLE;
         if (pe->me == 0) {
             for (int64_t i = 0; i < n_words; i++) words[i] = turn;
-            start(allocation, 1, row(PGAS_PUT, U64, 0, n_words, words, NULL), &sequence);
+            start(allocation, 1, row(PGAS_PUT, U64, 0, n_words, words, NULL), &sequences);
             for (int64_t i = 0; i < N_SINGLE; i++)
                 start(allocation, 1, row(PGAS_PUT, U64, 8 * i, 1, &(uint64_t){~turn}, NULL),
-                      &sequence);
-            start(allocation, 1, row(PGAS_PUT, U64, FLAG, 1, &turn, NULL), &sequence);
-            CHECK_EQUAL(await_sequence(pe, 1, sequence), PGAS_OK);
+                      &sequences);
+            start(allocation, 1, row(PGAS_PUT, U64, FLAG, 1, &turn, NULL), &sequences);
+            CHECK_EQUAL(await_sequences(pe, &sequences), PGAS_OK);
         } else {
             CHECK_EQUAL(await_word(pe, allocation, FLAG, turn), PGAS_OK);
             const uint64_t *landed = own_part(allocation);

@@ -2,7 +2,6 @@
 #include <poll.h>
 #include <sched.h>
 #include <string.h>
-#include <sys/eventfd.h>
 
 #include "../core/board.h"
 #include "test.h"
@@ -10,7 +9,7 @@
 enum { TURNS = 300 };
 
 TEST(a_token_goes_round_by_atomics, "2 5 1+1 2+1") {
-    const pgas_allocation_t *token = allocate(pe, 8);
+    pgas_allocation_t *token = allocate(pe, 8);
     for (uint64_t turn = 1; turn <= TURNS; turn++) {
         if (pe->me == 0) atomic(pe, token, pe->right, 0, PGAS_ADD, 1);
         CHECK_EQUAL(await_word(pe, token, 0, turn), PGAS_OK);
@@ -18,27 +17,17 @@ TEST(a_token_goes_round_by_atomics, "2 5 1+1 2+1") {
     }
 }
 
-static void sleep_as_the_loop_does(pe_t *pe, pgas_watch_t *watch) {
-    int fd = pe->node.bell_fds[pe->node.my_pe];
-    for (;;) {
-        pgas_bell_arm_loop(&pe->node, watch->allocation->topic);
-        if (pgas_watch_poll(watch, false) == PGAS_OK) break;
-        poll(&(struct pollfd){fd, POLLIN, 0}, 1, -1);
-        eventfd_read(fd, &(eventfd_t){0});
-    }
-    pgas_bell_disarm_loop(&pe->node);
-}
-
 TEST(a_put_wakes_a_loop_that_never_spins, "2 1+1") {
-    const pgas_allocation_t *flag = allocate(pe, 8);
+    pgas_allocation_t *flag = allocate(pe, 8);
     for (uint64_t turn = 1; turn <= TURNS; turn++) {
-        pgas_watch_t watch = {flag, 0, U64, PGAS_EQ, .value = turn};
-        if (pe->me == 1) sleep_as_the_loop_does(pe, &watch);
+        pgas_watch_t watch;
+        watch_word(&watch, flag, 0, PGAS_EQ, turn);
+        if (pe->me == 1) CHECK_EQUAL(await_parked(pe, &watch.operation), PGAS_OK);
         pgas_status_t status = pgas_put(flag, pe->right, 0, &turn, 8);
         if (status == PGAS_REMOTE)
             status = transfer(pe, flag, pe->right, row(PGAS_PUT, U64, 0, 1, &turn, NULL));
         CHECK_EQUAL(status, PGAS_OK);
-        if (pe->me == 0) sleep_as_the_loop_does(pe, &watch);
+        if (pe->me == 0) CHECK_EQUAL(await_parked(pe, &watch.operation), PGAS_OK);
     }
 }
 
@@ -74,7 +63,7 @@ static void drop_out(pe_t *pe, bool orderly, const char *note) {
 }
 
 TEST(a_failure_ends_every_wait_and_is_named, "4 2+2 1+2+1") {
-    const pgas_allocation_t *flag = allocate(pe, 8);
+    pgas_allocation_t *flag = allocate(pe, 8);
     if (pe->me == 3) drop_out(pe, false, "it broke");
     CHECK_EQUAL(await_word(pe, flag, 0, 1), PGAS_PEER_FAILED);
     const char *note;
@@ -103,10 +92,10 @@ TEST(a_cut_link_fails_a_transfer_that_is_under_way, "1+1") {
     pgas_transfer_t get = row(PGAS_GET, U64, 0, NBYTES / 8, NULL, buffers[pe->me]);
     pgas_status_t status = PGAS_OK;
     for (int i = 0; status == PGAS_OK; i++) {
-        uint64_t sequence;
-        status = start(allocation, pe->right, get, &sequence);
+        pgas_sequences_t sequences = {0};
+        status = start(allocation, pe->right, get, &sequences);
         if (pe->me == 0 && i == 3) mock_cut(pe->fabric, 0, 1);
-        if (status == PGAS_OK) status = await_sequence(pe, pe->right, sequence);
+        if (status == PGAS_OK) status = await_sequences(pe, &sequences);
     }
     CHECK_EQUAL(status, PGAS_PEER_FAILED);
     const char *note;

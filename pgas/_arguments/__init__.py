@@ -1,1 +1,6 @@
-"""Normal forms of arguments, and the wording of errors about them."""
+"""What the binder asks of Python: normal forms of rare arguments, and the wording of errors."""
+
+from .._binding import engine
+from . import normal_forms, refusals
+
+engine.set_helpers(refusals, normal_forms)

@@ -11,18 +11,19 @@ from .values import DType
 
 
 @functools.lru_cache(maxsize=256)
-def field_runs(dtype: DType) -> list[range]:
-    runs: list[range] = []
+def field_runs(dtype: DType) -> tuple[tuple[int, int], ...] | None:
+    """Where each run of them starts and stops; or None if there are no gaps."""
+    runs: list[tuple[int, int]] = []
     for run in sorted(_leaves(dtype, 0), key=lambda run: run.start):
-        if runs and run.start <= runs[-1].stop:
-            runs[-1] = range(runs[-1].start, max(run.stop, runs[-1].stop))
+        if runs and run.start <= runs[-1][1]:
+            runs[-1] = (runs[-1][0], max(run.stop, runs[-1][1]))
         elif run:
-            runs.append(run)
-    return runs or [range(dtype.itemsize)]
+            runs.append((run.start, run.stop))
+    return None if runs in ([], [(0, dtype.itemsize)]) else tuple(runs)
 
 
 def has_gaps(dtype: DType) -> bool:
-    return dtype.kind == "V" and field_runs(dtype) != [range(dtype.itemsize)]
+    return dtype.kind == "V" and field_runs(dtype) is not None
 
 
 def _leaves(dtype: DType, offset: int) -> Iterator[range]:

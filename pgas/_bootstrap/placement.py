@@ -9,10 +9,9 @@ import numpy as np
 
 from pgas_protocol import settings
 
-from .._arguments.plain import show
 from .._arguments.values import Array
 from .._binding import ffi
-from .._errors import BoundsError, StateError
+from .._errors import StateError
 
 
 class Placement:
@@ -103,6 +102,3 @@ class Members:
     def _nodes(self) -> Array:
         nodes: Array = self.placement.node_of[self._numbers]
         return nodes
-
-    def out_of_range(self, pe: int, name: str = "pe") -> BoundsError:
-        return BoundsError(f"{name}={show(pe)} is out of range; the PEs are 0 to {self.n_pes - 1}")

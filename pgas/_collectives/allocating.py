@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import values
-from .._arguments.array_spec import ArraySpec, as_array_spec, as_dtype
-from .._arguments.plain import show
+from .._arguments import normal_forms, values
+from .._arguments.array_spec import ArraySpec, as_array_spec
 from .._arguments.values import Array
-from .._binding import lib
+from .._arguments.wording import show
+from .._binding import engine, lib
 from .._bootstrap.placement import Members
 from .._errors import OutOfMemoryError
 from .._runtime.allocation import Allocation
@@ -37,7 +37,7 @@ def allocate(
 ) -> Steps[Allocation]:
     """A part of zeros, or of `contents`, for each of `members`.
 
-    They are the channel's own or, in a split, some of them; the first on each node finds the place.
+    They are the team's own or, in a split, some of them; the first on each node finds the extent.
     """
     heap, stride = queue.runtime.heap, round_up(nbytes, max(align, CACHE_LINE))
     with contextlib.ExitStack() as until_agreed:
@@ -58,8 +58,7 @@ def allocate(
             verdict = _FINE
             try:
                 allocation = Allocation(queue.runtime, members, extent, stride, nbytes, subject)
-                on_failure.callback(allocation.withdraw)
-                on_failure.callback(allocation.close, lib.PGAS_FREED)
+                on_failure.callback(allocation.release)
                 allocation.count_toward_cap()
                 yield from _prepare_own_part(queue, allocation, nbytes, contents)
             except OutOfMemoryError as error:
@@ -108,7 +107,7 @@ def _prepare_own_part(
 
 def release(queue: CollectiveQueue, pins: dict[Allocation, Pin], call: Call) -> Steps[None]:
     """Drop closed allocations' pins, and wait until all members have. Nothing else holds them."""
-    transfers = queue.runtime.flights.completion(lib.PGAS_FOR_FREE)
+    transfers = engine.complete("free", lib.PGAS_FOR_FREE)
 
     def steps() -> Steps[None]:
         yield from queue.reach(transfers)
@@ -118,7 +117,7 @@ def release(queue: CollectiveQueue, pins: dict[Allocation, Pin], call: Call) -> 
             return
         yield from announce(queue, call)  # until then, other nodes may use the memory
         for allocation in pins:
-            allocation.withdraw()
+            allocation.release()
         yield from _drop(queue, pins)
         yield from queue.meet_here()
 
@@ -133,7 +132,7 @@ def _drop(queue: CollectiveQueue, memories: dict[Allocation, Pin]) -> Steps[None
         def drop() -> None:
             memories.clear()
             dropped.set()
-            lib.pgas_bell_ring_own(queue.allocation.node.core, queue.topic)
+            lib.pgas_bell_ring_own(queue.allocation.node.core, queue.topics)
 
         try:
             threading.Thread(target=drop, name="pgas-free").start()
@@ -163,15 +162,15 @@ def initial_value(value: Any, dtype: Any) -> Array:
     if isinstance(value, np.ndarray):
         array = np.asarray(value)
     elif dtype is not None:
-        return values.convert(value, as_dtype(dtype).base)
+        return engine.convert(value, engine.as_dtype(dtype).base)
     elif isinstance(value, (int, float, complex, bytes, *values.SEQUENCES)):
-        array = values.from_python(value)
+        array = normal_forms.from_python(value)
     else:
-        array = values.as_array(value)
+        array = engine.as_array(value)
     if dtype is None:
-        array = values.narrow_integers(array)
+        array = normal_forms.narrow_integers(array)
         dtype = array.dtype if array.dtype.hasobject else array.dtype.newbyteorder("=")
-    return values.convert_by_value(array, as_dtype(dtype).base)
+    return engine.convert_by_value(array, engine.as_dtype(dtype).base)
 
 
 def plan_full(shape: Any, fill: Any, dtype: Any, align: Any) -> tuple[ArraySpec, Array | None]:
@@ -179,7 +178,7 @@ def plan_full(shape: Any, fill: Any, dtype: Any, align: Any) -> tuple[ArraySpec,
     spec = as_array_spec(shape, value.dtype if dtype is None else dtype, align)
     if spec.nbytes > np.iinfo(np.intp).max:
         return spec, None  # NumPy cannot even describe it, and the heap will refuse it
-    return spec, values.broadcast(value, spec.shape)
+    return spec, engine.broadcast(value, spec.shape)
 
 
 def plan_array(value: Any, dtype: Any, align: Any) -> tuple[ArraySpec, Array]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arguments.values import DType, Shape
-from .._binding import lib
+from .._binding import engine, lib
 from .._errors import MismatchError
 from .queue import CollectiveQueue, Steps
 
@@ -26,7 +26,7 @@ _PICKLED = "pickle:"
 
 
 class Call(NamedTuple):
-    """Travels as `name|terms|type|shape`, a newline, and a payload. The fast door writes it too."""
+    """Travels as `name|terms|type|shape`, a newline, and a payload. The binder writes it too."""
 
     name: str
     terms: str = ""  # the arguments that all members must have the same
@@ -94,7 +94,7 @@ def agree(queue: CollectiveQueue, name: str, terms: str = "") -> Steps[None]:
 
 
 def barrier(queue: CollectiveQueue) -> Steps[None]:
-    transfers = queue.runtime.flights.completion(lib.PGAS_FOR_BARRIER)
+    transfers = engine.complete("barrier", lib.PGAS_FOR_BARRIER)
 
     def steps() -> Steps[None]:
         yield from queue.reach(transfers)

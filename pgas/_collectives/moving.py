@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import indexing, values
-from .._arguments.plain import show
 from .._arguments.values import Array, Shape
+from .._arguments.wording import show
+from .._binding import engine
 from .._errors import ArgumentError, DTypeError, ShapeError
 from . import operands, staging
 from .calls import Call
@@ -160,7 +160,7 @@ def alltoallv(
 
 
 def _as_counts(counts: Any, n_pes: int, shape: Shape) -> Array:
-    numbers = indexing.as_numbers(values.unwrap(counts), "counts")
+    numbers = engine.as_numbers(counts, "counts")
     if numbers.shape != (n_pes,):
         raise ShapeError(f"counts must have one entry for each of {n_pes} PEs, not {show(counts)}")
     if numbers.min() < 0:

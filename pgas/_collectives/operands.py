@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arguments import values
+from .._arguments import normal_forms, values
 from .._arguments.fields import has_gaps
-from .._arguments.plain import show
 from .._arguments.values import Array, DType, Shape
-from .._binding import fast
+from .._arguments.wording import show
+from .._binding import engine
 from .._errors import DTypeError, MismatchError, PgasError
 from . import calls
 from .calls import EMPTY_LIST, PYTHON_TYPES, Call
@@ -72,10 +72,10 @@ def as_operand(value: Any, *, keep_bool: bool = False) -> Operand:
 
 
 def _from_python(value: Any, keep_bool: bool) -> Array:
-    array = values.from_python(value)
+    array = normal_forms.from_python(value)
     if array.dtype == bool and not keep_bool:
         return array.astype(np.int64)
-    return values.narrow_integers(array)
+    return normal_forms.narrow_integers(array)
 
 
 class Meeting(NamedTuple):
@@ -145,17 +145,17 @@ def meet(
         return Meeting(theirs, payloads, dtype, mine if mine.size else mine.astype(dtype), limit)
 
     # Some Python numbers must be promoted, and may turn out not to fit. A few are settled here,
-    # since a fast door that nobody awaits would not come to a second round.
+    # since a call that the binder began, and nobody awaits, would not come to a second round.
     shapes = {sender.shape or () for sender in senders}
     widest = max(calls.dtype_of(name).itemsize for name in names)
     are_few = len(shapes) == 1 and 0 < math.prod(*shapes) * widest <= limit and not preamble
     if are_few and not queue.members.spans_nodes:
-        mine = values.convert_by_value(mine, dtype)  # this member's own fault comes first
+        mine = engine.convert_by_value(mine, dtype)  # this member's own fault comes first
         promoted = [_promote(queue, pe, theirs, payloads, dtype) for pe in range(len(theirs))]
         return Meeting(theirs, [numbers.tobytes() for numbers in promoted], dtype, mine, limit)
     if operand.type != EMPTY_LIST:
         try:
-            array = values.convert_by_value(mine, dtype)
+            array = engine.convert_by_value(mine, dtype)
         except DTypeError as error:
             yield from calls.decline(queue, call.name, error)
             raise
@@ -178,7 +178,7 @@ def _promote(
 ) -> Array:
     numbers = np.ndarray(theirs[pe].shape or (), calls.dtype_of(theirs[pe].type), payloads[pe])
     try:
-        return values.convert_by_value(numbers, dtype)
+        return engine.convert_by_value(numbers, dtype)
     except DTypeError as error:
         culprit = queue.members.world_pes[pe]
         raise MismatchError(f"PE {culprit} called {theirs[pe].describe()}, but {error}") from None
@@ -193,7 +193,7 @@ class Destination:
 
     def __init__(self, out: Any) -> None:
         self._out = out
-        self._array = None if out is None else values.as_out(out)
+        self._array = None if out is None else engine.as_out(out)
         self._error: PgasError | None = None
 
     def admit(
@@ -211,7 +211,7 @@ class Destination:
         if any_length:
             row = out.shape[1:] if operand.type == EMPTY_LIST else shape[1:]
             shape = (*(out.shape[:1] or (1,)), *row)
-        values.check_out(out, shape, _NARROWEST.get(operand.type, dtype))
+        engine.check_out(out, shape, _NARROWEST.get(operand.type, dtype))
         return operand
 
     def prepare(self, shape: Shape, dtype: DType) -> Array:
@@ -220,7 +220,7 @@ class Destination:
             try:
                 # Empty lists have no dtype of their own, and travel as float64.
                 is_blank = 0 in shape and dtype == np.float64
-                values.check_out(self._array, shape, self._array.dtype if is_blank else dtype)
+                engine.check_out(self._array, shape, self._array.dtype if is_blank else dtype)
             except PgasError as error:
                 self._error = error
             else:
@@ -233,7 +233,7 @@ class Destination:
         if self._error is not None:
             raise self._error
         if self._array is None:
-            return values.as_result(filled) if as_scalar else filled
+            return engine.as_result(filled) if as_scalar else filled
         if filled is not self._array:
             self._array[...] = filled
         return self._out
@@ -246,5 +246,5 @@ def safe_from(value: Array, result: Array, own_place: Array) -> Array:
     """
     if not np.may_share_memory(value, result):
         return value
-    layouts = {(fast.address_of(a), a.shape, a.strides, a.itemsize) for a in (value, own_place)}
+    layouts = {(engine.address_of(a), a.shape, a.strides, a.itemsize) for a in (value, own_place)}
     return value if len(layouts) == 1 else value.copy()

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 import numpy as np
 
 from .._arguments.values import Array, DType
-from .._binding import CData, Request, fast, ffi, lib
+from .._binding import Request, engine, ffi, lib
 from .._errors import MismatchError, PeerError, PgasError
 from .._runtime.allocation import Allocation
-from .._runtime.progress import Source
+from .._runtime.network import pes_in
+from .._runtime.progress import Source, fail
 from .._runtime.runtime import Runtime
 from . import leaders
 
@@ -36,12 +37,13 @@ class _Turn(NamedTuple):
 
 
 class CollectiveQueue(Source):
-    """Runs one collective at a time, in the order of the calls. Callers hold the progress lock."""
+    """Runs one collective at a time, in the order of the calls. Callers hold the progress lock.
+
+    While it is idle, the binder may begin one of a single round itself; see native/python/team.c.
+    """
 
     def __init__(self, runtime: Runtime, allocation: Allocation) -> None:
-        super().__init__(
-            runtime.progress, allocation.topic | (runtime.network is not None) * lib.PGAS_NET_TOPIC
-        )
+        self.topics: int = allocation.topic | (runtime.network is not None) * lib.PGAS_NET_TOPIC
         self.runtime = runtime
         self.allocation = allocation
         self.members = allocation.members
@@ -60,7 +62,7 @@ class CollectiveQueue(Source):
         self.core.value_room = self.inline_nbytes if self.members.is_node_after_node else 0
         self.scratch: Allocation | None = None  # these two are for staging.py
         self.scratch_buffers_used = 0
-        self.doors_may_open = True
+        self.lets_binder_begin = True
         self._turns = collections.deque[_Turn]()
         self._broken: tuple[type[PgasError], str] | None = None
         self._advancing = self._spin = self._has_departed = False
@@ -69,37 +71,40 @@ class CollectiveQueue(Source):
     # The queue
 
     def submit(
-        self, name: str, steps: Steps[Any], then: Callable[[Any], Any] | None = None
+        self,
+        name: str,
+        steps: Steps[Any],
+        then: Callable[[Any], Any] | None = None,
+        begun: Request[Any] | None = None,
     ) -> Request[Any]:
         """`then` turns the steps' result into the request's, and may fail on this member alone."""
-        request = fast.pending(self)
+        request = engine.pending(self, name or "a collective", self.topics, True, begun)
         self._turns.append(_Turn(name, steps, then, request))
         if len(self._turns) == 1:
             self.advance(spin=False)
-        if self._turns:
-            self.progress.keep_running(self)
         return request
 
     def is_idle(self) -> bool:
         return not self._turns
 
-    def open_doors_if_idle(self) -> None:
-        self.core.queued = bool(self._turns) or not self.doors_may_open
+    def update_binder(self) -> None:
+        self.core.queued = bool(self._turns) or not self.lets_binder_begin
 
     def advance(self, spin: bool) -> bool:
-        if self._advancing or not self._turns:  # unpickling, or a signal handler, can re-enter
+        with self.runtime.progress.lock:
+            if self._advancing or not self._turns:  # unpickling can re-enter
+                return False
+            self._advancing, self._spin = True, spin
+            self._slice_end = time.monotonic() + _TIME_SLICE
+            try:
+                while self._turns:
+                    if (wants_more_time := self._step(self._turns[0])) is not None:
+                        engine.keep_running(self._turns[0].request)
+                        return wants_more_time
+            finally:
+                self._advancing = False
+            self.update_binder()
             return False
-        self._advancing, self._spin = True, spin
-        self._slice_end = time.monotonic() + _TIME_SLICE
-        try:
-            while self._turns:
-                if (wants_more_time := self._step(self._turns[0])) is not None:
-                    return wants_more_time
-        finally:
-            self._advancing = False
-        self.progress.stop_running(self)
-        self.open_doors_if_idle()
-        return False
 
     def _step(self, turn: _Turn) -> bool | None:
         """What the steps yield, or None once the turn is over."""
@@ -119,20 +124,22 @@ class CollectiveQueue(Source):
             return None
         self._turns.popleft()
         try:
-            self.progress.finish(turn.request, turn.then(result) if turn.then else result)
+            engine.settle(turn.request, turn.then(result) if turn.then else result, False)
         except Exception as error:
             self._fail(turn, error)
         return None
 
     def _fail(self, turn: _Turn, error: BaseException) -> None:
         turn.steps.close()
-        if turn.name:  # nobody awaits one that has no name
-            self.progress.fail(turn.request, error, turn.name)
+        if turn.name:
+            fail(turn.request, error, turn.name)
+        else:  # nobody awaits it
+            engine.settle(turn.request, None, False)
 
     def _break(self, kind: type[PgasError], message: str, why: int = 0) -> None:
         """This member is out of step for good. Say so, so that the others raise and do not hang."""
         self._broken = self._broken or (kind, message)
-        self.doors_may_open = False
+        self.lets_binder_begin = False
         self._depart(why or _why(self.members.placement.my_pe, exits=False))
 
     def depart(self, exits: bool = False) -> None:
@@ -147,31 +154,29 @@ class CollectiveQueue(Source):
 
     def close(self, state: int) -> None:
         """Give up the team's memory. Whatever is still queued fails."""
-        self.doors_may_open = False
-        self.allocation.close(state)
-        self.allocation.withdraw()
+        self.lets_binder_begin = False
+        self.allocation.release(state)
         if self.scratch is not None:
-            self.scratch.close(state)
-            self.scratch.withdraw()
+            self.scratch.release(state)
         error = self.allocation.node.error_for(state, "team")
         self._broken = (type(error), str(error))
         self.advance(spin=False)
 
-    @property
-    def name(self) -> str:
-        return (self._turns and self._turns[0].name) or "a collective"
-
     def awaited_pes(self) -> list[int]:
-        """A leader may in turn be waiting for any of the PEs that it speaks for."""
-        if self.here.posted:
-            return self.stragglers(lib.pgas_team_has_posted)
-        return [self.core.awaited] if self.core.awaited >= 0 else []
+        pes = ffi.gc(ffi.new("pgas_sequences_t *"), lib.pgas_sequences_clear)
+        _pinned = self.allocation.memory
+        lib.pgas_round_blame(self.core, pes)
+        return pes_in(pes)
 
-    def stragglers(self, is_done: CData) -> list[int]:
-        """The members on this node that are not yet done."""
+    def staying_pes(self) -> list[int]:
+        """The members on this node that have not departed."""
         _pinned, members = self.allocation.pin(), self.members
         parts = enumerate(members.neighbours)
-        return [members.world_pes[pe] for part, pe in parts if not is_done(self.here, part)]
+        return [
+            members.world_pes[pe]
+            for part, pe in parts
+            if not lib.pgas_team_has_departed(self.here, part)
+        ]
 
     # For steps to use
 
@@ -179,8 +184,8 @@ class CollectiveQueue(Source):
         if time.monotonic() > self._slice_end:
             yield True
 
-    def reach(self, completion: Callable[[bool], bool]) -> Steps[None]:
-        while not completion(self._spin):
+    def reach(self, completion: Request[None]) -> Steps[None]:
+        while not engine.has_succeeded(completion, self._spin):
             yield False
 
     def _give_up(self, error: PgasError, why: int = 0) -> NoReturn:
@@ -250,9 +255,9 @@ class CollectiveQueue(Source):
         Only the leaders in `hops` hear if this member departs. So before any other receives, the
         team must meet, which makes sure that the letter is on its way.
         """
-        letter = (self.allocation.id, lib.PGAS_LETTER, lib.PGAS_TAG_DATA, data.view(np.uint8))
+        letter = (self.allocation.id, lib.PGAS_TAG_DATA, data.view(np.uint8))
         try:
-            self.allocation.network.send_control(world_pe, *letter)
+            self.allocation.network.send_letter(world_pe, *letter)
         except PgasError as error:
             self._give_up(error)
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments.plain import choose, show
+from .._arguments.plain import choose
 from .._arguments.values import Array, DType
+from .._arguments.wording import show
 from .._errors import DTypeError
 from . import leaders, operands, pieces, staging
 from .calls import EMPTY_LIST, Call

@@ -1,14 +1,14 @@
-"""The three ways to split a team. Each gives the blocks that the new teams' channels run on."""
+"""The three ways to split a team. Each gives the new teams' allocations."""
 
 import pickle
 from collections.abc import Sequence
 
 import numpy as np
 
-from .._arguments.plain import as_integer, show
-from .._binding import lib
+from .._arguments.wording import show
+from .._binding import engine, lib
 from .._bootstrap.placement import Members
-from .._errors import ArgumentError, PgasError
+from .._errors import ArgumentError
 from .._runtime.allocation import Allocation
 from .allocating import allocate, stand_by
 from .calls import Call, announce
@@ -18,7 +18,10 @@ from .queue import CollectiveQueue, Steps
 def split(queue: CollectiveQueue, color: object, key: object) -> Steps[Allocation | None]:
     if isinstance(color, bool | np.bool_):  # as in split(my_pe < 2)
         color = int(color)
-    wish = (None if color is None else as_integer(color, "color"), as_integer(key, "key"))
+    wish = (
+        None if color is None else engine.as_integer(color, "color"),
+        engine.as_integer(key, "key"),
+    )
 
     def steps() -> Steps[Allocation | None]:
         _, payloads = yield from announce(queue, Call("split"), pickle.dumps(wish))
@@ -34,7 +37,7 @@ def split_strided(
     queue: CollectiveQueue, start: object, stride: object, size: object
 ) -> Steps[Allocation | None]:
     first = queue.allocation.as_pe(start, "start")
-    step, count = as_integer(stride, "stride"), as_integer(size, "size")
+    step, count = engine.as_integer(stride, "stride"), engine.as_integer(size, "size")
     if count < 1:
         raise ArgumentError(f"a team has at least one member, so size cannot be {show(count)}")
     if step == 0 and count > 1:
@@ -45,7 +48,7 @@ def split_strided(
 
 
 def split_2d(queue: CollectiveQueue, n_columns: object) -> Steps[tuple[Allocation, Allocation]]:
-    width = as_integer(n_columns, "n_columns")
+    width = engine.as_integer(n_columns, "n_columns")
     if width < 1:
         raise ArgumentError(f"n_columns must be at least 1, not {show(width)}")
     call = Call("split_2d", f"n_columns={show(width)}")
@@ -56,8 +59,8 @@ def split_2d(queue: CollectiveQueue, n_columns: object) -> Steps[tuple[Allocatio
         row = yield from _join(queue, call, pes[y * width : (y + 1) * width])
         try:
             return row, (yield from _join(queue, call, pes[x::width]))
-        except PgasError:
-            row.close(lib.PGAS_FREED)
+        except BaseException:
+            row.release()
             raise
 
     return steps()

@@ -1,14 +1,8 @@
 """An allocation: a part for each of some PEs, in one extent of the heap on each of their nodes."""
 
 from collections.abc import Callable
-from typing import Any
 
-from numpy.typing import NDArray
-
-from .._arguments.fields import has_gaps
-from .._arguments.plain import as_integer, clamp
-from .._arguments.values import DType
-from .._binding import fast, ffi, lib
+from .._binding import engine, ffi, lib
 from .._bootstrap.placement import Members
 from .heap import Extent, Pin
 from .network import Network
@@ -17,7 +11,7 @@ from .runtime import Runtime
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # of 2**64; multiplying by it mixes an id into the top bits
 
 
-class Allocation:
+class Allocation(engine.AllocationBase):
     def __init__(
         self,
         runtime: Runtime,
@@ -35,17 +29,15 @@ class Allocation:
         self.stride = stride
         self._counted = 0
         self.subject = subject  # what messages call it
-        self.dtype: DType | None = None  # an array's, as allocated
-        self.memory: Pin | None = memory  # the fast door reads this too
-        self.on_close: Callable[[], None] | None = None
+        self.memory: Pin | None = memory
+        self.on_close: Callable[[int], None] | None = None  # is called just before
         self.topic = 1 << (extent.id * _GOLDEN_RATIO % 2**64 >> 58)
-        self.core = core = ffi.new("pgas_allocation_t *")
+        self.core = core = ffi.cast("pgas_allocation_t *", self._core_address())
         core.node, core.id, core.topic = node.core, self.id, self.topic
         core.base, core.stride, core.nbytes = ffi.from_buffer(memory), stride, nbytes
         core.my_pe, core.n_pes, core.n_parts = members.my_pe, members.n_pes, members.n_parts
         core.world_pes, core.parts = members.world_pes, members.parts
         core.node_pes, core.spans_nodes = members.node_pes, members.spans_nodes
-        self.address = int(ffi.cast("uintptr_t", core.base))
         if members.spans_nodes:  # teams and locks need only the mailbox
             exposed = nbytes if subject == "array" else 0
             self.network.expose(self.id, self.topic, memory, self.own_start, exposed)
@@ -79,35 +71,16 @@ class Allocation:
             self._counted = self.core.nbytes
 
     def close(self, state: int) -> None:
+        """Refuse this PE's calls. Other nodes are still served: they may not have got so far."""
         if self.memory is not None:
-            lib.pgas_allocation_close(self.core, state)
-            self.memory = None
-            self.runtime.heap.count_array(-self._counted)
             on_close, self.on_close = self.on_close, None
             if on_close is not None:
-                on_close()
+                on_close(state)
+            self._close_and_unpin(state)
+            self.runtime.heap.count_array(-self._counted)
 
-    def withdraw(self) -> None:
-        """Stop serving other nodes, which `close` does not: their PEs may not have got so far."""
+    def release(self, state: int = lib.PGAS_FREED) -> None:
+        """The last step of whatever is freed, once no other node can be using it."""
+        self.close(state)
         if self.members.spans_nodes:
             self.network.withdraw(self.id)
-
-    def as_pe(self, pe: object, name: str = "pe") -> int:
-        number = as_integer(pe, name)
-        if lib.pgas_allocation_check_pe(self.core, clamp(number)) != lib.PGAS_OK:
-            raise self.members.out_of_range(number, name)
-        return number
-
-    def has_data_in_gaps(self, dtype: DType) -> bool:
-        """In the allocation's own dtype gaps are padding, and in a view's they are other fields."""
-        return has_gaps(dtype) and dtype != self.dtype
-
-    def offset_of(self, local_view: NDArray[Any]) -> int:
-        if local_view.size == 0:
-            return 0
-        return fast.address_of(local_view) - self.address - self.own_start
-
-    def owner_of(self, array: NDArray[Any]) -> int | None:
-        """The member in whose part an ndarray lies, if any."""
-        part = (fast.address_of(array) - self.address) // max(self.stride, 1)
-        return self.members.neighbours[part] if 0 <= part < self.members.n_parts else None

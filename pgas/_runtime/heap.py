@@ -16,7 +16,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from pgas_protocol import settings
 
-from .._arguments.plain import setting, show_size
+from .._arguments.plain import setting
+from .._arguments.wording import show_size
 from .._binding import CData, ffi, lib
 from .._errors import OutOfMemoryError
 from .available_memory import available_memory
@@ -42,7 +43,7 @@ class Extent(NamedTuple):
     nbytes: int
     window_offset: int
     window_nbytes: int
-    id: int  # no other place in the job has it, but for this allocation's on other nodes
+    id: int  # no other extent in the job has it, but for this allocation's on other nodes
 
 
 class _Window:

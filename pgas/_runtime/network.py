@@ -6,7 +6,7 @@ import functools
 import os
 import resource
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 from pgas_protocol import __version__, settings
@@ -17,12 +17,10 @@ from .._bootstrap.links import Joining, Link
 from .._bootstrap.placement import Members, host_cpus
 from .._bootstrap.transports import libraries
 from .._errors import StateError
-from .flights import Sequences
 from .node import Node
 
 # Seconds
 _PEER_TIMEOUT = 30.0
-_BETWEEN_SIGNAL_CHECKS = 0.02
 _LAST_WORDS = 0.25  # for a failing PE's notices to get out
 
 # Registered on import, so that a program may still leave the job in an exit handler of its own.
@@ -98,31 +96,27 @@ class Network:
         self.node.check(lib.pgas_net_introduce(self.core, pe, data, len(data)))
         self._known.add(pe)
 
-    # Sending
+    # Letters
 
-    def send(self, attempt: Callable[[], int], stopped_at: Callable[[], int]) -> int:
-        """Call until nothing stands in the way, and give the last status. Signals get through."""
-        while True:
-            status = attempt()
-            if status == lib.PGAS_NO_ADDRESS:
-                self.introduce(stopped_at())
-            elif status == lib.PGAS_PENDING:
-                lib.pgas_net_wait_for_room(self.core, stopped_at(), _BETWEEN_SIGNAL_CHECKS)
-            else:
-                return status
+    def send_letter(self, pe: int, allocation_id: int, tag: int, data: Any) -> None:
+        buffer, number = ffi.from_buffer(data), ffi.new("uint64_t *")
+        letter = (self.core, pe, allocation_id, lib.PGAS_LETTER, tag, buffer, len(buffer), number)
+        while (status := lib.pgas_net_send_control(*letter)) == lib.PGAS_NO_ADDRESS:
+            self.introduce(pe)
+        self.node.check(status)
 
-    def send_control(
-        self, pe: int, exposure: int, control: int, tag: int, data: Any = b""
-    ) -> Sequences:
-        sequence, data = ffi.new("uint64_t *"), ffi.from_buffer(data)
-        arguments = (self.core, pe, exposure, control, tag, data, len(data), sequence)
-        self.node.check(self.send(lambda: lib.pgas_net_send_control(*arguments), lambda: pe))
-        return {pe: sequence[0]}
+    def busy_peers(self) -> list[int]:
+        """Those to which this PE has unfinished requests."""
+        sequences = ffi.gc(ffi.new("pgas_sequences_t *"), lib.pgas_sequences_clear)
+        lib.pgas_net_unfinished(self.core, lib.PGAS_LETTERS_TOO, sequences)
+        return pes_in(sequences)
 
-    def take_letter(self, exposure: int, pe: int, tag: int, spin: bool, why_gone: CData) -> Any:
+    def take_letter(
+        self, allocation_id: int, pe: int, tag: int, spin: bool, why_gone: CData
+    ) -> Any:
         """Its contents as a buffer; or else the status that says why there is none."""
         taken = ffi.new("pgas_letter_t **")
-        status = lib.pgas_net_take_letter(self.core, exposure, pe, tag, spin, taken, why_gone)
+        status = lib.pgas_net_take_letter(self.core, allocation_id, pe, tag, spin, taken, why_gone)
         if status != lib.PGAS_OK:
             return status
         letter = taken[0]
@@ -132,32 +126,35 @@ class Network:
 
     # Memory
 
-    def expose(self, exposure: int, topic: int, memory: object, start: int, nbytes: int) -> None:
+    def expose(
+        self, allocation_id: int, topic: int, memory: object, start: int, nbytes: int
+    ) -> None:
         base = ffi.from_buffer(memory) + start
-        self.node.check(lib.pgas_net_expose(self.core, exposure, topic, base, nbytes))
-        self._exposed[exposure] = memory
+        self.node.check(lib.pgas_net_expose(self.core, allocation_id, topic, base, nbytes))
+        self._exposed[allocation_id] = memory
 
-    def withdraw(self, exposure: int) -> None:
+    def withdraw(self, allocation_id: int) -> None:
         """Its pin is kept for as long as the library may touch the memory."""
-        self._still_busy.add(exposure)
+        self._still_busy.add(allocation_id)
         for idle in [busy for busy in self._still_busy if lib.pgas_net_withdraw(self.core, busy)]:
             self._still_busy.remove(idle)
             self._exposed.pop(idle, None)
 
     def withdraw_all(self) -> None:
-        for exposure in list(self._exposed):
-            self.withdraw(exposure)
+        for allocation_id in list(self._exposed):
+            self.withdraw(allocation_id)
 
     def _close(self) -> None:
         deadline = time.monotonic() + _LAST_WORDS
-        while (
-            lib.pgas_net_unfinished(self.core, lib.PGAS_LETTERS_TOO, ffi.NULL, 0)
-            and time.monotonic() < deadline
-        ):
+        while self.busy_peers() and time.monotonic() < deadline:
             time.sleep(0.001)
         # News of a failure leaves connections half made, and UCX 1.13 aborts if it is closed then.
         has_failed = lib.pgas_node_has_failed(self.node.core)
         (lib.pgas_net_abandon if has_failed else lib.pgas_net_close)(self.core)
+
+
+def pes_in(sequences: CData) -> list[int]:
+    return [item.pe for item in lib.pgas_sequences_items(sequences)[0 : sequences.count]]
 
 
 def _allow_descriptors_for(n_pes: int) -> None:

@@ -1,23 +1,10 @@
-"""The node: the heap file and the bells that the PEs of one machine share.
-
-The node's first PE makes them and hands them round over a Unix socket. None has a name in any file
-system, so they vanish with the last PE, however it ends.
-"""
+"""The node: the heap file and the bells that the PEs of one machine share."""
 
 import os
-import socket
-import struct
-
-from pgas_protocol.libc import memfd_create
 
 from .._binding import ffi, lib
-from .._bootstrap.links import Joining, Link
 from .._bootstrap.placement import Placement
 from .._errors import FreedError, OutOfMemoryError, PeerError, PgasError, StateError
-
-# One message carries at most 253 descriptors, and those in flight count against the sender's
-# limit; so they go in acknowledged batches.
-_BATCH = 128
 
 FORKED = "this process is a forked child of a PE, and cannot use the job"
 
@@ -29,7 +16,6 @@ class Node:
         heap_fd, *bell_fds = descriptors
         self.world_pe = placement.my_pe
         my_pe = placement.neighbours.tolist().index(placement.my_pe)
-        self.bell_fd = bell_fds[my_pe]
         self._bell_fds = ffi.new("int[]", bell_fds)
         self.core = ffi.new("pgas_node_t *")
         self.core.heap_fd, self.core.bell_fds = heap_fd, self._bell_fds
@@ -51,10 +37,6 @@ class Node:
     def check_not_forked(self) -> None:
         if self.core.forked:
             raise self.error_for(lib.PGAS_FORKED)
-
-    def check_no_failure(self) -> None:
-        if lib.pgas_node_has_failed(self.core):
-            raise self.error_for(lib.PGAS_PEER_FAILED)
 
     def check(self, status: int, subject: str = "network") -> None:
         if status != lib.PGAS_OK:
@@ -82,70 +64,3 @@ class Node:
             why = ffi.string(note[0]).decode(errors="replace") if pe >= 0 else "an exception"
             return PeerError(f"PE {pe} has dropped out of the job with {why}")
         raise AssertionError(f"the core gave the unexpected status {status}")
-
-
-def join_node(link: Link, placement: Placement) -> Joining[Node]:
-    first, n_pes = int(placement.neighbours[0]), len(placement.neighbours)
-    try:
-        steps = _hand_out(link, n_pes) if link.my_pe == first else _receive(link, first, n_pes)
-        descriptors = yield from steps
-    except PgasError:
-        raise
-    except ConnectionError as error:
-        raise PeerError(f"a PE broke off while the job was starting: {error}") from error
-    except OSError as error:
-        raise StateError(f"cannot share memory among {n_pes} PEs: {error}") from error
-    return Node(placement, descriptors)
-
-
-def _is_same_user(peer: socket.socket) -> bool:
-    """Any user can connect to an abstract socket, or bind a name that has come free."""
-    credentials = struct.Struct("iII")
-    packed = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, credentials.size)
-    _, uid, _ = credentials.unpack(packed)
-    return bool(uid == os.geteuid())
-
-
-def _hand_out(link: Link, n_pes: int) -> Joining[list[int]]:
-    descriptors = [memfd_create("pgas-heap")]
-    descriptors += [os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK) for _ in range(n_pes)]
-    with socket.socket(socket.AF_UNIX) as listener:
-        name = f"\0pgas-{os.urandom(16).hex()}"
-        listener.bind(name)
-        listener.listen(n_pes)
-        link.put("node", name)
-        yield from link.barrier()
-        unserved = n_pes - 1
-        while unserved:
-            yield listener
-            with listener.accept()[0] as peer:
-                if not _is_same_user(peer):
-                    continue
-                for start in range(0, len(descriptors), _BATCH):
-                    socket.send_fds(peer, [b"."], descriptors[start : start + _BATCH])
-                    yield peer
-                    peer.recv(1)
-                unserved -= 1
-    return descriptors
-
-
-def _receive(link: Link, first: int, n_pes: int) -> Joining[list[int]]:
-    yield from link.barrier()
-    name = yield from link.get(first, "node")
-    descriptors: list[int] = []
-    with socket.socket(socket.AF_UNIX) as leader:
-        leader.connect(name)
-        if not _is_same_user(leader):
-            raise StateError(f"PE {first} belongs to another user")
-        while len(descriptors) < 1 + n_pes:
-            yield leader
-            data, batch, flags, _ = socket.recv_fds(leader, 1, _BATCH)
-            if not data:
-                raise PeerError(f"PE {first} broke off while the job was starting")
-            if flags & socket.MSG_CTRUNC:
-                raise StateError(f"{n_pes} PEs need more descriptors; raise `ulimit -n`")
-            for descriptor in batch:
-                os.set_inheritable(descriptor, False)
-            descriptors += batch
-            leader.send(b".")
-    return descriptors

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple, Self
 
+from .._bootstrap.hand_off import share_descriptors
 from .._bootstrap.links import Joining, Link
 from .._bootstrap.placement import Members, Placement
 from .._bootstrap.transports import choice
-from .flights import Flights
 from .heap import Heap
 from .network import Network
-from .node import join_node
+from .node import Node
 from .progress import Progress
 
 
@@ -17,7 +17,6 @@ class Runtime(NamedTuple):
     everybody: Members
     heap: Heap
     progress: Progress
-    flights: Flights
     network: Network | None
 
     @classmethod
@@ -29,8 +28,7 @@ class Runtime(NamedTuple):
             library = choice.load(placement, link.n_pes)
             if link.my_pe == 0:
                 Network.propose(link, library)
-        node = yield from join_node(link, placement)
+        node = Node(placement, (yield from share_descriptors(link, placement)))
         if library is not None:
             network = yield from Network.open(node, link, library)
-        progress = Progress(node)
-        return cls(link, everybody, Heap(node), progress, Flights(progress), network)
+        return cls(link, everybody, Heap(node), Progress(node, network), network)

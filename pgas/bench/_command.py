@@ -11,8 +11,7 @@ from pgas_protocol.option_types import count_up_to
 from pgas_protocol.statuses import FAILURE, USAGE
 from pgas_protocol.text import printable
 
-from .._arguments.plain import show_size
-from .._runtime.available_memory import available_memory
+from .._internal import available_memory, show_size
 
 _Options = TypeVar("_Options")
 

@@ -3,7 +3,7 @@
 Importing it joins the job, unless this process is in one already. See docs/shmem4py.md.
 """
 
-from . import _setup
+from . import _helpers, _setup
 from ._atomics import (
     atomic_add,
     atomic_and,
@@ -313,4 +313,5 @@ for _name in __all__:
         globals()[_name].__module__ = __name__
 del _name
 
+_helpers.register()
 _setup.start_as_rc_says()

@@ -1,15 +1,16 @@
 """Between this layer's arrays and pgas's, for a program that moves over bit by bit."""
 
+import threading
+
 import numpy as np
 
-from .._arguments.array_spec import as_dtype
-from .._arguments.plain import show
-from .._arguments.values import Array
-from .._array import SymmetricArray
-from .._errors import ArgumentError, DTypeError
+from .. import DTypeError, SymmetricArray
+from .._internal import ArgumentError, Array, engine, is_mapped, show
 from ._blocks import Block, locate
 from ._errors import operation
 from ._session import world
+
+_mapping = threading.RLock()
 
 
 @operation
@@ -22,8 +23,8 @@ def to_symmetric(a: Array) -> SymmetricArray:
         raise DTypeError(f"a must be a NumPy array, not {show(a)}")
     if not a.flags.forc:
         raise ArgumentError("a must be contiguous; convert the whole array, and index the result")
-    as_dtype(a.dtype)
-    block, _ = locate(a, "a")
+    engine.as_dtype(a.dtype)
+    block = locate(a, "a")
     block.is_kept = True
     return block.share(a)
 
@@ -36,7 +37,7 @@ def from_symmetric(a: SymmetricArray) -> Array:
     local, everybody = a.local, world()
     if a.team is not everybody:
         raise ArgumentError("a must have been allocated by the world, not by another team")
-    with everybody._progress.lock:
-        if a._allocation.on_close is None:
-            Block(everybody, a._allocation)  # the map keeps it
+    with _mapping:
+        if not is_mapped(a):
+            Block(a)  # the map keeps it
     return local

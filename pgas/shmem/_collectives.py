@@ -5,10 +5,10 @@ OpenSHMEM does not promise the latter, but on one node it comes free, and progra
 
 import numpy as np
 
-from .. import _team
-from .._arguments.plain import show
-from .._arguments.values import Array
-from .._errors import MismatchError
+import pgas
+
+from .. import MismatchError
+from .._internal import Array, as_member, show
 from ._arguments import (
     ANY,
     REAL,
@@ -61,7 +61,7 @@ def sync(team: Team | None = None) -> None:
 
 def _prepare(
     target: Array, source: Array, team: Team | None, dtypes: str = ANY
-) -> tuple[Array, Array, _team.Team]:
+) -> tuple[Array, Array, pgas.Team]:
     into, out_of = as_pair(target, source, dtypes)
     locate(into, "target")
     locate(out_of, "source")
@@ -85,7 +85,7 @@ def broadcast(
     """Copy the root's `source` to every member's `target`, the root's own too."""
     into, out_of, members = _prepare(target, source, team)
     into, out_of = cut_to(size, into, out_of)
-    sender = members._queue.allocation.as_pe(as_integer(root, "root"), "root")
+    sender = as_member(members, as_integer(root, "root"), "root")
     members.broadcast(out_of, sender, out=into).wait()
 
 
@@ -134,7 +134,7 @@ def alltoalls(
     _exchange(into[:: as_stride(tst, "tst")], out_of[:: as_stride(sst, "sst")], members, size)
 
 
-def _exchange(into: Array, out_of: Array, members: _team.Team, size: Integer | None) -> None:
+def _exchange(into: Array, out_of: Array, members: pgas.Team, size: Integer | None) -> None:
     total = None if size is None else as_count(size, "size") * members.n_pes
     into, out_of = cut_to(total, into, out_of)
     if into.size % members.n_pes:
@@ -161,7 +161,7 @@ def _reduce(target: Array, source: Array, op: OP, size: Integer | None, team: Te
     if into.size != 1 or python_type is None:
         members.reduce(out_of, op.value, out=into).wait()
         return
-    total = members.reduce(out_of.item(), op.value).wait()  # one number has a fast door
+    total = members.reduce(out_of.item(), op.value).wait()  # the binder does that itself
     if type(total) is not python_type:
         raise MismatchError(f"this PE has {into.dtype}, but the members' result is {show(total)}")
     into[0] = total

@@ -4,7 +4,7 @@ import enum
 
 from pgas_protocol import __version__
 
-from .._binding import lib
+from .._internal import lib
 
 MAJOR_VERSION, MINOR_VERSION = 1, 5  # of OpenSHMEM
 VENDOR_STRING = f"pgas {__version__}"
@@ -44,7 +44,7 @@ class SIGNAL(enum.IntEnum):
 class CMP(enum.IntEnum):
     """Comparisons, for waits and tests."""
 
-    # The core's own numbers, which the fast door passes on.
+    # The core's own numbers, which the binder passes on.
     EQ = lib.PGAS_EQ
     NE = lib.PGAS_NE
     GT = lib.PGAS_GT

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from .. import _errors
-from .._errors import BoundsError, PeerError, PgasError, label
+from .. import BoundsError, PeerError, PgasError, _internal
+from .._internal import label
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -39,11 +39,11 @@ class HandleError(PgasError, RuntimeError):
 
 def operation(function: Callable[P, T]) -> Callable[P, T]:
     """Label errors with the name that the program called, not that of the pgas call below it."""
-    return _errors.operation(function, _relabel)
+    return _internal.operation(function, relabel)
 
 
-def _relabel(error: PgasError, name: str) -> PgasError:
+def relabel(error: BaseException, name: str) -> None:
     label(error, name)
-    if not isinstance(error, PeerError):  # that may be an earlier transfer's
+    # A PeerError may be an earlier transfer's.
+    if isinstance(error, PgasError) and not isinstance(error, PeerError):
         error.args = (re.sub(r"^(PE \d+: |)\w+: ", rf"\g<1>{name}: ", str(error)),)
-    return error

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from .._binding import fast
+from .._internal import engine
 
 _CODE = vars(SystemExit)["code"]
 
@@ -22,13 +22,13 @@ def watch(on_failure: Callable[[SystemExit], None]) -> None:
             on_failure(error)
         return code
 
-    fast.set_exit_code_attribute(property(read, _CODE.__set__, _CODE.__delete__))
+    engine.set_exit_code_attribute(property(read, _CODE.__set__, _CODE.__delete__))
     if sys.version_info < (3, 12):
         _have_exit_make_its_exception()
 
 
 def stop_watching() -> None:
-    fast.set_exit_code_attribute(_CODE)
+    engine.set_exit_code_attribute(_CODE)
 
 
 def _means_success(code: object) -> bool:

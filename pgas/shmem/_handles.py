@@ -5,16 +5,17 @@ from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Generic, Self, TypeVar
 
-from .. import _team
-from .._arguments.plain import show
-from .._errors import ArgumentError, BoundsError, DTypeError, PgasError
-from ._arguments import Integer, as_count, as_integer, fast_door
+import pgas
+
+from .. import BoundsError, DTypeError, PgasError
+from .._internal import ArgumentError, abandon, show, world_pe_of
+from ._arguments import Integer, as_count, as_integer, native
 from ._errors import HandleError, UnsupportedError, operation
 from ._session import is_in_job, world
 
 
 class _TeamHandle:
-    def __init__(self, find: Callable[[], _team.Team], n_contexts: int = 0) -> None:
+    def __init__(self, find: Callable[[], pgas.Team], n_contexts: int = 0) -> None:
         self.find = find  # the predefined teams exist before the job does
         self.n_contexts = n_contexts
         self.is_released = False
@@ -89,7 +90,7 @@ class _Wrapper(Generic[Handle]):
         if handle is not None and is_in_job():
             quiet()
             if isinstance(handle, _TeamHandle):
-                handle.find()._abandon()
+                abandon(handle.find())
 
     def _invalidate(self) -> Handle | None:
         """Gives the handle if it has been released just now."""
@@ -189,18 +190,12 @@ class Ctx(_Wrapper[_CtxHandle]):
     @operation
     def fence(self) -> None:
         """Order the earlier puts and atomics to each PE before the later ones."""
-        if self._is_live():
-            fence()
+        fence(self)
 
     @operation
     def quiet(self) -> None:
         """Complete the earlier transfers."""
-        if self._is_live():
-            quiet()
-
-    def _is_live(self) -> bool:
-        """In OpenSHMEM, fence and quiet do nothing on the invalid context."""
-        return bool(self and self._valid())
+        quiet(self)
 
 
 TEAM_WORLD = Team._around(_WORLD, is_predefined=True)
@@ -210,26 +205,23 @@ CTX_DEFAULT = Ctx._around(_DEFAULT, is_predefined=True)
 CTX_INVALID = Ctx._around(None, is_predefined=True)
 
 
-def as_team(team: Team | None) -> _team.Team:
+def as_team(team: Team | None) -> pgas.Team:
     return world() if team is None else Team._checked(team)._valid().find()
 
 
-@fast_door()
+@native("completion")
 def fence(ctx: Ctx | None = None) -> None:
     """Order the earlier puts and atomics to each PE before the later ones."""
-    if ctx is None:
-        world().fence()
-    else:
-        Ctx._checked(ctx).fence()
 
 
-@fast_door()
+@native("completion")
 def quiet(ctx: Ctx | None = None) -> None:
     """Complete the earlier transfers."""
-    if ctx is None:
-        world().quiet().wait()
-    else:
-        Ctx._checked(ctx).quiet()
+
+
+def is_live(ctx: Ctx) -> bool:
+    """In OpenSHMEM, fence and quiet do nothing on the invalid context."""
+    return bool(Ctx._checked(ctx) and ctx._valid())
 
 
 def world_pe(pe: Integer, ctx: Ctx | None) -> int:
@@ -240,5 +232,4 @@ def world_pe(pe: Integer, ctx: Ctx | None) -> int:
         return number
     if handle.is_released:
         raise HandleError("the team of this Ctx has been destroyed")
-    team = handle.find()
-    return team._members.world_pes[team._queue.allocation.as_pe(number)]
+    return world_pe_of(handle.find(), number)

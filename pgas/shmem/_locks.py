@@ -2,31 +2,23 @@
 
 from types import TracebackType
 
-from .. import _lock
-from .._arguments.plain import show
-from .._binding import lib
-from .._errors import DTypeError
+import pgas
+
+from .. import DTypeError
+from .._internal import lib, show, state_of_lock, take, try_to_take
 from ._errors import RuleError, UnknownError, operation
 from ._session import world
 from ._waits import give_way_unless
 
 
-def _checked(lock: object) -> _lock.Lock:
-    if not isinstance(lock, _lock.Lock):
+def _checked(lock: object) -> pgas.Lock:
+    if not isinstance(lock, pgas.Lock):
         raise DTypeError(f"lock must come from new_lock(), not be {show(lock)}")
     return lock
 
 
-def _take(lock: object, name: str, patient: bool) -> bool:
-    try:
-        _checked(lock)._take(name, patient, blocks=True).send(None)
-    except StopIteration as stop:
-        return bool(stop.value)
-    raise AssertionError("a call that blocks has suspended")
-
-
 @operation
-def new_lock() -> _lock.Lock:
+def new_lock() -> pgas.Lock:
     """A lock that is free. Collective."""
     lock = world().lock().wait()
     world().barrier().wait()
@@ -34,9 +26,9 @@ def new_lock() -> _lock.Lock:
 
 
 @operation
-def del_lock(lock: _lock.Lock) -> None:
+def del_lock(lock: pgas.Lock) -> None:
     """Release a lock's memory. Collective."""
-    state = lib.pgas_allocation_state(_checked(lock)._allocation.core)
+    state = state_of_lock(_checked(lock))
     if state == lib.PGAS_FREED:
         raise UnknownError("this lock has been deleted already")
     if state != lib.PGAS_JOB_OVER:
@@ -45,20 +37,20 @@ def del_lock(lock: _lock.Lock) -> None:
 
 
 @operation
-def set_lock(lock: _lock.Lock) -> None:
+def set_lock(lock: pgas.Lock) -> None:
     """Wait for the lock, and take it. It is not re-entrant."""
-    _take(lock, "set_lock", patient=True)
+    take(_checked(lock))
 
 
 @operation
-def test_lock(lock: _lock.Lock) -> bool:
+def test_lock(lock: pgas.Lock) -> bool:
     """Take the lock if it is free. As in C, False means that it has been taken."""
-    is_taken = _take(lock, "test_lock", patient=False)
+    is_taken = try_to_take(_checked(lock))
     return give_way_unless(is_taken, not is_taken)
 
 
 @operation
-def clear_lock(lock: _lock.Lock) -> None:
+def clear_lock(lock: pgas.Lock) -> None:
     """`quiet`, and then let the next in line have the lock."""
     _checked(lock).release().wait()
 
@@ -67,7 +59,7 @@ class Lock:
     """A lock among all PEs. Making and destroying it are collective."""
 
     def __init__(self) -> None:
-        self._lock: _lock.Lock | None = new_lock()
+        self._lock: pgas.Lock | None = new_lock()
 
     def destroy(self) -> None:
         """`del_lock`, the first time."""
@@ -99,7 +91,7 @@ class Lock:
     ) -> None:
         self.release()
 
-    def _live(self) -> _lock.Lock:
+    def _live(self) -> pgas.Lock:
         if self._lock is None:
             raise RuleError("this Lock has been destroyed")
         return self._lock

@@ -7,12 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._arguments.array_spec import as_array_spec
-from .._arguments.plain import choose, show
-from .._arguments.values import Array, DType, Shape, broadcast
-from .._binding import fast, lib
-from .._errors import DTypeError, ShapeError
-from .._runtime.heap import CACHE_LINE
+from .. import DTypeError, ShapeError
+from .._internal import CACHE_LINE, Array, DType, Shape, as_array_spec, choose, engine, lib, show
 from . import _blocks
 from ._arguments import Integer, as_count, as_flat, as_integer
 from ._blocks import Block, Bytes
@@ -54,7 +50,7 @@ def _new(
     """Fresh memory is zero, so there is never a need to clear it."""
     lengths, element, layout = _as_shape(shape), _as_dtype(dtype), choose(order, "order", _ORDERS)
     if fill is not None:  # whatever is wrong with it shows before any memory is taken
-        fill = broadcast(fill.astype(element.base, copy=False), lengths + element.shape)
+        fill = engine.broadcast(fill.astype(element.base, copy=False), lengths + element.shape)
     memory = _allocate(math.prod(lengths) * element.itemsize, align, hints)
     result = np.ndarray(lengths, element, memory, strides=strides, order=layout)
     if fill is not None:
@@ -116,7 +112,7 @@ def _block_of(mem: object) -> Block:
 def free(mem: memoryview | Array) -> None:
     """Release a block. Arrays over it keep their contents, but are no longer symmetric."""
     block = _block_of(mem)
-    state = lib.pgas_allocation_state(block.allocation.core)
+    state = block.state
     if state == lib.PGAS_FREED:
         raise UnknownError("this block has been freed already")
     if state != lib.PGAS_JOB_OVER:
@@ -219,7 +215,7 @@ def array(
 def addr_accessible(addr: Array, pe: Integer) -> bool:
     """Whether the array is symmetric, and the job has that PE."""
     flat = as_flat(addr, "addr")
-    return pe_accessible(pe) and fast.find_block(flat) is not None
+    return pe_accessible(pe) and engine.find_block(flat) is not None
 
 
 @operation

@@ -1,49 +1,30 @@
 """The job that these calls act on: the program's own, or else one that lasts until exit."""
 
 import atexit
-import functools
 import os
 import sys
 from collections.abc import Callable
 
-from .._binding import fast, ffi
-from .._bootstrap import exit_handlers
-from .._bootstrap.links.base import flush_output, uncaught_error
-from .._errors import StateError
-from .._runtime import network
-from .._runtime.allocation import Allocation
-from .._session import Session
-from .._start import _membership, init
-from .._world import World
+from .. import StateError, World, init
+from .._internal import flush_output, joined_world, report_failure, take_over_exit, uncaught_error
 from . import _exit_status
 
 
 def is_in_job() -> bool:
-    return _membership.session is not None and not _membership.session.is_over
+    return joined_world() is not None
 
 
 def world() -> World:
-    joined = _membership.session
-    if joined is None or joined.is_over:
+    if (joined := joined_world()) is None:
         raise StateError("this process is in no job: it is before shmem.init(), or after finalize")
-    _open_doors(joined.world._queue.allocation)
-    return joined.world
-
-
-@functools.lru_cache(maxsize=1)
-def _open_doors(world_block: Allocation) -> None:
-    fast.set_world_block(core_address(world_block), world_block)
-
-
-def core_address(allocation: Allocation) -> int:
-    return int(ffi.cast("uintptr_t", allocation.core))
+    return joined
 
 
 class _OwnSession:
     """A job that was joined here, and so is left here."""
 
     def __init__(self) -> None:
-        self._joined: Session | None = None
+        self._joined: World | None = None
         self._pid: int | None = None
         self._failing_exit: SystemExit | None = None
         self._last_handlers: list[Callable[[], object]] = []
@@ -53,13 +34,12 @@ class _OwnSession:
         return self._joined is not None
 
     def begin(self) -> None:
-        init().__enter__()
-        self._joined = _membership.session
+        self._joined = init().__enter__()
         if self._pid is None:
             self._pid = os.getpid()
-            # The launcher and the network are needed to the last.
-            atexit.unregister(network._at_exit.close)
-            self._last_handlers = [*exit_handlers.take_over(), network._at_exit.close]
+            self._last_handlers = (
+                take_over_exit()
+            )  # the launcher and network are needed to the last
             atexit.register(lambda _: None, _AfterExitHandlers(self))
             _exit_status.watch(self._on_failing_exit)
 
@@ -72,7 +52,7 @@ class _OwnSession:
         """The launcher hears now, since threads and exit handlers may never end."""
         if self._joined is not None and os.getpid() == self._pid:
             self._failing_exit = error
-            self._joined._runtime.link.report_failure(error)
+            report_failure(self._joined, error)
 
     def end_at_exit(self) -> None:
         _exit_status.stop_watching()

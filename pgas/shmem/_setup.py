@@ -3,7 +3,7 @@
 from typing import NoReturn
 
 from .. import _rc
-from .._arguments.plain import choose, show
+from .._internal import choose, show
 from ._arguments import Integer, as_integer
 from ._constants import MAJOR_VERSION, MINOR_VERSION, THREAD, THREAD_MULTIPLE, VENDOR_STRING
 from ._errors import HandleError, operation

@@ -2,21 +2,18 @@
 
 import numpy as np
 
-from .._arguments.plain import show
-from .._arguments.values import Array
-from .._errors import ArgumentError, DTypeError
-from ._arguments import Integer, as_integer, as_operand
+from .. import DTypeError
+from .._internal import ArgumentError, Array, lib, show
+from ._arguments import ANY, Integer, as_integer, as_operand, native
 from ._atomics import Number, atomic_fetch
-from ._blocks import find_element
 from ._constants import SIGNAL
 from ._errors import operation
 from ._handles import Ctx
 from ._memory import free, zeros
 from ._session import world
-from ._transfers import start_put
 from ._waits import wait_for_value
 
-_OPS: dict[int, str] = {SIGNAL.SET: "set", SIGNAL.ADD: "add"}
+_OPS: dict[int, int] = {SIGNAL.SET: lib.PGAS_SWAP, SIGNAL.ADD: lib.PGAS_ADD}
 
 
 class Signal:
@@ -62,15 +59,15 @@ def signal_wait_until(signal: Signal, cmp: Integer | str, value: Number) -> int:
     return wait_for_value(_word_of(signal), cmp, value)
 
 
-def _keywords(signal: Signal, value: Number, sigop: Integer) -> dict[str, object]:
+def signal_parts(signal: Signal, sigop: Integer) -> tuple[Array, int]:
+    """The word, and the core's operation."""
     word, op = _word_of(signal), _OPS.get(as_integer(sigop, "sigop"))
     if op is None:
         raise ArgumentError(f"sigop must be SIGNAL_SET or SIGNAL_ADD, not {show(sigop)}")
-    array, _ = find_element(word, "signal")
-    return {"signal": array, "signal_value": as_operand(value, word.dtype), "signal_op": op}
+    return word, op
 
 
-@operation
+@native("transfer", ANY)
 def put_signal(
     target: Array,
     source: Array,
@@ -82,10 +79,9 @@ def put_signal(
     ctx: Ctx | None = None,
 ) -> None:
     """`put`, and then set or add to the signal on `pe`. Whoever sees that sees the data."""
-    start_put(target, source, pe, size, ctx, frees_source=True, **_keywords(signal, value, sigop))
 
 
-@operation
+@native("transfer", ANY)
 def put_signal_nbi(
     target: Array,
     source: Array,
@@ -97,4 +93,3 @@ def put_signal_nbi(
     ctx: Ctx | None = None,
 ) -> None:
     """`put_signal`, but `source` is free only after `quiet`."""
-    start_put(target, source, pe, size, ctx, frees_source=False, **_keywords(signal, value, sigop))

@@ -1,45 +1,40 @@
 """Waiting for this PE's own memory to meet a condition, and testing whether it does."""
 
-import operator
 import os
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arguments.plain import show
-from .._arguments.values import Array
-from .._array import SymmetricArray
-from .._errors import DTypeError
+from .. import DTypeError
+from .._internal import Array, show
 from ._arguments import (
     COUNTED,
     Integer,
-    as_element,
     as_flat,
     as_integer,
     as_operand,
-    fast_door,
     first,
+    native,
 )
 from ._atomics import Number
-from ._blocks import as_symmetric, find_element
+from ._blocks import as_symmetric
 from ._constants import CMP
-from ._errors import UnsupportedError, operation
+from ._errors import RangeError, UnsupportedError, operation
 
 T = TypeVar("T")
 
 _SYMBOLS = {CMP.EQ: "==", CMP.NE: "!=", CMP.GT: ">", CMP.LE: "<=", CMP.LT: "<", CMP.GE: ">="}
-_SPELLINGS: dict[int | str, str] = {
-    spelling: symbol for cmp, symbol in _SYMBOLS.items() for spelling in (cmp, cmp.name, symbol)
+COMPARISONS: dict[int | str, CMP] = {
+    spelling: cmp for cmp, symbol in _SYMBOLS.items() for spelling in (cmp, cmp.name, symbol)
 }
-_COMPARE = {symbol: getattr(operator, cmp.name.lower()) for cmp, symbol in _SYMBOLS.items()}
 
 
-def _as_symbol(cmp: Integer | str) -> str:
-    symbol = _SPELLINGS.get(cmp.upper() if isinstance(cmp, str) else as_integer(cmp, "cmp"))
-    if symbol is None:
+def as_comparison(cmp: Integer | str) -> CMP:
+    found = COMPARISONS.get(cmp.upper() if isinstance(cmp, str) else as_integer(cmp, "cmp"))
+    if found is None:
         raise UnsupportedError(f"cmp must be a member of CMP, its name or symbol, not {show(cmp)}")
-    return symbol
+    return found
 
 
 def give_way_unless(is_met: bool, answer: T) -> T:
@@ -49,32 +44,19 @@ def give_way_unless(is_met: bool, answer: T) -> T:
     return answer
 
 
-def _one(ivar: Array, cmp: Integer | str, value: Number) -> tuple[SymmetricArray, int, str, int]:
-    element = as_element(ivar, "ivar", COUNTED)
-    return *find_element(element, "ivar"), _as_symbol(cmp), as_operand(value, element.dtype)
-
-
+@native("condition", COUNTED, "wait_until")
 def wait_for_value(ivar: Array, cmp: Integer | str, value: Number) -> int:
-    array, index, symbol, operand = _one(ivar, cmp, value)
-    seen: int = array.wait_until(symbol, operand, index=index).wait()
-    return seen
+    """`wait_until`, giving the value that met the condition."""
 
 
-@fast_door(COUNTED)
+@native("condition", COUNTED)
 def wait_until(ivar: Array, cmp: Integer | str, value: Number) -> None:
     """Wait until `ivar cmp value` holds for a symmetric array of one element."""
-    wait_for_value(ivar, cmp, value)
 
 
-@operation
+@native(None, COUNTED)
 def test(ivar: Array, cmp: Integer | str, value: Number) -> bool:
     """Whether `wait_until` would be over."""
-    array, index, symbol, operand = _one(ivar, cmp, value)
-    # A fetch has a fast door, which `SymmetricArray.test` lacks.
-    is_met: bool = _COMPARE[symbol](
-        array.atomic_fetch(array.team.my_pe, index=index).wait(), operand
-    )
-    return give_way_unless(is_met, is_met)
 
 
 class _Many:
@@ -96,7 +78,7 @@ class _Many:
             if is_vector
             else as_operand(value, flat.dtype)
         )
-        self._condition = (_as_symbol(cmp), operand)
+        self._condition = (_SYMBOLS[as_comparison(cmp)], operand)
         self._where = (
             None if status is None else _one_for_each(flat, status, "status", np.int64) == 0
         )
@@ -129,6 +111,8 @@ def _one_for_each(ivars: Array, entries: ArrayLike, name: str, dtype: Any) -> Ar
         flat = np.asarray(entries, dtype).ravel("A")
     except (TypeError, ValueError):
         raise DTypeError(f"{name} must be a sequence of integers, not {show(entries)}") from None
+    except OverflowError:
+        raise RangeError(f"{name}={show(entries)} does not fit {np.dtype(dtype)}") from None
     return first(flat, ivars.size, name)
 
 

@@ -42,7 +42,7 @@ def test_a_split_2d_that_fails_keeps_nothing(layout):
     """In a new job, PE 1 needs no more address space for its row, but does for its column."""
     job = run_program(layout, f"""
         import resource
-        sys.path.insert(0, {str(TESTS)!r})
+        sys.path[:0] = {[str(TESTS), str(TESTS / "objects")]!r}
         from {__name__} import MIB, heap_nbytes
 
         async def main(world):

@@ -287,3 +287,61 @@ def test_a_crowded_histogram_equals_its_updates_one_by_one(world):
         assert np.array_equal(whole.local, model[world.my_pe])
     with pytest.raises(pgas.AlignmentError):
         whole.view(np.uint8)[0, 1:9].view(np.int16).atomic_add(1, owner, index=column)
+
+
+@on_pes(1, 2)
+def test_long_runs_in_masks_and_lists(world):
+    @for_examples(40)
+    def check(draw):
+        rng, dtype = draw(some.generators), draw(st.sampled_from(some.STORABLE))
+        model = random_array(rng, (draw(st.sampled_from([31, 64, 700, 6000])),), dtype)
+        whole = world.array(model).wait()
+        step = draw(st.sampled_from([1, 1, 2, -1]))
+        a, part = whole[::step], model[::step]
+        mask = np.arange(len(part)) // draw(st.sampled_from([33, 300, 9000])) % 2 == 0
+        mask[rng.integers(len(part), size=draw(st.integers(0, 3)))] = False
+        index = draw(st.sampled_from([mask, np.flatnonzero(mask)[::3].copy(), slice(1, None)]))
+        value = random_array(rng, draw(st.sampled_from([(), part[index].shape])), dtype)
+        pe = (world.my_pe + 1) % world.n_pes
+        assert_same(a.get(pe, index=index).wait(), part[index])
+        a.put(value, pe, index=index).wait()
+        part[index] = value
+        with pytest.raises(pgas.BoundsError):
+            a.put(part[:1], pe, index=np.arange(len(part) + 1))
+        world.barrier().wait()
+        np.testing.assert_array_equal(whole.local, model)
+        whole.free().wait()
+
+
+@on_pes(1)
+def test_rows_in_a_list_fit_exactly_if_each_of_their_numbers_does(world):
+    edges = [
+        sign * 2**bits + d for bits in (0, 7, 8, 16, 31, 63) for sign in (1, -1) for d in (-1, 0)
+    ]
+    rows = [np.array([1, edge, 0]) for edge in edges if edge >= -(2**63)]
+    rows += [np.array([0.5, edge, np.nan]) for edge in (65519, -65520, 3.4e38, 3.5e38, np.inf)]
+
+    def outcome(a, value):
+        try:
+            a.put(value, 0).wait()
+        except pgas.DTypeError:
+            return None
+        return a.local.tobytes()
+
+    for dtype in [*some.NUMERIC, bool]:
+        a = world.zeros((1, 3), dtype).wait()
+        for row in rows:
+            assert outcome(a, [row]) == outcome(a, [row.tolist()]), (dtype, row)
+
+
+@on_pes(1)
+def test_a_time_of_another_unit_is_cast_as_numpy_does(world):
+    for kind in (np.datetime64, np.timedelta64):
+        a = world.zeros(1, kind(0, "s").dtype).wait()
+        for value in [kind("NaT"), kind(-3, "D"), kind(7, "10s"), kind(5, "M"), kind(1, "ms")] * 2:
+            if np.can_cast(value.dtype, a.dtype):
+                a.put(value, 0, index=0).wait()
+                assert a.local.tobytes() == value.astype(a.dtype).tobytes()
+            else:
+                with pytest.raises(pgas.DTypeError):
+                    a.put(value, 0, index=0)

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import operator
 import time
 
@@ -7,7 +8,8 @@ import pytest
 
 import pgas
 from harness import BOTH_LOOPS, left_of, on_pes, right_of
-from pgas._runtime import driver
+from pgas._binding import engine
+from pgas._runtime import progress
 from strategies import ATOMIC, repetitions
 
 COMPARISONS = {
@@ -64,10 +66,9 @@ async def test_writers_ring_sleepers_with_no_help_from_the_timer(world, in_threa
     async def finish(request):
         return await (asyncio.to_thread(request.wait) if in_thread else request)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(driver, "FIRST_NAP", 3600)
-        patch.setattr(driver, "LONGEST_NAP", 3600)
-        patch.setattr(world._progress.drivers[asyncio.get_running_loop()], "_nap", 3600)
+    with contextlib.ExitStack() as stack:
+        stack.callback(engine.set_naps, progress.FIRST_NAP, progress.LONGEST_NAP)
+        engine.set_naps(3600, 3600)
         for i in range(1, 40):
             if world.my_pe == i % 2:
                 await asyncio.sleep(0.001)  # lets the other fall asleep; any order is right

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import os
 import signal
 import sys
@@ -226,13 +225,14 @@ def test_the_target_checks_again_and_writes_nothing(tampering, complaint):
             if world.my_pe == 0:
                 world._runtime.network.introduce(1)
                 core, value = a._allocation.core, ffi.new("int64_t *", 7)
-                transfer = ffi.new("pgas_transfer_t *", [lib.PGAS_PUT, [b"i", 8]])
-                transfer.value.data = ffi.cast("char *", value)
-                mark = ffi.new("uint64_t *")
-                sending = ffi.new("pgas_sending_t *", {{"sequences": mark}})
+                transfer = ffi.new("pgas_transfer_t *", [core, lib.PGAS_PUT, [b"i", 8], 1])
+                transfer.value = ffi.cast("char *", value)
+                sequences = ffi.new("pgas_sequences_t *")
+                sending = ffi.new("pgas_sending_t *", [sequences])
                 {tampering}
                 transfer.offset = core.nbytes - 8
-                assert lib.pgas_net_transfer(core, 1, transfer, sending) == lib.PGAS_OK
+                assert lib.pgas_transfer_check(transfer) == lib.PGAS_OK
+                assert lib.pgas_net_send(transfer, sending) == lib.PGAS_OK
             try:
                 world.barrier().wait()
             except pgas.PeerError as error:
@@ -375,17 +375,9 @@ def test_a_transfer_keeps_its_own_outcome_when_the_job_fails_and_starts_again():
     assert (job.returncode, job.stderr) == (0, "")
 
 
-def interrupt_at(step):
-    """A trace function that raises at one line of the transfer's Python path."""
-    lines = itertools.count()
-
-    def trace(frame, event, _):
-        if event == "line" and next(lines) == step:
-            raise KeyboardInterrupt
-        is_on_the_path = frame.f_code.co_filename.endswith(("/transfers.py", "/targets.py"))
-        return trace if is_on_the_path and frame.f_code.co_name != "<genexpr>" else None
-
-    return trace
+def interrupt_the_first_sleep(frame, event, _):
+    if event == "call" and frame.f_code.co_name == "sleep":
+        raise KeyboardInterrupt
 
 
 @on_pes("1+1")
@@ -393,16 +385,16 @@ def test_an_interrupted_transfer_keeps_its_arrays_alive(world):
     a, pids = world.full(4, 7).wait(), world.collect(os.getpid()).wait()
     world.barrier().wait()
     if world.my_pe == 0:
-        memory, dropped, request = bytearray(16 * 200), [], None
+        memory, dropped = bytearray(16 * 200), []
         with stopped(pids[1]):
             for step in range(200):
                 out = np.frombuffer(memory, np.int64, 2, 16 * step)
                 weakref.finalize(out, dropped.append, step)
-                with contextlib.suppress(KeyboardInterrupt):
-                    sys.settrace(interrupt_at(step))
-                    request = a.get(1, index=slice(None, None, 2), out=out)
-                sys.settrace(None)
-            dropped_early = dropped.copy()
-        request.wait()  # the last steps lie beyond the end of the call
-        assert dropped_early
-        assert not np.frombuffer(memory, np.int64).reshape(-1, 2)[dropped_early].any()
+                sys.setprofile(interrupt_the_first_sleep)
+                with pytest.raises(KeyboardInterrupt):
+                    a.get(1, index=slice(None, None, 2), out=out).wait()
+                del out
+            assert dropped == []
+        world.quiet().wait()
+        assert sorted(dropped) == list(range(200))
+        assert (np.frombuffer(memory, np.int64) == 7).all()

@@ -134,7 +134,7 @@ def test_a_dropped_block_lasts_until_all_have_dropped_it(world):
     from pgas import shmem
 
     a, seen = shmem.full(4, world.my_pe), np.zeros(2, int)
-    allocation = weakref.ref(a.base.block.allocation)
+    allocation = weakref.ref(a.base.block._allocation)
     view = a[2:] if world.my_pe == 0 else None
     del a
     for _ in range(2):

@@ -313,7 +313,11 @@ def test_an_untraced_job_loads_none_of_it():
     succeeded(launch("-n", 1, "-c", program("""
         def main(world):
             assert not [name for name in sys.modules if "recording" in name or "journal" in name]
-            assert type(vars(pgas.SymmetricArray)["put"]).__name__ == "Door"
+            called = []
+            sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame))
+            world.fence()
+            sys.setprofile(None)
+            assert not called  # as an observer would be
     """), env={"PGAS_TRACE": "", "PGAS_CHAOS": ""}))  # fmt: skip
 
 

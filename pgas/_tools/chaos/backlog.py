@@ -13,35 +13,30 @@ import weakref
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from ..._binding import Request, lib
+from ..._binding import Request, engine, lib
 from ..._errors import PgasError, label
 from ..._runtime.condition import NOT_YET, when
-from ..._runtime.driver import LONGEST_NAP
-from ..._runtime.flights import Flights
-from ..._runtime.progress import ALL_TOPICS, Progress
+from ..._runtime.progress import ALL_TOPICS, LONGEST_NAP, Progress
 from ..lines import Site, calling_site
 from .dice import Dice
 from .order import Fences, worst_order
-from .parcel import Cargo, Leg, Parcel
-from .witness import Witness
+from .parcel import Parcel
 
 _MOST_PARCELS = 512
-_MOST_FAILURES_KEPT = 64
 _MOST_NBYTES: int = lib.PGAS_NET_ROOM
 
 
 class Backlog:
     """It lasts for one session."""
 
-    def __init__(self, progress: Progress, flights: Flights, seed: int) -> None:
-        self._progress, self._flights = progress, flights
+    def __init__(self, progress: Progress, seed: int) -> None:
+        self._progress = progress
         self._dice = Dice(seed, progress.node.world_pe)
         self._fences = Fences()
         self._serials = itertools.count()
         self._parcels: dict[Parcel, None] = {}  # all that are not complete, oldest first
         self._wanted: dict[Parcel, None] = {}  # some of them, in the order of their starts
         self._nbytes = 0
-        self._failed: list[Parcel] = []  # oldest first
         self._reported: set[Site] = set()
         self._is_advancing = self._is_closed = False
         self._alarm = math.inf
@@ -51,48 +46,41 @@ class Backlog:
 
     # Transfers
 
-    def hold(
-        self,
-        cargo: Cargo,
-        legs: Callable[[bool], list[Leg]],
-        witness: Witness | None,
-        deliver: Callable[[], Any],
-    ) -> Request[Any]:
-        """`legs` is told whether to tear the transfer in two. It has the lock, and may refuse."""
-        site = calling_site()
-        self._make_room()
+    def hold(self, transfer: engine.Transfer) -> Request[Any]:
+        parcel = Parcel(transfer, calling_site())
         with self._lock:
-            gap = self._dice.tear(site) if cargo.may_tear else 0
-            parcel = Parcel(cargo, site, legs(gap > 0), witness, deliver)
-            parcel.serial, parcel.lot, parcel.gap = next(self._serials), self._dice.lot(), gap
-            parcel.due = time.monotonic() + self._dice.hold(site)
+            transfer.check_still_open()  # another thread may have freed it meanwhile
+            if parcel.may_tear and (gap := self._dice.tear(parcel.site)):
+                parcel.tear(gap)
+            parcel.serial, parcel.lot = next(self._serials), self._dice.lot()
+            parcel.due = time.monotonic() + self._dice.hold(parcel.site)
             self._set_alarm(parcel.due)
             self._parcels[parcel] = None
-            self._nbytes += cargo.nbytes
+            self._nbytes += parcel.nbytes
             self._fences.enter(parcel)
 
             def outcome() -> Any:
-                if parcel.error is None:
-                    return parcel.result
-                parcel.failed_request = parcel.request()
-                raise parcel.error
+                if parcel.error is not None:
+                    raise parcel.error
+                return parcel.result
 
-            request = self._request(cargo.name, [parcel], outcome, lambda: self._rivals(parcel))
+            request = self._request(parcel.name, [parcel], outcome, lambda: self._rivals(parcel))
             parcel.request = weakref.ref(request)
             return request
 
-    def _make_room(self) -> None:
-        while len(self._parcels) >= _MOST_PARCELS or self._nbytes > _MOST_NBYTES:
-            with self._lock:
-                if self._is_advancing or not self._parcels:  # a signal handler cannot wait here
-                    return
-                older = list(self._parcels)[: (len(self._parcels) + 1) // 2]
-            self._request("waiting for room", older, lambda: None).wait()
+    def make_room(self) -> Request[None] | None:
+        """What to wait for before another can be held."""
+        with self._lock:
+            is_full = len(self._parcels) >= _MOST_PARCELS or self._nbytes > _MOST_NBYTES
+            if not is_full or self._is_advancing:
+                return None
+            older = list(self._parcels)[: (len(self._parcels) + 1) // 2]
+        return self._request("waiting for room", older)
 
     def _rivals(self, parcel: Parcel) -> list[Parcel]:
         """The later ones that had best overtake it. Else `gather` would keep the calls' order."""
         later = itertools.takewhile(lambda p: p is not parcel, reversed(self._unfinished()))
-        return [p for p in later if p.request() is not None or p.cargo.array == parcel.cargo.array]
+        return [p for p in later if p.request() is not None or p.array == parcel.array]
 
     # Completion and order
 
@@ -100,36 +88,24 @@ class Backlog:
         with self._lock:
             self._fences.fence(ctx)
 
-    def quiet(self, name: str, ctx: object, pes: Collection[int] | None = None) -> Request[None]:
-        parcels = [p for p in self._unfinished() if p.cargo.ctx is ctx]
+    def quiet(self, name: str, ctx: object, pes: Collection[int] | None) -> Request[None] | None:
+        parcels = [p for p in self._unfinished() if p.ctx is ctx]
         if pes is not None:
-            parcels = [p for p in parcels if not p.cargo.pes.isdisjoint(pes)]
-        return self._request(name, parcels, self.raise_failure)
+            parcels = [p for p in parcels if not p.pes.isdisjoint(pes)]
+        return self._request(name, parcels) if parcels else None
 
-    def completion(self, scope: int) -> Callable[[bool], bool]:
+    def complete(self, name: str, scope: int) -> Request[None] | None:
         """For what acts whether awaited or not: a barrier, a release, a free, and leaving."""
         with self._lock:
             takes_all = scope >= lib.PGAS_FOR_FREE
-            parcels = [p for p in self._unfinished() if takes_all or p.cargo.ctx is None]
+            parcels = [p for p in self._unfinished() if takes_all or p.ctx is None]
             self._want(parcels)
-        return lambda spin: self._are_complete(parcels, spin)
-
-    def drain(self, name: str) -> Request[None]:
-        return self._request(name, self._unfinished(), lambda: None)
+        return self._request(name, parcels) if parcels else None
 
     def overtake(self) -> None:
-        """This PE is about to tell others something, and has not completed what it holds."""
         with self._lock:
             if held := self._held():
                 self._leave_behind(held, calling_site())
-
-    def raise_failure(self, _result: object = None) -> None:
-        """The first that no request has raised, once. It stands for the later ones."""
-        with self._lock:
-            failed, self._failed = self._failed, []
-        for parcel in failed:
-            if parcel.error is not None and not parcel.has_raised():
-                raise parcel.error
 
     def close(self) -> None:
         """What is still held, because a PE has failed, never starts."""
@@ -146,34 +122,24 @@ class Backlog:
         self,
         name: str,
         parcels: list[Parcel],
-        outcome: Callable[[], Any],
+        outcome: Callable[[], Any] = lambda: None,
         rivals: Callable[[], list[Parcel]] = list,
     ) -> Request[Any]:
         """It wants the parcels only once it is awaited or polled, so a lost `await` shows."""
-        looks = itertools.count()
+        polls = itertools.count()
 
         def poll(spin: bool) -> Any:
-            number = next(looks)
-            if number == 0 and parcels:  # the one at the call
-                return NOT_YET
-            if number == 1 and not all(parcel.is_complete for parcel in parcels):
+            if next(polls) == 0 and not all(parcel.is_complete for parcel in parcels):
                 self._want(parcels + rivals())
-            return outcome() if self._are_complete(parcels, spin) else NOT_YET
+            self._advance(spin)
+            return outcome() if all(parcel.is_complete for parcel in parcels) else NOT_YET
 
         def whom() -> list[int]:
-            return sorted({pe for p in parcels if not p.is_complete for pe in p.cargo.pes})
+            return sorted({pe for p in parcels if not p.is_complete for pe in p.pes})
 
-        topic = lib.PGAS_NET_TOPIC
-        return when(self._progress, topic, name, poll, watches_user_memory=False, whom=whom)
-
-    def _are_complete(self, parcels: list[Parcel], spin: bool) -> bool:
-        if parcels:
-            with self._lock:
-                self._advance(spin)
-        return all(parcel.is_complete for parcel in parcels)
+        return when(self._progress, lib.PGAS_NET_TOPIC, name, poll, whom)
 
     def _unfinished(self) -> list[Parcel]:
-        """A copy, since a signal handler may call at any line."""
         with self._lock:
             return list(self._parcels)
 
@@ -189,7 +155,7 @@ class Backlog:
             self._set_alarm(time.monotonic() + LONGEST_NAP)  # in case nobody looks again
 
     def _advance(self, spin: bool) -> None:
-        if self._is_advancing:  # a signal handler can re-enter
+        if self._is_advancing:  # a start that waits for room comes here again
             return
         self._is_advancing, n_parcels = True, len(self._parcels)
         try:
@@ -214,39 +180,33 @@ class Backlog:
 
     def _move(self, parcel: Parcel, now: float, spin: bool) -> None:
         try:
-            while parcel.legs:
+            while parcel.pieces:
                 if any(parcel.behind):
                     return
                 if now < (moment := max(parcel.not_before, self._torn_until)):
                     self._set_alarm(moment)
                     return
-                self._start_leg(parcel)
-            if parcel.sequences and not self._flights.are_complete(parcel.sequences, spin):
+                self._start_piece(parcel)
+            if not parcel.has_landed(spin):
                 return
+            parcel.deliver()
         except (PgasError, MemoryError) as error:
-            self._fail(parcel, label(error.with_traceback(None), parcel.cargo.name))
+            self._fail(parcel, label(error.with_traceback(None), parcel.name))
         self._complete(parcel)
 
-    def _start_leg(self, parcel: Parcel) -> None:
+    def _start_piece(self, parcel: Parcel) -> None:
         if complaint := parcel.complaint():
             # At once, since the wrong data may well end the job before this PE can raise.
             if parcel.site not in self._reported:
                 self._reported.add(parcel.site)
                 print(f"pgas --chaos: {complaint}", file=sys.stderr, flush=True)
             self._fail(parcel, complaint)
-        try:
-            parcel.sequences |= parcel.legs.pop(0)()
-        except (PgasError, MemoryError):
-            raise
-        except BaseException as error:  # a signal handler's, which is not this transfer's to keep
-            lost = PgasError(f"{error!r} cut the transfer short as it started")
-            self._fail(parcel, label(lost, parcel.cargo.name))
-            raise
-        if parcel.legs:
+        parcel.start_piece()
+        if parcel.pieces:
             self._torn_until = time.monotonic() + parcel.gap
             return
         self._fences.leave(parcel)
-        if parcel.cargo.may_be_flag and next(iter(self._parcels)) is not parcel:
+        if parcel.may_be_flag and next(iter(self._parcels)) is not parcel:
             self._leave_behind(self._overtaken_by(parcel), parcel.site)
 
     def _overtaken_by(self, flag: Parcel) -> Iterable[Parcel]:
@@ -254,7 +214,7 @@ class Backlog:
         for parcel in self._unfinished():
             if parcel is flag:
                 return
-            if parcel.legs and (parcel.site != flag.site or parcel.cargo.pes & flag.cargo.pes):
+            if parcel.pieces and (parcel.site != flag.site or parcel.pes & flag.pes):
                 yield parcel
 
     def _leave_behind(self, parcels: Iterable[Parcel], site: Site) -> None:
@@ -271,16 +231,15 @@ class Backlog:
 
     def _fail(self, parcel: Parcel, error: Exception) -> None:
         parcel.error = error
-        unraised = [other for other in self._failed if not other.has_raised()]
-        self._failed = [*unraised[:_MOST_FAILURES_KEPT], parcel]
+        engine.add_unraised(error, parcel.ctx)
 
     def _complete(self, parcel: Parcel) -> None:
-        parcel.complete()
+        parcel.let_go()
         self._fences.leave(parcel)
         self._wanted.pop(parcel, None)
         if parcel in self._parcels:
             del self._parcels[parcel]
-            self._nbytes -= parcel.cargo.nbytes
+            self._nbytes -= parcel.nbytes
 
     # The courier
 

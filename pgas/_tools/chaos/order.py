@@ -6,15 +6,15 @@ from .parcel import Parcel
 
 
 class Fences:
-    """Whatever has started keeps its order on the ordinary path. So only starts are ordered."""
+    """Whatever has started keeps its order in the engine. So only starts are ordered."""
 
     def __init__(self) -> None:
         # For each context and PE: the parcels before the last fence, and those after it.
         self._lanes: dict[tuple[object, int], tuple[set[Parcel], set[Parcel]]] = {}
 
     def enter(self, parcel: Parcel) -> None:
-        for pe in parcel.cargo.pes if parcel.cargo.obeys_fence else ():
-            before, after = self._lanes.setdefault((parcel.cargo.ctx, pe), (set(), set()))
+        for pe in parcel.pes if parcel.obeys_fence else ():
+            before, after = self._lanes.setdefault((parcel.ctx, pe), (set(), set()))
             after.add(parcel)
             parcel.behind.append(before)
             parcel.within.append(after)
@@ -28,8 +28,8 @@ class Fences:
         for batch in parcel.within:
             batch.discard(parcel)
         parcel.within, parcel.behind = [], []
-        for pe in parcel.cargo.pes:
-            if not any(self._lanes.get(lane := (parcel.cargo.ctx, pe), ())):
+        for pe in parcel.pes:
+            if not any(self._lanes.get(lane := (parcel.ctx, pe), ())):
                 self._lanes.pop(lane, None)
 
 

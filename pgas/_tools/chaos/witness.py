@@ -1,11 +1,9 @@
 """Noticing that a `value` array has changed."""
 
 import zlib
-from typing import Any
 
 import numpy as np
 
-from ..._arguments import values
 from ..._arguments.values import Array
 
 _CHUNK = 1 << 16  # elements
@@ -13,18 +11,11 @@ _CHUNK = 1 << 16  # elements
 
 class Witness:
     def __init__(self, array: Array) -> None:
-        self.array = array
+        self.array = array[...]  # the caller may reshape its own
         self._checksum = _checksum(array)
 
     def has_changed(self) -> bool:
         return _checksum(self.array) != self._checksum
-
-
-def witness_of(value: Any) -> Witness | None:
-    """None for scalars and lists, which are read at the call."""
-    if isinstance(value, (int, float, complex, str, bytes, np.generic, *values.SEQUENCES)):
-        return None
-    return Witness(values.as_array(values.unwrap(value))[...])
 
 
 def _checksum(array: Array, so_far: int = 0) -> int:

@@ -1,8 +1,7 @@
 """Recording what this PE does, for --trace. Only a traced job imports this package.
 
-writer      the rows of this PE's journal, whose layout is in `pgas_protocol.journal`
+writer      the rows of this PE's journal, whose geometry is in `pgas_protocol.journal`
 recorder    calls and waits, as events
-wrappers    in front of the public methods
 volumes     the bytes and targets of a call
 gathering   the file, in a job that pgasrun has not started
 """
@@ -16,7 +15,8 @@ from pgas_protocol import journal, settings, startup
 
 from ..._bootstrap.links import Joining, Link
 from ..._bootstrap.links.pgasrun_link import PgasrunLink
-from . import gathering, wrappers
+from ..observer import observer
+from . import gathering
 from .recorder import Recorder
 from .writer import Writer
 
@@ -37,20 +37,20 @@ def record_from(joining: Joining[T], link: Link) -> Joining[T]:
 
 @functools.cache
 def _recorder_for(link: Link) -> Recorder | None:
-    path, layout = os.environ[settings.TRACE], journal.Geometry(link.n_pes)
+    path, geometry = os.environ[settings.TRACE], journal.Geometry(link.n_pes)
     if isinstance(link, PgasrunLink):
         address = os.environ.pop(startup.JOURNAL, "")
         try:
-            memory = journal.open_at(address, layout)
+            memory = journal.open_at(address, geometry)
         except (OSError, ValueError):  # a wrapper has closed it, and the file will say so
             return None
         os.close(int(address.partition(",")[0]))
     elif link.n_pes == 1 and os.environ.get(_TAKEN) == path:
         return None
     else:
-        memory = mmap.mmap(-1, layout.nbytes)
-        gathering.write_at_exit(link, path, functools.partial(journal.snapshot, memory, layout))
+        memory = mmap.mmap(-1, geometry.nbytes)
+        gathering.write_at_exit(link, path, functools.partial(journal.snapshot, memory, geometry))
     os.environ[_TAKEN] = path
-    recorder = Recorder(Writer(memory, layout))
-    wrappers.install(recorder)
+    recorder = Recorder(Writer(memory, geometry))
+    observer.record_with(recorder)
     return recorder

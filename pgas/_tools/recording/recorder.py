@@ -10,19 +10,19 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from time import monotonic_ns
 from typing import Any, NamedTuple
 
 from pgas_protocol.journal import FAILED, FINISHED, GIVEN_UP, NEVER_ENDED, Event
 
-from ..._binding import Request, fast
+from ..._binding import Request, engine
 from ..lines import UNKNOWN, current_line
+from . import volumes
 from .volumes import Volume
 from .writer import Place, Writer
 
 _OUTCOMES = {"finished": FINISHED, "failed": FAILED, "pending": GIVEN_UP}
-_RECORDED_WHOLE = ("acquire", "try_acquire")  # by `waiting`, around the request that they await
 _ONLY_FETCH = ("get", "atomic_fetch")
 
 
@@ -41,7 +41,7 @@ class Recorder:
     def __init__(self, writer: Writer) -> None:
         self.is_on = True
         self._writer = writer
-        self._lock = threading.RLock()  # a signal handler may call pgas too
+        self._lock = threading.RLock()
         self._calls = weakref.WeakKeyDictionary[Request[Any], _Call]()
         self._main_thread = threading.main_thread().ident
         os.register_at_fork(after_in_child=self._turn_off)
@@ -53,7 +53,27 @@ class Recorder:
     def _thread(self) -> int:
         return 0 if threading.get_ident() == self._main_thread else threading.get_native_id()
 
-    def note_call(
+    def begin_call(
+        self, category: str, name: str, given: Mapping[str, Any]
+    ) -> Callable[[object, bool, engine.Transfer | None], None] | None:
+        if not self.is_on:
+            return None
+        volume = volumes.NOTHING
+        if category == "collective":  # now, since the call may overwrite its counts
+            with contextlib.suppress(Exception):
+                volume = volumes.of_collective(name, given)
+        start = monotonic_ns()
+
+        def end_call(result: object, has_failed: bool, transfer: engine.Transfer | None) -> None:
+            if has_failed:
+                self._note_call(category, name, start, volumes.NOTHING, FAILED, None)
+            else:
+                moved = volumes.of_transfer(transfer) if transfer else volume
+                self._note_call(category, name, start, moved, FINISHED, result)
+
+        return end_call
+
+    def _note_call(
         self, category: str, name: str, start: int, volume: Volume, outcome: int, result: object
     ) -> None:
         end, line, writer = monotonic_ns(), current_line(), self._writer
@@ -66,21 +86,20 @@ class Recorder:
                 start, 0, end, nbytes, place.number, self._thread(), peer, n_peers, outcome
             )
             writer.add_call(place, event)
-            if isinstance(result, Request) and _state_of(result) == "pending":
+            if isinstance(result, Request) and engine.state_of(result) == "pending":
                 self._calls[result] = _Call(place, event)
 
-    def begin_wait(self, request: Request[Any]) -> Callable[[asyncio.Future[None] | None], None]:
-        """The wait hook of request_type.c, which calls the result once it has done what it can."""
-        if not self.is_on or _state_of(request) != "pending":
-            return _do_nothing
+    def begin_wait(
+        self, request: Request[Any]
+    ) -> Callable[[asyncio.Future[None] | None], None] | None:
+        """The engine calls the result once it has done what it can, with the task's future."""
+        if not self.is_on:
+            return None
         line, writer = current_line(), self._writer
         with self._lock:
             call = self._calls.get(request)
             if call is None:  # pgas waits for a purpose of its own
-                name = getattr(fast.source_of(request), "name", "request")
-                if name in _RECORDED_WHOLE:
-                    return _do_nothing
-                wait = self._open(writer.place("job", name, line))
+                wait = self._open(writer.place("job", engine.name_of(request) or "request", line))
             elif line is UNKNOWN:  # the request runs as a task
                 wait = self._open(call.place, call.event)
             else:
@@ -97,7 +116,7 @@ class Recorder:
         elif future is not None and future.cancelled():
             self._close(wait, GIVEN_UP)
         else:
-            self._close(wait, _OUTCOMES[_state_of(request)])
+            self._close(wait, _OUTCOMES[engine.state_of(request)])
 
     @contextlib.contextmanager
     def waiting(self, category: str, name: str) -> Iterator[None]:
@@ -128,10 +147,3 @@ class Recorder:
             with self._lock:
                 event = wait.event._replace(end=monotonic_ns(), outcome=outcome)
                 self._writer.close_wait(wait.place, event, wait.row)
-
-
-_state_of: Callable[[Request[Any]], str] = vars(Request)["_state"]
-
-
-def _do_nothing(_future: object) -> None:
-    pass

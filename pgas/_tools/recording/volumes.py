@@ -1,17 +1,14 @@
-"""How many bytes a call moves, and to whom. Asked before the call, which may overwrite an index.
+"""How many bytes a call moves, and to whom."""
 
-Arguments are unchecked here, so these may raise anything. The call itself then says what is wrong.
-"""
-
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._array import SymmetricArray
-from ..._runtime.targets import find_targets
-from ..._team import Team
+from ..._arguments.values import unwrap
+from ..._binding import engine
+from ..._bootstrap.placement import Members
+from ..facts import Facts
 
 
 class Volume(NamedTuple):
@@ -24,67 +21,39 @@ class Volume(NamedTuple):
 NOTHING = Volume()
 
 
-def of_transfer(array: SymmetricArray, given: Mapping[str, Any]) -> Volume:
-    pe, index, members = given["pe"], given.get("index", ...), array._allocation.members
-    nbytes = _plain_nbytes(array, index) if type(pe) is int else None
-    if nbytes is None:
-        targets = find_targets(array._allocation, array._local_part(), pe, index)
-        pe, nbytes = targets.pes, math.prod(targets.shape) * targets.dtype.itemsize
-    if isinstance(pe, int):
-        target = members.world_pes[pe]
+def of_transfer(transfer: engine.Transfer) -> Volume:
+    facts = Facts(*transfer.facts())
+    members, nbytes = facts.allocation.members, facts.nbytes
+    if isinstance(facts.pes, int):
+        target = members.world_pes[facts.pes]
         return Volume(nbytes, target, 0, ((target, nbytes),))
-    if pe.size == 0 or pe.max() >= members.n_pes:
+    if facts.length == 0:
         return Volume(0)
-    # Broadcasting repeats every element of `pe` equally often.
-    shares = _shares(array.team, np.bincount(pe.ravel()), nbytes // pe.size)
+    shares = _shares(members, np.bincount(facts.pes), nbytes // facts.pes.size)
     return Volume(nbytes, shares[0][0] if len(shares) == 1 else -1, len(shares), shares)
 
 
-def _plain_nbytes(array: SymmetricArray, index: Any) -> int | None:
-    """For the commonest indices, which the general way would slow down severalfold."""
-    if index is ...:
-        return array.nbytes
-    if type(index) is int:
-        return array.nbytes // len(array)
-    if type(index) is slice and len(array):
-        return array.nbytes // len(array) * len(range(len(array))[index])
-    return None
-
-
-def of_collective(team: Team, given: Mapping[str, Any]) -> Volume:
-    root = given.get("root")
-    peer = -1 if root is None else team._members.world_pes[root]
-    return Volume(_nbytes_of(given.get("value")), peer, team.n_pes)
-
-
-def of_broadcast(team: Team, given: Mapping[str, Any]) -> Volume:
-    return of_collective(team, {"root": 0, **given})
-
-
-def of_exchange(team: Team, given: Mapping[str, Any]) -> Volume:
-    """Of the collectives, only alltoall and alltoallv say what goes to whom."""
-    volume = of_collective(team, given)
-    if volume.nbytes <= 0:
+def of_collective(name: str, given: Mapping[str, Any]) -> Volume:
+    """Its arguments are unchecked, so this may raise anything. The call then says what is wrong."""
+    owner = given["self"]
+    if isinstance(owner, engine.LockBase):
+        return NOTHING
+    members: Members = getattr(owner, "team", owner)._members
+    root = given.get("root", 0 if name.startswith("broadcast") else None)
+    peer = -1 if root is None else members.world_pes[root]
+    volume = Volume(_nbytes_of(given.get("value")), peer, members.n_pes)
+    if not name.startswith("alltoall") or volume.nbytes <= 0:  # only those say what goes to whom
         return volume
-    counts = given.get("counts", [1] * team.n_pes)
-    counts = np.asarray(counts.local if isinstance(counts, SymmetricArray) else counts)
-    return volume._replace(shares=_shares(team, counts, volume.nbytes // int(counts.sum())))
+    counts = np.asarray(unwrap(given.get("counts", [1] * members.n_pes)))
+    return volume._replace(shares=_shares(members, counts, volume.nbytes // int(counts.sum())))
 
 
-def of_free(array: SymmetricArray, _given: Mapping[str, Any]) -> Volume:
-    return Volume(n_peers=array.team.n_pes)
-
-
-def of_nothing(_self: object, _given: Mapping[str, Any]) -> Volume:
-    return NOTHING
-
-
-def _shares(team: Team, counts: Any, nbytes_each: int) -> list[tuple[int, int]]:
+def _shares(members: Members, counts: Any, nbytes_each: int) -> list[tuple[int, int]]:
     pes = np.flatnonzero(counts).tolist()
-    return [(team._members.world_pes[pe], int(counts[pe]) * nbytes_each) for pe in pes]
+    return [(members.world_pes[pe], int(counts[pe]) * nbytes_each) for pe in pes]
 
 
 def _nbytes_of(value: Any) -> int:
-    if isinstance(value, np.ndarray | np.generic | SymmetricArray):
+    if isinstance(value, np.ndarray | np.generic | engine.ArrayBase):
         return int(value.nbytes)
     return np.asarray(value).nbytes if isinstance(value, int | float | complex | list) else -1

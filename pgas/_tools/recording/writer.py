@@ -31,8 +31,8 @@ class Place:
 class Writer:
     """For one thread at a time."""
 
-    def __init__(self, memory: mmap.mmap, layout: Geometry) -> None:
-        self._memory, self._layout = memory, layout
+    def __init__(self, memory: mmap.mmap, geometry: Geometry) -> None:
+        self._memory, self._geometry = memory, geometry
         self._places: dict[tuple[str, str, Line], Place] = {}
         self._free_rows: list[int] = []
         self._latest: Event | None = None
@@ -49,11 +49,11 @@ class Writer:
             if len(path) > journal.LONGEST_PATH:
                 path = b"..." + path[3 - journal.LONGEST_PATH :]
             row = PLACE.pack(0, 0, 0, 0, 0, 0, line[1], category.encode(), name.encode(), path)
-            self._write(self._layout.places + number * PLACE.size, row)
+            self._write(self._geometry.places + number * PLACE.size, row)
         return self._places[key]
 
     def add_traffic(self, pe: int, sent: int, fetched: int) -> None:
-        at = self._layout.traffic + pe // self._layout.block * TRAFFIC.size
+        at = self._geometry.traffic + pe // self._geometry.block * TRAFFIC.size
         before = TRAFFIC.unpack_from(self._memory, at)
         self._write(at, TRAFFIC.pack(before[0] + 1, before[1] + sent, before[2] + fetched))
 
@@ -74,7 +74,7 @@ class Writer:
     def open_wait(self, place: Place, event: Event) -> int | None:
         """Gives its row, if there was one to spare."""
         if not self._free_rows and self._n_wait_rows < journal.MOST_WAITS:
-            self._free_rows.append(self._layout.waits + self._n_wait_rows * EVENT.size)
+            self._free_rows.append(self._geometry.waits + self._n_wait_rows * EVENT.size)
             self._n_wait_rows += 1
         row = self._free_rows.pop() if self._free_rows else None
         if row is not None:
@@ -102,15 +102,15 @@ class Writer:
             self._free_rows.append(row)
 
     def _append(self, event: Event) -> None:
-        row = self._layout.row_of(self._n_events)
+        row = self._geometry.row_of(self._n_events)
         self._n_events += 1
         self._latest = event
-        self._write(self._layout.events + row * EVENT.size, EVENT.pack(*event))
+        self._write(self._geometry.events + row * EVENT.size, EVENT.pack(*event))
 
     def _publish(self, place: Place) -> None:
         open_since = place.sum_of_starts // (place.n_open or 1)
         totals = (place.calls, place.nbytes, place.waits, place.waited, place.n_open, open_since)
-        self._write(self._layout.places + place.number * PLACE.size, PLACE_TOTALS.pack(*totals))
+        self._write(self._geometry.places + place.number * PLACE.size, PLACE_TOTALS.pack(*totals))
         counts = (len(self._places), self._n_wait_rows, self._n_events)
         self._write(0, HEADER.pack(*counts, self._waited, self._waiting_since))
 

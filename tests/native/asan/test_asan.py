@@ -16,7 +16,7 @@ INSTRUMENTED = ROOT / "build/asan/packages"
 OURS = re.compile(r"/pgas/.*_native\.|/libuc[mpst]|/libfabric|<unknown module>")
 THEIRS = re.compile("_PyEval_EvalFrame|b_init_cffi")  # Python code; the module's definition
 LEAK = re.compile(r"^(?:Direct|Indirect) leak of .*\n(?:#.*\n)+", re.MULTILINE)
-# It is slow, but sees through the interpreter to a fast door that leaks a Python object.
+# It is slow, but sees through the interpreter to a binder that leaks a Python object.
 WHOLE_STACKS = "fast_unwind_on_malloc=0:malloc_context_size=12"
 LIBRARIES = {
     "": {},

@@ -338,7 +338,8 @@ static void go_on_with_round(void) {
     int64_t n_members = 0;
     for (pgas_run_t run = {0}; pgas_round_read(&job.round, &run); n_members += run.count) {
         CHECK(run.nbytes >= 0 && run.count > 0);
-        memcpy(copy, run.message, run.nbytes < (int64_t)sizeof copy ? run.nbytes : sizeof copy);
+        memcpy(copy, run.message,
+               run.nbytes < PGAS_MESSAGE_CAPACITY ? run.nbytes : PGAS_MESSAGE_CAPACITY);
         __asm__ volatile("" : : "r"(copy) : "memory"); /* or the compiler drops the read */
     }
     CHECK_EQUAL(n_members, N_PES);

@@ -1,0 +1,12 @@
+/* What a lock's release shares with a plain completion, with which it begins. */
+#ifndef PGAS_COMPLETION_H
+#define PGAS_COMPLETION_H
+
+#include "pgas.h"
+
+pgas_status_t pgas_completion_poll(pgas_operation_t *operation, bool spin);
+void pgas_completion_subscribe(pgas_operation_t *operation);
+void pgas_completion_blame(pgas_operation_t *operation, pgas_sequences_t *pes);
+void pgas_completion_drop(pgas_operation_t *operation);
+
+#endif

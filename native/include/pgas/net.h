@@ -1,0 +1,164 @@
+/* The network. Its PEs are those of the world, and it lasts as long as the process.
+ *
+ * Whatever a PE sends to one peer takes effect there in order. So one sequence number stands for a
+ * request and all before it. 0 stands for none. */
+#ifndef PGAS_NET_API_H
+#define PGAS_NET_API_H
+
+#include "transfer.h"
+
+#define PGAS_ERROR_CAPACITY 400
+#define PGAS_KEY_NBYTES 16
+#define PGAS_NET_ROOM 67108864 /* for the unfinished transfers of one PE */
+#define PGAS_NET_ROOM_PER_PEER 33554432
+#define PGAS_OFI_OLDEST_MINOR 15 /* of libfabric 1 */
+
+typedef struct pgas_transport pgas_transport_t;
+
+/* A provider that has all that pgas needs, on one of its devices. */
+typedef struct {
+    const char *provider, *device;
+    bool is_loopback;
+} pgas_ofi_route_t;
+
+/* What libfabric has on this host. Providers and routes count from 0, until NULL or false. */
+typedef struct {
+    const char *version;
+    const char *(*provider)(int32_t n);
+    const char *(*lack_of)(const char *provider); /* NULL if it lacks nothing */
+    bool (*route)(int32_t n, pgas_ofi_route_t *route);
+    pgas_transport_t *(*choose)(int32_t route);
+} pgas_ofi_t;
+
+/* These three give NULL with the reason in `error`, which has PGAS_ERROR_CAPACITY. */
+pgas_transport_t *pgas_ucx_load(const char *path, char *error);
+const pgas_ofi_t *pgas_ofi_load(char *error);
+pgas_net_t *pgas_net_open(pgas_node_t *node, pgas_transport_t *transport, const char *key,
+                          int32_t my_pe, int32_t n_pes, char *error);
+void pgas_net_close(pgas_net_t *net);
+/* Instead of closing, just before the process exits: the library is never called again. */
+void pgas_net_abandon(pgas_net_t *net);
+const char *pgas_transport_version(const pgas_transport_t *transport);
+
+const char *pgas_net_address(pgas_net_t *net, int64_t *nbytes);
+/* The connection itself waits for the first message. */
+pgas_status_t pgas_net_introduce(pgas_net_t *net, int32_t pe, const char *address, int64_t nbytes);
+/* While they are needed, losing one fails the job. */
+void pgas_net_need_peers(pgas_net_t *net, bool needed);
+/* A peer that does not answer for so long is lost. With 0, none is. */
+void pgas_net_set_timeout(pgas_net_t *net, double seconds);
+/* The PEs to which this one passes on news of a dropout. They have been introduced. */
+void pgas_net_set_relays(pgas_net_t *net, const int32_t *pes, int32_t n_pes);
+void pgas_net_drop_out(pgas_net_t *net, bool orderly, const char *note);
+
+/* A waiting thread drives the network, and hands it over before it sleeps. */
+bool pgas_net_attend(pgas_net_t *net);
+/* Whether this PE's unfinished requests are so large that their peers are silent for a while. */
+bool pgas_net_is_moving_much(const pgas_net_t *net);
+void pgas_net_hand_over(pgas_net_t *net);
+
+/* Opens this PE's part of an allocation to other nodes, with a mailbox. */
+pgas_status_t pgas_net_expose(pgas_net_t *net, uint64_t id, uint64_t topic, char *base,
+                              int64_t nbytes);
+/* False while data still moves there: keep the memory, and call again. */
+bool pgas_net_withdraw(pgas_net_t *net, uint64_t id);
+
+typedef struct {
+    int32_t pe;
+    uint64_t number;
+} pgas_sequence_t;
+
+/* At most one sequence number for each peer. It starts as zeros, and must be cleared. */
+typedef struct {
+    int32_t count, capacity;
+    pgas_sequence_t only;  /* most have one, which then needs no memory */
+    pgas_sequence_t *many; /* by rising PE */
+} pgas_sequences_t;
+
+pgas_sequence_t *pgas_sequences_items(pgas_sequences_t *sequences);
+/* The peer's number, or 0. */
+uint64_t pgas_sequences_find(pgas_sequences_t *sequences, int32_t pe);
+/* Keeps the higher number. False for lack of memory, which cannot be if the peer has one. */
+bool pgas_sequences_add(pgas_sequences_t *sequences, pgas_sequence_t sequence);
+bool pgas_sequences_merge(pgas_sequences_t *sequences, pgas_sequences_t *more);
+void pgas_sequences_clear(pgas_sequences_t *sequences);
+
+typedef struct {
+    pgas_sequences_t *sequences;   /* gets those that stand for the transfer */
+    bool in_context;               /* `quiet` is not to wait for it */
+    bool more_follows;             /* so the message had better not leave yet */
+    bool borrows;                  /* is set if the transfer goes on using its buffers */
+    int32_t pe;                    /* that it has stopped at */
+    int64_t target, element, byte; /* how far it has got; zeros at first */
+} pgas_sending_t;
+
+/* For a transfer that gave PGAS_REMOTE. After PGAS_PENDING, wait for room and call again; after
+ * PGAS_NO_ADDRESS, introduce the PE and call again. */
+pgas_status_t pgas_net_send(const pgas_transfer_t *transfer, pgas_sending_t *sending);
+void pgas_net_wait_for_room(pgas_net_t *net, int32_t pe, double seconds);
+
+typedef enum {
+    PGAS_FOR_QUIET,   /* transfers with no context */
+    PGAS_FOR_BARRIER, /* and messages to locks, so that it orders the places in their queues */
+    PGAS_FOR_FREE,    /* and all other transfers */
+    PGAS_LETTERS_TOO,
+} pgas_scope_t;
+
+/* Adds the numbers of the unfinished requests, and sends those that were waiting for company. */
+pgas_status_t pgas_net_unfinished(pgas_net_t *net, pgas_scope_t scope, pgas_sequences_t *sequences);
+/* Takes out those that have succeeded. PGAS_OK once none is left. */
+pgas_status_t pgas_net_poll(pgas_net_t *net, pgas_sequences_t *sequences, bool spin);
+/* Well or badly. Only then has the network let go of the buffers. */
+bool pgas_net_has_finished(const pgas_net_t *net, pgas_sequences_t *sequences);
+/* Counts the requests to a peer that have finished. */
+const uint64_t *pgas_net_finished_count(const pgas_net_t *net, int32_t pe);
+
+/* Control messages go to an allocation on any PE, this one too, and never wait for room. */
+typedef enum {
+    PGAS_LETTER = 16, /* puts the data into the mailbox */
+    /* To a lock's home, with a ticket as the tag. The first three are answered by letters with
+     * that tag and an int32_t: a pgas_verdict_t, or a PE that has deserted the lock. */
+    PGAS_LOCK_ASK, /* only gives the holder, or -1 */
+    PGAS_LOCK_JOIN,
+    PGAS_LOCK_TRY,
+    PGAS_LOCK_LEAVE,
+    PGAS_LOCK_DESERT,
+} pgas_control_t;
+
+typedef enum {
+    PGAS_LOCK_GRANTED = -1,
+    PGAS_LOCK_TAKEN = -2,
+    PGAS_LOCK_QUEUED = -3,
+} pgas_verdict_t;
+
+/* A team's letters. GONE is a PE's last, and holds the `why` of its departure. */
+typedef enum {
+    PGAS_TAG_GONE = -1,
+    PGAS_TAG_ROUND = -2,
+    PGAS_TAG_DATA = -3,
+    PGAS_ANY_TAG = -4
+} pgas_tag_t;
+
+typedef struct {
+    int32_t source;
+    int64_t tag, nbytes;
+    char *data;
+} pgas_letter_t;
+
+pgas_status_t pgas_net_send_control(pgas_net_t *net, int32_t pe, uint64_t id,
+                                    pgas_control_t control, int64_t tag, const char *data,
+                                    int64_t nbytes, uint64_t *sequence);
+/* The oldest such letter, which the caller frees. `why_gone` is set with PGAS_MEMBER_GONE. */
+pgas_status_t pgas_net_take_letter(pgas_net_t *net, uint64_t id, int32_t source, int64_t tag,
+                                   bool spin, pgas_letter_t **taken, int64_t *why_gone);
+/* Counts the letters that have come to a mailbox, for as long as that is exposed. Else NULL. */
+const uint64_t *pgas_net_letter_count(pgas_net_t *net, uint64_t id);
+void pgas_letter_free(pgas_letter_t *letter);
+
+typedef struct {
+    int64_t connections, messages_sent, messages_refused, letters_sent, unfinished_nbytes;
+} pgas_net_counts_t;
+
+pgas_net_counts_t pgas_net_counts(pgas_net_t *net);
+
+#endif

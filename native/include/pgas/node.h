@@ -1,0 +1,111 @@
+/* Statuses, the node, its bells and its heap, and allocations. */
+#ifndef PGAS_NODE_API_H
+#define PGAS_NODE_API_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define PGAS_MAX_ALIGN 2097152
+#define PGAS_NOTE_CAPACITY 440
+#define PGAS_NET_TOPIC 1 /* is rung when a sequence number finishes */
+
+typedef enum {
+    PGAS_OK,
+    PGAS_PENDING, /* not a fault: poll again later */
+    PGAS_BAD_PE,
+    PGAS_BAD_INDEX,
+    PGAS_BAD_TYPE,
+    PGAS_MISALIGNED,
+    PGAS_FREED,
+    PGAS_JOB_OVER,
+    PGAS_FORKED,
+    PGAS_PEER_FAILED,
+    PGAS_MEMBER_GONE,
+    PGAS_REMOTE,     /* the call is in order, but needs the network */
+    PGAS_NO_ADDRESS, /* the PE must be introduced first */
+    PGAS_NO_MEMORY,
+    PGAS_PEER_LOST,
+} pgas_status_t;
+
+typedef struct pgas_net pgas_net_t;
+typedef struct pgas_waiters pgas_waiters_t;
+
+/* ---- The node: what the PEs of one machine share for as long as their processes live ---- */
+
+typedef struct {
+    struct pgas_board *board; /* the start of the heap file */
+    const int *bell_fds;      /* an eventfd for each PE */
+    pgas_net_t *net;          /* NULL in a job of one node */
+    pgas_waiters_t *waiters;  /* the operations that are parked */
+    int heap_fd;
+    int32_t my_pe, n_pes; /* on the node */
+    uint32_t generation;  /* counts the jobs that this process has joined */
+    int32_t pes_per_core; /* rounded up */
+    bool forked;          /* this process is a PE's child, and must touch nothing */
+} pgas_node_t;
+
+int64_t pgas_node_board_nbytes(int32_t n_pes);
+
+/* Tells the node that a PE has dropped out of the job, and why. An orderly exit only ends the
+ * others' waits; a failure also stops their transfers. */
+void pgas_node_drop_out(pgas_node_t *node, int32_t world_pe, bool orderly, const char *note);
+
+bool pgas_node_has_failed(const pgas_node_t *node);
+/* The first PE to fail in this job, else the first to exit, else -1. */
+int32_t pgas_node_dropout(const pgas_node_t *node, const char **note);
+
+/* ---- Bells: how a sleeping PE is woken ----
+ *
+ * A sleeper arms its bell with the topics that it waits for, polls once more, and sleeps. A
+ * writer rings only a bell that is armed for the topic of the allocation that it wrote to. */
+
+void pgas_bell_arm_loop(pgas_node_t *node, uint64_t topics);
+void pgas_bell_disarm_loop(pgas_node_t *node);
+/* The result is for pgas_bell_sleep, which returns at once if the bell has rung since. */
+uint32_t pgas_bell_arm_thread(pgas_node_t *node, uint64_t topics);
+void pgas_bell_sleep(pgas_node_t *node, uint32_t rings, double seconds);
+/* Wakes this PE, whether its bell is armed or not. */
+void pgas_bell_force_own(const pgas_node_t *node);
+void pgas_bell_ring_own(pgas_node_t *node, uint64_t topics);
+
+/* ---- The heap: one sparse file, whose offsets are never used twice ----
+ *
+ * Functions that return int give 0 or an errno. */
+
+/* A fresh range of the file; it starts at a multiple of PGAS_MAX_ALIGN. */
+int64_t pgas_heap_claim(pgas_node_t *node, int64_t nbytes);
+/* Adds to the bytes that PEs are about to back, and returns the new total. */
+int64_t pgas_heap_promise(pgas_node_t *node, int64_t nbytes);
+int pgas_heap_map(const pgas_node_t *node, int64_t offset, int64_t nbytes, char **address);
+void pgas_heap_unmap(char *address, int64_t nbytes);
+/* Makes the file reach at least this far. */
+int pgas_heap_extend(const pgas_node_t *node, int64_t end);
+/* Gives a mapped range real pages, so that no later access can fault for lack of them. */
+int pgas_heap_back(const pgas_node_t *node, int64_t offset, char *address, int64_t nbytes);
+/* An extent's last 8 bytes count the PEs that use it. The last to unpin returns its pages. */
+void pgas_heap_pin(char *address, int64_t nbytes);
+void pgas_heap_unpin(const pgas_node_t *node, int64_t offset, char *address, int64_t nbytes);
+
+/* ---- Allocations: symmetric memory, with a part for each member of a team ---- */
+
+typedef struct {
+    pgas_node_t *node;
+    char *base;             /* the first part on this node */
+    int64_t stride, nbytes; /* from one part to the next; in a part */
+    int64_t my_pe, n_pes, n_parts;
+    const int32_t *world_pes; /* each member's number in the world */
+    const int32_t *parts;     /* each member's part on this node, or -1 */
+    const int32_t *node_pes;  /* the owner of each part, by its number on the node */
+    bool spans_nodes;
+    uint64_t id, topic;  /* the same on all nodes; an id is never used twice */
+    pgas_status_t state; /* PGAS_OK, or why the allocation can no longer be used */
+    void *choices;       /* when each element was last the answer to a wait for any */
+} pgas_allocation_t;
+
+/* Refuses all further use, and wakes this PE's waits on the allocation. */
+void pgas_allocation_close(pgas_allocation_t *allocation, pgas_status_t state);
+/* Before the struct itself goes. */
+void pgas_allocation_destroy(pgas_allocation_t *allocation);
+pgas_status_t pgas_allocation_state(const pgas_allocation_t *allocation);
+
+#endif

@@ -1,0 +1,173 @@
+/* The binder: from a Python call's arguments to the core's descriptors and operations.
+ *
+ * Each rule about arguments is here, and only here. A broken one is *refused*: C passes the facts
+ * to a Python function, which words the error. The GIL guards all state in this folder.
+ *
+ * Unless it says otherwise, a function gives false or NULL with an exception set.
+ */
+#ifndef PGAS_BINDER_H
+#define PGAS_BINDER_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <structmember.h>
+
+#define PY_ARRAY_UNIQUE_SYMBOL pgas_numpy_api
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#ifndef PGAS_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include "../core/transfer.h"
+
+static inline bool is_omitted(const PyObject *argument) {
+    return argument == NULL || argument == Py_None;
+}
+
+/* For the engine's own types. PyObject_TypeCheck would make a call. */
+static inline bool is_instance(PyObject *object, const PyTypeObject *base) {
+    const PyTypeObject *type = Py_TYPE(object);
+    while (type != NULL && type != base) type = type->tp_base;
+    return type != NULL;
+}
+
+static inline PyObject *none_if(bool has_worked) { return has_worked ? Py_NewRef(Py_None) : NULL; }
+
+/* For a call that is made for its effect. */
+static inline bool discard(PyObject *result) {
+    Py_XDECREF(result);
+    return result != NULL;
+}
+
+#define NEW_REF(object) ((__typeof__(object))Py_NewRef((PyObject *)(object)))
+
+/* An interned str, made once. */
+#define WORD(text)                                                                                 \
+    ({                                                                                             \
+        static PyObject *word_;                                                                    \
+        word_ ? word_ : (word_ = PyUnicode_InternFromString(text));                                \
+    })
+
+/* ---- shield.c ---- */
+
+/* Between these two, Python's signal handlers wait. They nest, and never fail. */
+void shield_raise(void);
+void shield_lower(void);
+/* Calls a method behind the shield. The format is Py_BuildValue's, for a tuple. */
+PyObject *call_shielded(PyObject *object, const char *method, const char *format, ...);
+/* Takes a handler's exception, and raises it once the call has returned. */
+void defer_exception(void);
+/* Runs the handlers that are due, also those that have waited. */
+static inline bool run_signal_handlers(void) { return Py_MakePendingCalls() == 0; }
+bool shield_prepare(void);
+
+/* ---- refusal.c ---- */
+
+/* The modules pgas._arguments.refusals and normal_forms */
+extern PyObject *refusals, *normal_forms;
+
+/* Takes the exception that is set. */
+PyObject *take_exception(void);
+/* Steals the exception, which may be NULL if making it has raised another. Gives NULL. */
+static inline void *raise_exception(PyObject *exception) {
+    if (exception) PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+    Py_XDECREF(exception);
+    return NULL;
+}
+
+#define refuse(...) raise_exception(call_shielded(refusals, __VA_ARGS__))
+/* For a status that any call can give. `subject` is what it was made on, as in "array". */
+void *refuse_status(pgas_status_t status, const char *subject);
+/* Makes the exception that is set name this PE and the call. */
+void label_exception(PyObject *labeller, PyObject *name);
+/* The position of a str in a list that ends with NULL, or -1 with no exception. */
+int find_word(PyObject *word, const char *const *words);
+/* The same, but it refuses any other. */
+int choose_word(PyObject *word, const char *name, const char *const *words);
+
+/* ---- method.c ---- */
+
+typedef struct method method_t;
+typedef struct request request_t;
+
+enum { MAX_PARAMETERS = 8 };
+
+typedef struct {
+    const method_t *method;
+    PyObject *given[MAX_PARAMETERS]; /* in the order of the parameters; NULL if left out */
+    PyObject *const *args;
+    Py_ssize_t n_positional;
+    PyObject *transfer; /* the checked descriptor, if there is an observer */
+} call_t;
+
+typedef struct {
+    const char *key;
+    PyObject *(*handler)(call_t *call);
+    PyTypeObject *self_type; /* NULL for a plain function */
+    pgas_op_t op;
+    bool fetches;
+    /* Steals the handler's request, and gives what the call returns instead. May be NULL. */
+    PyObject *(*block)(request_t *request);
+} method_spec_t;
+
+struct method {
+    PyObject ob_base;
+    vectorcallfunc vectorcall;
+    const method_spec_t *spec; /* NULL if it is written in Python */
+    PyObject *function, *name, *labeller;
+    PyObject *operation; /* its name in requests and traces */
+    PyObject *category;  /* in a trace; None if it has no slice */
+    PyObject *parameters;
+    Py_ssize_t max_positional;
+    unsigned required; /* a bit for each parameter */
+    bool is_variadic;
+    PyObject *dtypes; /* the characters of those that a function of pgas.shmem takes, as bytes */
+    PyObject *dict;
+};
+
+extern PyTypeObject MethodType;
+extern const method_spec_t view_methods[], transfer_methods[], wait_methods[], completion_methods[],
+    lock_methods[], team_methods[], shmem_methods[];
+
+/* pgas._tools.observer.Observer under --chaos or --trace, and else NULL */
+extern PyObject *observer;
+/* Whether it starts transfers later than their calls */
+extern bool observer_holds;
+
+/* ---- allocation.c ---- */
+
+typedef struct {
+    PyObject ob_base;
+    pgas_allocation_t core;
+    PyObject *pin;   /* keeps the memory; None once it is closed */
+    PyObject *dtype; /* an array's, as allocated; else None */
+} allocation_t;
+
+extern PyTypeObject AllocationBaseType;
+
+static inline bool check_open(const allocation_t *allocation, const char *subject) {
+    pgas_status_t status = pgas_check_open(&allocation->core);
+    return status == PGAS_OK || refuse_status(status, subject);
+}
+
+bool allocation_read_pe(const allocation_t *allocation, PyObject *pe, const char *name,
+                        int64_t *number);
+void *refuse_pe(const allocation_t *allocation, PyObject *pe, const char *name);
+
+/* ---- team.c ---- */
+
+typedef struct {
+    PyObject ob_base;
+    allocation_t *allocation;
+    pgas_round_t *round;
+    request_t *begun; /* the collective that is in C and has not finished */
+} team_t;
+
+extern PyTypeObject TeamBaseType;
+
+extern PyMethodDef refusal_functions[], method_functions[], value_functions[], index_functions[],
+    view_functions[], request_functions[], progress_functions[], source_functions[],
+    completion_functions[], map_functions[], shmem_functions[];
+
+#endif

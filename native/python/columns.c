@@ -1,0 +1,258 @@
+/* Arrays of indices and of PEs, as the columns of the core's list of targets. */
+#include "array.h"
+
+bounds_t bounds_of_array(PyArrayObject *array) {
+    pgas_span_t span = {0, PyArray_ITEMSIZE(array)};
+    for (int axis = 0; axis < PyArray_NDIM(array); axis++) {
+        if (PyArray_DIM(array, axis) == 0) return (bounds_t){0};
+        pgas_span_widen(&span, PyArray_DIM(array, axis), PyArray_STRIDE(array, axis));
+    }
+    uintptr_t start = (uintptr_t)(PyArray_BYTES(array) + span.start);
+    return (bounds_t){start, start + (uintptr_t)span.nbytes};
+}
+
+bool merge_strides(int ndim, const npy_intp *shape, const npy_intp *strides, int64_t *step) {
+    int64_t count = 1;
+    *step = 0;
+    for (int axis = ndim - 1; axis >= 0 && count > 0; count *= shape[axis--]) {
+        if (shape[axis] == 1) continue;
+        if (count == 1) *step = strides[axis];
+        if (strides[axis] != *step * count) return false;
+    }
+    return true;
+}
+
+/* ---- Numbers ---- */
+
+PyObject *as_index_item(PyObject *item) {
+    if (is_instance(item, &ArrayBaseType)) return (PyObject *)array_local((array_t *)item);
+    if (!is_sequence(item)) return Py_NewRef(item);
+    PyObject *array = PyArray_FromAny(item, NULL, 0, 0, NPY_ARRAY_ENSUREARRAY, NULL);
+    if (array == NULL && !PyErr_ExceptionMatches(PyExc_ValueError) &&
+        !PyErr_ExceptionMatches(PyExc_TypeError))
+        return NULL;
+    if (array &&
+        (PyArray_ISINTEGER((PyArrayObject *)array) || PyArray_ISBOOL((PyArrayObject *)array) ||
+         PyArray_SIZE((PyArrayObject *)array) == 0))
+        return array;
+    Py_XDECREF(array);
+    PyErr_Clear();
+    return PyObject_CallMethod(normal_forms, "from_python", "(O)",
+                               item); /* it may have huge integers */
+}
+
+static bool has_negative(PyArrayObject *numbers) {
+    int64_t signs = 0;
+    for (npy_intp i = 0, size = PyArray_SIZE(numbers); i < size; i++)
+        signs |= ((int64_t *)PyArray_DATA(numbers))[i];
+    return signs < 0;
+}
+
+PyArrayObject *as_numbers(PyArrayObject *array, const char *name) {
+    PyArray_Descr *dtype = PyArray_DESCR(array);
+    bool is_wide = PyArray_ITEMSIZE(array) == sizeof(int64_t);
+    if (dtype->kind == 'i' && is_wide && PyArray_ISBEHAVED_RO(array)) return NEW_REF(array);
+    if (PyArray_SIZE(array) > 0 && !PyArray_ISINTEGER(array)) {
+        if (!PyArray_ISOBJECT(array)) return refuse("not_integers", "(sO)", name, dtype);
+        return (PyArrayObject *)PyObject_CallMethod(normal_forms, "numbers_in", "Os", array, name);
+    }
+    PyArrayObject *numbers =
+        (PyArrayObject *)PyArray_SimpleNew(PyArray_NDIM(array), PyArray_DIMS(array), NPY_INT64);
+    if (numbers && PyArray_SIZE(array) > 0 && PyArray_CopyInto(numbers, array) < 0)
+        Py_CLEAR(numbers);
+    if (numbers == NULL || dtype->kind != 'u' || !is_wide || !has_negative(numbers)) return numbers;
+    Py_DECREF(numbers);
+    return refuse("huge_number", "(sO)", name, array);
+}
+
+static void add_column(selection_t *selection, PyArrayObject *numbers, int64_t length,
+                       int64_t stride, int axis) {
+    int i = selection->targets.n_columns++;
+    selection->targets.columns[i] = (pgas_column_t){.length = length, .stride = stride};
+    selection->columns[i] = numbers, selection->column_axes[i] = (int8_t)axis;
+}
+
+bool add_index_column(selection_t *selection, PyArrayObject *indices, const array_t *array,
+                      int axis) {
+    PyArrayObject *numbers = as_numbers(indices, "an index");
+    if (numbers)
+        add_column(selection, selection_own(selection, numbers), array->shape[axis],
+                   array->strides[axis], axis);
+    return numbers != NULL;
+}
+
+/* ---- Masks. However many axes one covers, it makes one column of distances. ---- */
+
+typedef struct {
+    int64_t *numbers;
+    int64_t count, most; /* there is room for one more, which saves a branch for each element */
+} found_t;
+
+static void scan_row(found_t *found, const char *mask, int64_t mask_step, int64_t length,
+                     int64_t number, int64_t step) {
+    enum { WORD_SIZE = 8 };
+    const uint64_t all_true = 0x0101010101010101;
+    int64_t *restrict numbers = found->numbers, count = found->count, most = found->most;
+    for (int64_t i = 0; i < length;) {
+        int64_t n = length - i < WORD_SIZE ? length - i : WORD_SIZE;
+        if (mask_step == 1 && n == WORD_SIZE && pgas_bits_load(mask + i, WORD_SIZE) == 0) {
+            i += WORD_SIZE;
+        } else if (mask_step == 1 && n == WORD_SIZE && count + WORD_SIZE <= most &&
+                   pgas_bits_load(mask + i, WORD_SIZE) == all_true) {
+            for (int k = 0; k < WORD_SIZE; k++) numbers[count + k] = number + (i + k) * step;
+            count += WORD_SIZE, i += WORD_SIZE;
+        } else if (n == WORD_SIZE && count + WORD_SIZE <= most) {
+#pragma GCC unroll 8
+            for (int k = 0; k < WORD_SIZE; k++, i++)
+                numbers[count] = number + i * step, count += mask[i * mask_step] != 0;
+        } else { /* another thread may have set more since they were counted */
+            for (; n > 0; n--, i++)
+                numbers[count] = number + i * step,
+                count += mask[i * mask_step] != 0 && count < most;
+        }
+    }
+    found->count = count;
+}
+
+static void scan(found_t *found, PyArrayObject *mask, const npy_intp *strides, int64_t first,
+                 int64_t unit) {
+    int ndim = PyArray_NDIM(mask), n_outer = 0;
+    const npy_intp *shape = PyArray_DIMS(mask), *mask_strides = PyArray_STRIDES(mask);
+    int64_t step, mask_step;
+    while (!merge_strides(ndim - n_outer, shape + n_outer, strides + n_outer, &step) ||
+           !merge_strides(ndim - n_outer, shape + n_outer, mask_strides + n_outer, &mask_step))
+        n_outer++;
+    npy_intp length = PyArray_MultiplyList(shape + n_outer, ndim - n_outer),
+             position[PGAS_MAX_DIMS];
+    memset(position, 0, (size_t)n_outer * sizeof *position);
+    const char *row = PyArray_DATA(mask);
+    int shift = __builtin_ctzll((uint64_t)unit);
+    for (int axis = 0; axis >= 0;) {
+        scan_row(found, row, mask_step, length, first >> shift, step >> shift);
+        for (axis = n_outer - 1; axis >= 0; position[axis--] = 0) {
+            bool is_last = ++position[axis] == shape[axis];
+            npy_intp move = is_last ? 1 - shape[axis] : 1;
+            row += move * mask_strides[axis], first += move * strides[axis];
+            if (!is_last) break;
+        }
+    }
+}
+
+static bool check_mask(PyArrayObject *mask, const array_t *array, int axis) {
+    int ndim = PyArray_NDIM(mask);
+    if (axis + ndim <= array->ndim &&
+        PyArray_CompareLists(PyArray_DIMS(mask), array->shape + axis, ndim))
+        return true;
+    return refuse("mask_has_wrong_shape", "(NNi)", shape_tuple(ndim, PyArray_DIMS(mask)),
+                  shape_tuple(array->ndim, array->shape), axis);
+}
+
+bool add_mask_column(selection_t *selection, PyArrayObject *mask, const array_t *array, int axis) {
+    npy_intp room = PyArray_CountNonzero(mask) + 1;
+    PyArrayObject *numbers =
+        room > 0 ? selection_own(selection, PyArray_SimpleNew(1, &room, NPY_INT64)) : NULL;
+    if (numbers == NULL || !check_mask(mask, array, axis)) return false;
+    found_t found = {PyArray_DATA(numbers), 0, room - 1};
+    pgas_span_t span = {0};
+    int64_t unit = PGAS_MAX_ALIGN; /* a power of two that divides every distance */
+    for (int i = axis; found.most > 0 && i < axis + PyArray_NDIM(mask); i++) {
+        pgas_span_widen(&span, array->shape[i], array->strides[i]);
+        if (array->shape[i] > 1) unit |= array->strides[i];
+    }
+    unit &= -unit;
+    if (found.most > 0) scan(&found, mask, array->strides + axis, -span.start, unit);
+    PyArray_DIMS(numbers)[0] = found.count;
+    selection->core.offset += span.start;
+    add_column(selection, numbers, span.nbytes / unit + 1, unit, axis);
+    return true;
+}
+
+/* ---- The list ---- */
+
+static bool refuse_shapes(const selection_t *selection, int n_columns) {
+    PyObject *shapes = PyTuple_New(n_columns);
+    for (int i = 0; shapes && i < n_columns; i++) {
+        int from = n_columns > selection->targets.n_columns ? (i + n_columns - 1) % n_columns
+                                                            : i; /* the PEs first */
+        PyObject *shape = shape_tuple(PyArray_NDIM(selection->columns[from]),
+                                      PyArray_DIMS(selection->columns[from]));
+        if (shape)
+            PyTuple_SET_ITEM(shapes, i, shape);
+        else
+            Py_CLEAR(shapes);
+    }
+    return refuse("columns_do_not_broadcast", "(N)", shapes);
+}
+
+static bool find_list_shape(selection_t *selection, int n_columns) {
+    int ndim = 0;
+    for (int i = 0; i < n_columns; i++) ndim = Py_MAX(ndim, PyArray_NDIM(selection->columns[i]));
+    if (ndim + selection->core.ndim > max_dims()) return refuse("too_many_axes", "(i)", max_dims());
+    selection->list_ndim = ndim;
+    for (int axis = 0; axis < ndim; axis++) selection->list_shape[axis] = 1;
+    for (int i = 0; i < n_columns; i++) {
+        PyArrayObject *column = selection->columns[i];
+        npy_intp *shape = selection->list_shape + ndim - PyArray_NDIM(column);
+        for (int axis = 0; axis < PyArray_NDIM(column); axis++) {
+            npy_intp length = PyArray_DIM(column, axis);
+            if (shape[axis] == 1) shape[axis] = length;
+            if (length != 1 && length != shape[axis]) return refuse_shapes(selection, n_columns);
+        }
+    }
+    selection->targets.count = PyArray_OverflowMultiplyList(selection->list_shape, ndim);
+    return selection->targets.count >= 0 || PyErr_NoMemory();
+}
+
+static void replace_owned(selection_t *selection, void *old, void *new) {
+    int i = selection->n_owned - 1;
+    while (selection->owned[i] != old) i--;
+    Py_SETREF(selection->owned[i], new);
+}
+
+/* A transfer may write over its own index, and one that is held must not read it later. */
+static bool flatten(selection_t *selection, int i, pgas_column_t *column) {
+    PyArrayObject *numbers = selection->columns[i];
+    npy_intp strides[PGAS_MAX_DIMS];
+    if (!broadcast_strides(numbers, selection->list_ndim, selection->list_shape, strides))
+        return false;
+    bool may_change = observer || bounds_overlap(bounds_of_array(numbers),
+                                                 bounds_of_allocation(selection->core.allocation));
+    if (selection->targets.count == 0) { /* the PEs stay as they are, for a signal */
+        column->step = 0;
+    } else if (may_change || !merge_strides(selection->list_ndim, selection->list_shape, strides,
+                                            &column->step)) {
+        PyArrayObject *copy = (PyArrayObject *)PyArray_SimpleNew(selection->list_ndim,
+                                                                 selection->list_shape, NPY_INT64);
+        if (copy && PyArray_CopyInto(copy, numbers) < 0) Py_CLEAR(copy);
+        if (copy == NULL) return false;
+        replace_owned(selection, numbers, copy);
+        numbers = selection->columns[i] = copy, column->step = sizeof(int64_t);
+    }
+    column->numbers = PyArray_DATA(numbers), column->step /= (int64_t)sizeof(int64_t);
+    return true;
+}
+
+bool finish_columns(selection_t *selection, PyArrayObject *pes) {
+    pgas_targets_t *targets = selection->core.targets = &selection->targets;
+    targets->pes.numbers = NULL, targets->step = (pgas_step_t){0};
+    int n_columns = targets->n_columns;
+    if (pes && !(selection->columns[n_columns++] = selection_own(selection, as_numbers(pes, "pe"))))
+        return false;
+    if (!find_list_shape(selection, n_columns)) return false;
+    for (int i = 0; i < n_columns; i++)
+        if (!flatten(selection, i, i < targets->n_columns ? &targets->columns[i] : &targets->pes))
+            return false;
+    return true;
+}
+
+static PyObject *py_as_numbers(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *given;
+    const char *name;
+    PyObject *item = PyArg_ParseTuple(args, "Os", &given, &name) ? as_index_item(given) : NULL;
+    if (item && !PyArray_Check(item))
+        Py_SETREF(item, PyObject_CallMethod(normal_forms, "from_python", "(O)", item));
+    if (item) Py_SETREF(item, (PyObject *)as_numbers((PyArrayObject *)item, name));
+    return item;
+}
+
+PyMethodDef index_functions[] = {{"as_numbers", py_as_numbers, METH_VARARGS, NULL}, {0}};

@@ -1,0 +1,214 @@
+/* Driver: the callbacks through which one event loop drives progress: a bell, a timer, and "soon".
+ * They are C, so that no signal handler can end a turn halfway. */
+#include "request.h"
+
+#include <sys/eventfd.h>
+
+typedef struct {
+    PyObject ob_base;
+    PyObject *loop, *timer;
+    bool turn_is_due, is_retired;
+} driver_t;
+
+static PyObject *drivers; /* by their loops */
+static PyObject *get_running_loop;
+static double nap; /* of the next timer */
+
+PyObject *running_loop(void) { return PyObject_CallNoArgs(get_running_loop); }
+
+static int bell_fd(void) { return progress.node->bell_fds[progress.node->my_pe]; }
+
+static PyObject *on_bell(PyObject *self, PyObject *unused);
+static PyObject *on_timer(PyObject *self, PyObject *unused);
+static PyObject *on_turn_due(PyObject *self, PyObject *unused);
+
+static PyMethodDef bell_callback = {"on_bell", on_bell, METH_NOARGS, NULL},
+                   timer_callback = {"on_timer", on_timer, METH_NOARGS, NULL},
+                   turn_callback = {"on_turn_due", on_turn_due, METH_NOARGS, NULL};
+
+/* ---- Turns ---- */
+
+static bool ask_for_turn(driver_t *driver, const PyObject *own_loop) {
+    if (driver->turn_is_due) return true;
+    driver->turn_is_due = true;
+    PyObject *callback = PyCFunction_New(&turn_callback, (PyObject *)driver);
+    bool is_own = driver->loop == own_loop;
+    bool is_asked =
+        callback &&
+        discard(is_own ? PyObject_CallMethodOneArg(driver->loop, WORD("call_soon"), callback)
+                       : call_shielded(driver->loop, "call_soon_threadsafe", "(O)", callback));
+    Py_XDECREF(callback);
+    if (is_asked) return true;
+    if (!is_own && PyErr_ExceptionMatches(PyExc_RuntimeError)) { /* it is closed */
+        PyErr_Clear();
+        return true;
+    }
+    driver->turn_is_due = false;
+    pgas_bell_force_own(progress.node); /* which nothing can interrupt */
+    return false;
+}
+
+/* Gives whether anything is still parked, or -1. */
+static int turn(bool spin, bool sweep, bool *is_busy) {
+    pgas_node_t *node = progress.node;
+    progress.is_busy = false;
+    /* A collective that has moved on by a round will soon move on by the next. */
+    if (spin && pgas_waiters_topics(node) && !progress_serve(true, false)) return -1;
+    if (pgas_waiters_topics(node)) {
+        pgas_bell_arm_loop(node, pgas_waiters_topics(node));
+        if (!progress_serve(false, sweep)) return -1;
+    }
+    *is_busy = progress.is_busy || pgas_waiters_first_due(node);
+    if (pgas_waiters_topics(node) == 0) pgas_bell_disarm_loop(node);
+    return pgas_waiters_topics(node) != 0;
+}
+
+static PyObject *take_turn(driver_t *driver, bool spin, bool sweep) {
+    if (progress.node->forked) Py_RETURN_NONE;
+    bool is_busy = false;
+    progress.is_in_callback = true;
+    int is_waiting = turn(spin, sweep, &is_busy);
+    progress.is_in_callback = false;
+    if (is_waiting <= 0) return none_if(is_waiting == 0);
+    if (is_busy && !ask_for_turn(driver, driver->loop)) return NULL;
+    if (driver->timer || driver->is_retired) Py_RETURN_NONE;
+    driver->timer = PyObject_CallMethod(driver->loop, "call_later", "dN", nap,
+                                        PyCFunction_New(&timer_callback, (PyObject *)driver));
+    return none_if(driver->timer != NULL);
+}
+
+static PyObject *on_turn_due(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    ((driver_t *)self)->turn_is_due = false;
+    return take_turn((driver_t *)self, false, false);
+}
+
+static PyObject *on_bell(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    eventfd_read(bell_fd(), &(eventfd_t){0}); /* which fails if another loop was quicker */
+    return take_turn((driver_t *)self, true, false);
+}
+
+static PyObject *on_timer(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    Py_CLEAR(((driver_t *)self)->timer);
+    nap = Py_MIN(2 * nap, progress.longest_nap);
+    return take_turn((driver_t *)self, false, true);
+}
+
+/* ---- The loops ---- */
+
+static bool forget_closed_loops(void) {
+    PyObject *loops = PyDict_Keys(drivers);
+    for (Py_ssize_t i = 0; loops && i < PyList_GET_SIZE(loops); i++) {
+        PyObject *loop = PyList_GET_ITEM(loops, i),
+                 *is_closed = PyObject_CallMethod(loop, "is_closed", NULL);
+        if (!discard(is_closed) || (is_closed == Py_True && PyDict_GetItem(drivers, loop) &&
+                                    PyDict_DelItem(drivers, loop) < 0))
+            Py_CLEAR(loops);
+    }
+    return discard(loops);
+}
+
+bool drivers_adopt(PyObject *loop) {
+    if (loop == Py_None || PyDict_GetItem(drivers, loop)) return true;
+    shield_raise();
+    driver_t *driver =
+        forget_closed_loops() ? (driver_t *)DriverType.tp_alloc(&DriverType, 0) : NULL;
+    if (driver) driver->loop = Py_NewRef(loop);
+    bool is_adopted =
+        driver &&
+        discard(PyObject_CallMethod(loop, "add_reader", "iN", bell_fd(),
+                                    PyCFunction_New(&bell_callback, (PyObject *)driver))) &&
+        PyDict_SetItem(drivers, loop, (PyObject *)driver) == 0;
+    Py_XDECREF(driver);
+    shield_lower();
+    return is_adopted;
+}
+
+bool drivers_ask_for_turn(bool in_haste) {
+    nap = Py_MIN(nap, in_haste ? progress.first_nap : progress.longest_nap);
+    PyObject *own_loop = running_loop(),
+             *all = own_loop && drivers_adopt(own_loop) ? PyDict_Values(drivers) : NULL;
+    for (Py_ssize_t i = 0; all && i < PyList_GET_SIZE(all); i++)
+        if (!ask_for_turn((driver_t *)PyList_GET_ITEM(all, i), own_loop)) Py_CLEAR(all);
+    Py_XDECREF(own_loop);
+    return discard(all);
+}
+
+/* In another thread's loop the bell stays, since a turn is harmless. */
+static bool retire(driver_t *driver, const PyObject *own_loop) {
+    driver->is_retired = true;
+    return driver->loop != own_loop ||
+           (discard(PyObject_CallMethod(driver->loop, "remove_reader", "i", bell_fd())) &&
+            (driver->timer == NULL || discard(PyObject_CallMethod(driver->timer, "cancel", NULL))));
+}
+
+static PyObject *wind_up(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    PyObject *own_loop = running_loop(),
+             *all = own_loop && turn(false, true, &(bool){0}) >= 0 ? PyDict_Values(drivers) : NULL;
+    PyDict_Clear(drivers);
+    for (Py_ssize_t i = 0; all && i < PyList_GET_SIZE(all); i++)
+        if (!retire((driver_t *)PyList_GET_ITEM(all, i), own_loop)) Py_CLEAR(all);
+    Py_XDECREF(own_loop);
+    return none_if(discard(all));
+}
+
+static PyObject *use_running_loop(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    PyObject *loop = running_loop();
+    bool is_adopted = loop && drivers_adopt(loop);
+    Py_XDECREF(loop);
+    return none_if(is_adopted);
+}
+
+static PyObject *known_loops(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    return PyDict_Keys(drivers);
+}
+
+static PyObject *set_naps(PyObject *Py_UNUSED(module), PyObject *args) {
+    if (!PyArg_ParseTuple(args, "dd", &progress.first_nap, &progress.longest_nap)) return NULL;
+    nap = progress.longest_nap;
+    Py_RETURN_NONE;
+}
+
+PyMethodDef driver_functions[] = {
+    {"wind_up", wind_up, METH_NOARGS, NULL},
+    {"use_running_loop", use_running_loop, METH_NOARGS, NULL},
+    {"known_loops", known_loops, METH_NOARGS, NULL},
+    {"set_naps", set_naps, METH_VARARGS, NULL},
+    {0},
+};
+
+bool drivers_prepare(void) {
+    PyObject *asyncio = PyImport_ImportModule("asyncio");
+    get_running_loop = asyncio ? PyObject_GetAttrString(asyncio, "_get_running_loop") : NULL;
+    Py_XDECREF(asyncio);
+    return get_running_loop && (drivers = PyDict_New());
+}
+
+/* ---- The type ---- */
+
+static int driver_traverse(PyObject *self, visitproc visit, void *arg) {
+    Py_VISIT(((driver_t *)self)->loop);
+    Py_VISIT(((driver_t *)self)->timer);
+    return 0;
+}
+
+static int driver_clear(PyObject *self) {
+    Py_CLEAR(((driver_t *)self)->loop);
+    Py_CLEAR(((driver_t *)self)->timer);
+    return 0;
+}
+
+static void driver_dealloc(PyObject *self) {
+    PyObject_GC_UnTrack(self);
+    driver_clear(self);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject DriverType = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "pgas._engine.Driver",
+    .tp_basicsize = sizeof(driver_t),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .tp_traverse = driver_traverse,
+    .tp_clear = driver_clear,
+    .tp_dealloc = driver_dealloc,
+};

@@ -1,0 +1,154 @@
+/* LockBase: claiming and releasing the core's lock.
+ *
+ * A claim takes the lock only as a caller gets its result. So a task that is cancelled or
+ * interrupted at any step holds nothing.
+ */
+#include "request.h"
+
+typedef struct {
+    PyObject ob_base;
+    allocation_t *allocation;
+    pgas_lock_t core;
+} lock_t;
+
+enum { LOCK, PIN };
+
+/* ---- Claims ---- */
+
+static PyObject *conclude_claim(request_t *request) {
+    return Py_NewRef(request->claim.is_patient   ? Py_None
+                     : request->claim.is_granted ? Py_True
+                                                 : Py_False);
+}
+
+static void *refuse_claim(request_t *request, pgas_status_t status) {
+    return status == PGAS_MEMBER_GONE ? refuse("deserted", "(i)", request->claim.lock->culprit)
+                                      : refuse_status(status, "lock");
+}
+
+static pgas_status_t accept_claim(request_t *request) { return pgas_claim_accept(&request->claim); }
+
+static PyObject *claim(call_t *call, bool is_patient) {
+    static const request_kind_t kind = {"lock", conclude_claim, refuse_claim, accept_claim,
+                                        .is_acyclic = true};
+    lock_t *lock = (lock_t *)call->given[0];
+    request_t *request = request_pending(&kind, call->method->operation);
+    if (request == NULL) return NULL;
+    request->kept[LOCK] = Py_NewRef(lock);
+    pgas_status_t status = pgas_claim_begin(&request->claim, &lock->core, is_patient);
+    if (status == PGAS_NO_ADDRESS && introduce(lock->allocation->core.world_pes[0]))
+        status = pgas_claim_begin(&request->claim, &lock->core, is_patient);
+    if (status == PGAS_OK) return request_start(request);
+    Py_DECREF(request);
+    return PyErr_Occurred() ? NULL : refuse_status(status, "lock");
+}
+
+static PyObject *acquire(call_t *call) { return claim(call, true); }
+
+static PyObject *try_acquire(call_t *call) { return claim(call, false); }
+
+/* ---- Releases ---- */
+
+static PyObject *conclude_release(request_t *Py_UNUSED(request)) {
+    return none_if(in_flight_sweep());
+}
+
+static bool check_held(const lock_t *lock) {
+    return check_open(lock->allocation, "lock") &&
+           (lock->core.state == PGAS_LOCK_HELD || refuse("not_held", "()"));
+}
+
+static request_t *begin_release(lock_t *lock, PyObject *name) {
+    static const request_kind_t kind = {.subject = "lock", conclude_release};
+    /* All that can fail or let other threads in comes first, since a release cannot be undone. */
+    PyObject *held = !check_held(lock) ? NULL
+                     : observer        ? call_shielded(observer, "complete_for_release", "()")
+                                       : Py_NewRef(Py_None);
+    request_t *request = held ? request_pending(&kind, name) : NULL;
+    pgas_status_t status =
+        request && check_held(lock) ? pgas_release_begin(&request->release, &lock->core) : PGAS_OK;
+    if (status != PGAS_OK) refuse_status(status, "lock");
+    if (request && !PyErr_Occurred()) {
+        request->kept[LOCK] = Py_NewRef(lock),
+        request->kept[PIN] = Py_NewRef(lock->allocation->pin);
+        request_add_prerequisite(request, Py_NewRef(held));
+    }
+    Py_XDECREF(held);
+    if (PyErr_Occurred()) Py_CLEAR(request);
+    return request;
+}
+
+static PyObject *release(call_t *call) {
+    lock_t *lock = (lock_t *)call->given[0];
+    bool runs_python = observer != NULL;
+    if (!runs_python && progress.node->net == NULL) { /* all transfers are complete */
+        if (check_held(lock)) pgas_lock_let_go(&lock->core);
+        return request_finished(none_if(!PyErr_Occurred()));
+    }
+    if (runs_python) shield_raise();
+    request_t *request = (request_t *)request_start(begin_release(lock, call->method->operation));
+    if (request && is_pending(request)) {
+        completion_note_release(request);
+        progress_keep_running(request);
+    }
+    if (runs_python) shield_lower();
+    return (PyObject *)request;
+}
+
+/* Once the job is over or the lock is freed, saying so would only bury the block's own error. */
+static PyObject *leave_block(call_t *call) {
+    bool is_closed = ((lock_t *)call->given[0])->allocation->pin == Py_None;
+    return is_closed && call->given[1] != Py_None ? request_finished(Py_NewRef(Py_None))
+                                                  : release(call);
+}
+
+const method_spec_t lock_methods[] = {
+    {.key = "Lock._claim", acquire, &LockBaseType},
+    {.key = "Lock._try_claim", try_acquire, &LockBaseType},
+    {.key = "Lock.__aenter__", acquire, &LockBaseType},
+    {.key = "Lock.release", release, &LockBaseType},
+    {.key = "Lock.__aexit__", leave_block, &LockBaseType},
+    {0},
+};
+
+/* ---- The type ---- */
+
+/* With the allocation's close in one step, so that no claim comes in between. */
+static PyObject *close_lock(PyObject *self, PyObject *args) {
+    lock_t *lock = (lock_t *)self;
+    int state;
+    if (!PyArg_ParseTuple(args, "i", &state)) return NULL;
+    /* What a held lock guards may be half written. */
+    pgas_lock_close(&lock->core, state == PGAS_JOB_OVER);
+    if (lock->allocation->core.state == PGAS_OK)
+        pgas_allocation_close(&lock->allocation->core, state);
+    Py_RETURN_NONE;
+}
+
+static PyObject *lock_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
+    PyObject *team;
+    allocation_t *allocation;
+    lock_t *lock = PyArg_ParseTuple(args, "OO!", &team, &AllocationBaseType, &allocation)
+                       ? (lock_t *)type->tp_alloc(type, 0)
+                       : NULL;
+    if (lock) lock->allocation = NEW_REF(allocation), lock->core.allocation = &allocation->core;
+    return (PyObject *)lock;
+}
+
+static void lock_dealloc(PyObject *self) {
+    Py_DECREF(((lock_t *)self)->allocation);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject LockBaseType = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "pgas._engine.LockBase",
+    .tp_basicsize = sizeof(lock_t),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_new = lock_new,
+    .tp_dealloc = lock_dealloc,
+    .tp_members =
+        (PyMemberDef[]){{"_allocation", T_OBJECT_EX, offsetof(lock_t, allocation), READONLY, NULL},
+                        {0}},
+    .tp_methods = (PyMethodDef[]){{"_leave_queue", close_lock, METH_VARARGS, NULL}, {0}},
+};

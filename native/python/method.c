@@ -1,0 +1,212 @@
+/* Method: the one way into the engine. It binds a call to its parameters, shows it to the observer,
+ * runs its handler, and labels its errors.
+ *
+ * The Python function that it is made from gives the signature and the documentation. Its body is
+ * empty, but for the collectives, whose steps are Python and run behind the shield.
+ */
+#include "binder.h"
+
+PyObject *observer;
+bool observer_holds;
+
+/* ---- Binding ---- */
+
+static PGAS_OUT_OF_LINE Py_ssize_t find_by_text(const method_t *method, PyObject *name) {
+    Py_ssize_t i = PyTuple_GET_SIZE(method->parameters);
+    while (--i >= 0 && PyUnicode_Compare(PyTuple_GET_ITEM(method->parameters, i), name) != 0) {}
+    return i;
+}
+
+/* False, with no exception, for a call that Python itself would reject. */
+static inline bool bind(call_t *call, PyObject *keywords) {
+    const method_t *method = call->method;
+    Py_ssize_t n_bound = call->n_positional;
+    if (n_bound > method->max_positional) {
+        if (!method->is_variadic) return false;
+        n_bound = method->max_positional;
+    }
+    memset(call->given, 0, sizeof call->given);
+#pragma GCC unroll 8
+    for (Py_ssize_t i = 0; i < MAX_PARAMETERS && i < n_bound; i++) call->given[i] = call->args[i];
+    unsigned bound = (1U << n_bound) - 1;
+    for (Py_ssize_t k = 0; keywords && k < PyTuple_GET_SIZE(keywords); k++) {
+        /* Names in source code are interned, so identity finds them. */
+        PyObject *name = PyTuple_GET_ITEM(keywords, k);
+        Py_ssize_t i = n_bound, n_parameters = PyTuple_GET_SIZE(method->parameters);
+        while (i < n_parameters && PyTuple_GET_ITEM(method->parameters, i) != name) i++;
+        if (i == n_parameters && (i = find_by_text(method, name)) < n_bound) return false;
+        call->given[i] = call->args[call->n_positional + k];
+        bound |= 1U << i;
+    }
+    PyTypeObject *self_type = method->spec ? method->spec->self_type : NULL;
+    return (method->required & ~bound) == 0 &&
+           (self_type == NULL || is_instance(call->given[0], self_type));
+}
+
+/* Python has the words for it, unless it is `self` that is wrong. */
+static PyObject *reject(const call_t *call, PyObject *keywords) {
+    const method_t *method = call->method;
+    if (discard(PyObject_Vectorcall(method->function, call->args, (size_t)call->n_positional,
+                                    keywords)))
+        PyErr_Format(PyExc_TypeError, "%U is not a method of this object", method->name);
+    return NULL;
+}
+
+/* ---- Calling ---- */
+
+/* A collective's handler may leave it to Python, by giving NULL with no exception. */
+static inline PyObject *run(call_t *call, PyObject *keywords) {
+    const method_t *method = call->method;
+    PyObject *result = method->spec ? method->spec->handler(call) : NULL;
+    if (result != NULL || PyErr_Occurred()) return result;
+    shield_raise();
+    result =
+        PyObject_Vectorcall(method->function, call->args, (size_t)call->n_positional, keywords);
+    shield_lower();
+    return result;
+}
+
+static PyObject *arguments_by_name(const call_t *call) {
+    PyObject *given = PyDict_New(), *parameters = call->method->parameters;
+    for (Py_ssize_t i = 0; given && i < PyTuple_GET_SIZE(parameters); i++)
+        if (call->given[i] &&
+            PyDict_SetItem(given, PyTuple_GET_ITEM(parameters, i), call->given[i]) < 0)
+            Py_CLEAR(given);
+    return given;
+}
+
+static PGAS_OUT_OF_LINE PyObject *run_observed(call_t *call, PyObject *keywords) {
+    const method_t *method = call->method;
+    call->transfer = NULL;
+    if (method->category == Py_None) return run(call, keywords);
+    PyObject *end = call_shielded(observer, "begin_call", "(OON)", method->category,
+                                  method->operation, arguments_by_name(call));
+    if (end == NULL) return NULL;
+    PyObject *result = run(call, keywords), *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    if (end != Py_None &&
+        !discard(call_shielded(end, "__call__", "(OOO)", result ? result : Py_None,
+                               result ? Py_False : Py_True,
+                               call->transfer ? call->transfer : Py_None)))
+        PyErr_WriteUnraisable(end); /* the call itself stands */
+    Py_DECREF(end);
+    Py_CLEAR(call->transfer);
+    PyErr_Restore(type, value, traceback);
+    return result;
+}
+
+static PyObject *method_call(PyObject *self, PyObject *const *args, size_t nargsf,
+                             PyObject *keywords) {
+    const method_t *method = (method_t *)self;
+    call_t call;
+    call.method = method, call.args = args, call.n_positional = PyVectorcall_NARGS(nargsf);
+    if (!bind(&call, keywords)) return reject(&call, keywords);
+    PyObject *result = observer ? run_observed(&call, keywords) : run(&call, keywords);
+    if (result && method->spec && method->spec->block)
+        result = method->spec->block((request_t *)result);
+    if (result == NULL) label_exception(method->labeller, method->name);
+    return result;
+}
+
+/* ---- The type ---- */
+
+static const method_spec_t *find_spec(const char *key) {
+    const method_spec_t *const tables[] = {
+        view_methods, transfer_methods, wait_methods,  completion_methods,
+        lock_methods, team_methods,     shmem_methods, NULL};
+    for (const method_spec_t *const *table = tables; *table; table++)
+        for (const method_spec_t *spec = *table; spec->key; spec++)
+            if (strcmp(spec->key, key) == 0) return spec;
+    return NULL;
+}
+
+static PyObject *method_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    static char *names[] = {"function",  "key",         "name",       "labeller",
+                            "operation", "category",    "parameters", "max_positional",
+                            "required",  "is_variadic", "dtypes",     NULL};
+    method_t made = {.vectorcall = method_call};
+    const char *key;
+    int is_variadic;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OzUOUOO!nIpS", names, &made.function, &key,
+                                     &made.name, &made.labeller, &made.operation, &made.category,
+                                     &PyTuple_Type, &made.parameters, &made.max_positional,
+                                     &made.required, &is_variadic, &made.dtypes))
+        return NULL;
+    made.spec = key ? find_spec(key) : NULL, made.is_variadic = is_variadic;
+    Py_ssize_t n_parameters = PyTuple_GET_SIZE(made.parameters);
+    if ((key && !made.spec) || n_parameters > MAX_PARAMETERS || made.max_positional > n_parameters)
+        return PyErr_Format(PyExc_ValueError, "the engine has no %U%R", made.name, made.parameters);
+
+    method_t *method = (method_t *)type->tp_alloc(type, 0);
+    if (method == NULL) return NULL;
+    made.ob_base = method->ob_base;
+    *method = made;
+    PyObject *kept[] = {made.function, made.name,       made.labeller, made.operation,
+                        made.category, made.parameters, made.dtypes};
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(kept); i++) Py_INCREF(kept[i]);
+    return (PyObject *)method;
+}
+
+static int method_traverse(PyObject *self, visitproc visit, void *arg) {
+    Py_VISIT(((method_t *)self)->function);
+    Py_VISIT(((method_t *)self)->labeller);
+    Py_VISIT(((method_t *)self)->dict);
+    return 0;
+}
+
+static void method_dealloc(PyObject *self) {
+    method_t *method = (method_t *)self;
+    PyObject_GC_UnTrack(self);
+    PyObject *kept[] = {method->function, method->name,       method->labeller, method->operation,
+                        method->category, method->parameters, method->dtypes,   method->dict};
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(kept); i++) Py_XDECREF(kept[i]);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *method_get(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(owner)) {
+    return is_omitted(instance) ? Py_NewRef(self) : PyMethod_New(self, instance);
+}
+
+/* By its name, as a function is pickled. */
+static PyObject *method_reduce(PyObject *self, PyObject *Py_UNUSED(args)) {
+    return PyObject_GetAttrString(self, "__qualname__");
+}
+
+PyTypeObject MethodType = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "pgas._engine.Method",
+    .tp_basicsize = sizeof(method_t),
+    /* As a method descriptor, it is called with no bound method made in between. */
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL |
+                Py_TPFLAGS_METHOD_DESCRIPTOR,
+    .tp_new = method_new,
+    .tp_traverse = method_traverse,
+    .tp_dealloc = method_dealloc,
+    .tp_call = PyVectorcall_Call,
+    .tp_vectorcall_offset = offsetof(method_t, vectorcall),
+    .tp_descr_get = method_get,
+    .tp_dictoffset = offsetof(method_t, dict),
+    .tp_getset =
+        (PyGetSetDef[]){{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, NULL, NULL},
+                        {0}},
+    .tp_methods = (PyMethodDef[]){{"__reduce__", method_reduce, METH_NOARGS, NULL}, {0}},
+};
+
+static PyObject *set_observer(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *given;
+    int holds;
+    if (!PyArg_ParseTuple(args, "Op", &given, &holds)) return NULL;
+    observer_holds = holds;
+    Py_XSETREF(observer, given == Py_None ? NULL : Py_NewRef(given));
+    Py_RETURN_NONE;
+}
+
+static PyObject *shielded(PyObject *Py_UNUSED(module), PyObject *function) {
+    return call_shielded(function, "__call__", "()");
+}
+
+PyMethodDef method_functions[] = {
+    {"set_observer", set_observer, METH_VARARGS, NULL},
+    {"shielded", shielded, METH_O, NULL},
+    {0},
+};

@@ -1,0 +1,58 @@
+/* Raising the errors that Python words. */
+#include "request.h"
+
+PyObject *refusals, *normal_forms;
+
+PyObject *take_exception(void) {
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    if (traceback) PyException_SetTraceback(exception, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return exception;
+}
+
+void *refuse_status(pgas_status_t status, const char *subject) {
+    return raise_exception(call_shielded(progress.runtime, "error_for", "(is)", status, subject));
+}
+
+void label_exception(PyObject *labeller, PyObject *name) {
+    PyObject *exception = take_exception();
+    if (discard(call_shielded(labeller, "__call__", "(OO)", exception, name)))
+        PyErr_Restore(Py_NewRef(Py_TYPE(exception)), Py_NewRef(exception),
+                      PyException_GetTraceback(exception));
+    Py_DECREF(exception);
+}
+
+int find_word(PyObject *word, const char *const *words) {
+    if (!PyUnicode_Check(word) || !PyUnicode_IS_ASCII(word)) return -1;
+    const char *text = PyUnicode_DATA(word); /* which ends with a 0 */
+    for (int i = 0; words[i] != NULL; i++) {
+        Py_ssize_t same = 0;
+        while (words[i][same] && words[i][same] == text[same]) same++;
+        if (!words[i][same] && same == PyUnicode_GET_LENGTH(word)) return i;
+    }
+    return -1;
+}
+
+int choose_word(PyObject *word, const char *name, const char *const *words) {
+    int found = find_word(word, words);
+    if (found >= 0) return found;
+    PyObject *choices = PyList_New(0);
+    for (; choices && *words; words++) {
+        PyObject *choice = PyUnicode_FromString(*words);
+        if (choice == NULL || PyList_Append(choices, choice) < 0) Py_CLEAR(choices);
+        Py_XDECREF(choice);
+    }
+    refuse("no_such_choice", "(OsN)", word, name, choices);
+    return -1;
+}
+
+static PyObject *set_helpers(PyObject *Py_UNUSED(module), PyObject *args) {
+    if (!PyArg_ParseTuple(args, "OO", &refusals, &normal_forms)) return NULL;
+    Py_INCREF(args); /* for good */
+    Py_RETURN_NONE;
+}
+
+PyMethodDef refusal_functions[] = {{"set_helpers", set_helpers, METH_VARARGS, NULL}, {0}};

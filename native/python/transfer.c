@@ -1,0 +1,150 @@
+/* The transfer methods of SymmetricArray. */
+#include "transfer.h"
+
+/* In the allocation's own dtype gaps are padding, and in a view's they are other fields. */
+static PGAS_OUT_OF_LINE bool find_runs(transfer_t *transfer) {
+    selection_t *selection = &transfer->selection;
+    PyObject *allocated = selection->allocation->dtype;
+    if (allocated == (PyObject *)selection->dtype ||
+        (PyArray_DescrCheck(allocated) &&
+         are_equivalent((PyArray_Descr *)allocated, selection->dtype)))
+        return true;
+    PyObject *runs = selection_own(selection, field_runs(selection->dtype));
+    transfer->runs = runs == Py_None ? NULL : runs;
+    return runs != NULL;
+}
+
+static PGAS_INLINE bool bind_targets(transfer_t *transfer, pgas_op_t op, PyObject *array,
+                                     PyObject *pe, PyObject *index, PyObject *ctx) {
+    selection_t *selection = &transfer->selection;
+    transfer_begin(transfer, op, pe);
+    if (!select_targets(selection, (array_t *)array, pe, index)) return false;
+    if (!is_omitted(ctx) && !context_check((PyObject *)(transfer->context = (context_t *)ctx)))
+        return false;
+    /* Before the value is read, whose own complaint would mislead. */
+    if (!pgas_supports(selection->core.type, op))
+        return refuse_selection(selection, PGAS_BAD_TYPE, pe);
+    return op != PGAS_PUT || selection->core.type.kind != 'V' || find_runs(transfer);
+}
+
+/* (self, [expected,] [value,] pe, *, index, [out,] ctx) */
+static PGAS_INLINE PyObject *transfer(call_t *call, pgas_op_t op, int n_operands, bool fetches) {
+    PyObject **given = call->given, **rest = &given[1 + n_operands];
+    transfer_t transfer;
+    bool is_bound =
+        bind_targets(&transfer, op, given[0], rest[0], rest[1], rest[fetches ? 3 : 2]) &&
+        (n_operands < 1 || bind_operand(&transfer, VALUE, given[n_operands])) &&
+        (n_operands < 2 || bind_operand(&transfer, EXPECTED, given[1])) &&
+        (!fetches || bind_result(&transfer, rest[2]));
+    PyObject *request = is_bound ? transfer_launch(&transfer, call) : NULL;
+    selection_end(&transfer.selection);
+    return request;
+}
+
+static PyObject *put(call_t *call) { return transfer(call, PGAS_PUT, 1, false); }
+static PyObject *get(call_t *call) { return transfer(call, PGAS_GET, 0, true); }
+static PyObject *fetch(call_t *call) { return transfer(call, PGAS_FETCH, 0, true); }
+static PyObject *compare_swap(call_t *call) { return transfer(call, PGAS_COMPARE_SWAP, 2, true); }
+static PyObject *apply(call_t *call) { return transfer(call, call->method->spec->op, 1, false); }
+static PyObject *fetch_apply(call_t *call) {
+    return transfer(call, call->method->spec->op, 1, true);
+}
+
+/* ---- Signals ---- */
+
+/* A member's number in the signal's team. */
+static bool translate(const pgas_allocation_t *data, int64_t pe, const pgas_allocation_t *signal,
+                      int64_t *theirs) {
+    int32_t world_pe = data->world_pes[pe];
+    *theirs = pe < signal->n_pes && signal->world_pes[pe] == world_pe ? pe : 0;
+    while (*theirs < signal->n_pes && signal->world_pes[*theirs] != world_pe) ++*theirs;
+    return *theirs < signal->n_pes || refuse("no_member_for_signal", "(L)", (long long)pe);
+}
+
+/* Each PE that is named gets the signal, even if the index selects nothing. */
+static bool list_distinct_pes(const selection_t *selection, selection_t *signal) {
+    const pgas_transfer_t *data = &selection->core;
+    PyArrayObject *named =
+        selection_own(signal, PyArray_GETCONTIGUOUS(selection->columns[data->targets->n_columns]));
+    npy_intp n_pes = data->allocation->n_pes;
+    PyArrayObject *distinct =
+        named ? selection_own(signal, PyArray_ZEROS(1, &n_pes, NPY_INT64, false)) : NULL;
+    if (distinct == NULL) return false;
+    int64_t *pes = PyArray_DATA(distinct), count = 0;
+    for (npy_intp i = 0, size = PyArray_SIZE(named); i < size; i++) {
+        int64_t pe = __atomic_load_n((int64_t *)PyArray_DATA(named) + i, __ATOMIC_RELAXED);
+        if (pgas_is_member(data->allocation, pe)) pes[pe] = true; /* the check refuses any other */
+    }
+    for (int64_t pe = 0; pe < n_pes; pe++)
+        if (pes[pe] && !translate(data->allocation, pe, signal->core.allocation, &pes[count++]))
+            return false;
+    PyArray_DIMS(distinct)[0] = count;
+    signal->targets.n_columns = signal->list_position = 0;
+    return finish_columns(signal, distinct);
+}
+
+static bool bind_signal(transfer_t *signal, const transfer_t *data, PyObject *given, PyObject *op,
+                        PyObject *value) {
+    static const char *const op_names[] = {"add", "set", NULL};
+    const array_t *array = (array_t *)given;
+    if (!is_instance(given, &ArrayBaseType) || (array->type.kind != 'i' && array->type.kind != 'u'))
+        return refuse("not_a_signal", "(O)", given);
+    if (PyArray_MultiplyList(array->shape, array->ndim) != 1)
+        return refuse("signal_is_not_one_element", "(N)", shape_tuple(array->ndim, array->shape));
+    int chosen = op ? choose_word(op, "signal_op", op_names) : 0;
+    if (chosen < 0) return false;
+    transfer_begin(signal, chosen == 0 ? PGAS_ADD : PGAS_SWAP, data->pe);
+    selection_begin(&signal->selection, array->allocation, array->dtype, array->type,
+                    array->offset);
+
+    const pgas_transfer_t *core = &data->selection.core;
+    signal->selection.core.pe = -1; /* if there is no such member, the data's check says so */
+    if (core->targets && core->targets->pes.numbers
+            ? !list_distinct_pes(&data->selection, &signal->selection)
+            : pgas_is_member(core->allocation, core->pe) &&
+                  !translate(core->allocation, core->pe, &array->allocation->core,
+                             &signal->selection.core.pe))
+        return false;
+    PyObject *integer = selection_own(&signal->selection,
+                                      value ? as_integer(value, "signal_value", "not_an_integer")
+                                            : PyLong_FromLong(1));
+    return integer && bind_operand(signal, VALUE, integer);
+}
+
+static PyObject *put_signal(call_t *call) {
+    enum { SELF, DATA, PE, SIGNAL, SIGNAL_VALUE, SIGNAL_OP, INDEX, CTX };
+    PyObject **given = call->given;
+    transfer_t data, signal;
+    signal.selection.n_owned = 0;
+    bool is_bound =
+        bind_targets(&data, PGAS_PUT, given[SELF], given[PE], given[INDEX], given[CTX]) &&
+        bind_operand(&data, VALUE, given[DATA]) &&
+        bind_signal(&signal, &data, given[SIGNAL], given[SIGNAL_OP], given[SIGNAL_VALUE]);
+    data.signal = &signal;
+    PyObject *request = is_bound ? transfer_launch(&data, call) : NULL;
+    selection_end(&signal.selection);
+    selection_end(&data.selection);
+    return request;
+}
+
+/* clang-format off */
+#define TRANSFER(name, handler, operation) {.key = "SymmetricArray." name, handler, &ArrayBaseType, operation}
+#define BOTH_FORMS(name, op) TRANSFER("atomic_" name, apply, op), TRANSFER("atomic_fetch_" name, fetch_apply, op)
+/* clang-format on */
+
+const method_spec_t transfer_methods[] = {
+    TRANSFER("put", put, PGAS_PUT),
+    TRANSFER("get", get, PGAS_GET),
+    TRANSFER("put_signal", put_signal, PGAS_PUT),
+    TRANSFER("atomic_fetch", fetch, PGAS_FETCH),
+    TRANSFER("atomic_compare_swap", compare_swap, PGAS_COMPARE_SWAP),
+    TRANSFER("atomic_set", apply, PGAS_SWAP),
+    TRANSFER("atomic_swap", fetch_apply, PGAS_SWAP),
+    BOTH_FORMS("add", PGAS_ADD),
+    BOTH_FORMS("min", PGAS_MIN),
+    BOTH_FORMS("max", PGAS_MAX),
+    BOTH_FORMS("and", PGAS_AND),
+    BOTH_FORMS("or", PGAS_OR),
+    BOTH_FORMS("xor", PGAS_XOR),
+    {0},
+};

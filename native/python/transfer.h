@@ -1,0 +1,94 @@
+/* Puts, gets and atomics: binding a call to the core's descriptor, and starting it. */
+#ifndef PGAS_TRANSFER_H
+#define PGAS_TRANSFER_H
+
+#include "array.h"
+#include "request.h"
+
+/* Releasing the GIL costs about as much as a small put, so only larger transfers do it. */
+enum { LARGE_NBYTES = 1 << 16, ELEMENT_CAPACITY = 64 };
+
+typedef enum { VALUE, EXPECTED, RESULT, N_BUFFERS } buffer_t;
+
+/* Its objects are borrowed, from the call or from the selection. */
+typedef struct transfer {
+    PyObject *pe;                     /* as it was given, for messages */
+    context_t *context;               /* NULL for none */
+    PyArrayObject *arrays[N_BUFFERS]; /* that hold the buffers; NULL for one in `elements` */
+    PyArrayObject *given_value;       /* if it is the caller's own memory */
+    PyObject *out;                    /* as it was given */
+    PyArrayObject *out_array;         /* that the result is still to be copied into */
+    PyArrayObject *uncast;            /* that NumPy is to cast straight to or from the target */
+    PyObject *runs;                   /* of each record's bytes, if a put must spare the others */
+    struct transfer *signal;          /* follows it */
+    char elements[N_BUFFERS][ELEMENT_CAPACITY];
+    selection_t selection;
+} transfer_t;
+
+/* ---- operands.c ---- */
+
+/* The caller begins the selection, and ends it. */
+static inline void transfer_begin(transfer_t *transfer, pgas_op_t op, PyObject *pe) {
+    transfer->selection.core.op = op, transfer->pe = pe;
+    transfer->context = NULL, transfer->signal = NULL, transfer->out = transfer->runs = NULL;
+    transfer->arrays[VALUE] = transfer->arrays[EXPECTED] = transfer->arrays[RESULT] = NULL;
+    transfer->given_value = transfer->out_array = transfer->uncast = NULL;
+}
+
+static inline char **pointer_to(pgas_transfer_t *core, buffer_t which) {
+    return which == VALUE ? &core->value : which == EXPECTED ? &core->expected : &core->result;
+}
+
+/* Whether its one PE is on this node, and it starts at the call. */
+static inline bool is_immediate(const transfer_t *transfer) {
+    const pgas_transfer_t *core = &transfer->selection.core;
+    return !observer && pgas_is_member(core->allocation, core->pe) &&
+           pgas_is_local(core->allocation, core->pe);
+}
+
+bool bind_array_operand(transfer_t *transfer, buffer_t which, PyObject *operand);
+bool bind_array_result(transfer_t *transfer, PyObject *out);
+
+/* One small element needs no array. */
+static PGAS_INLINE bool bind_operand(transfer_t *transfer, buffer_t which, PyObject *operand) {
+    selection_t *selection = &transfer->selection;
+    if (!PyArray_CheckExact(operand) && selection->core.type.size <= ELEMENT_CAPACITY) {
+        char *element = *pointer_to(&selection->core, which) = transfer->elements[which];
+        packing_t packing = pack_item(operand, selection->dtype, selection->core.type, element);
+        if (packing != NOT_AN_ITEM) return packing == PACKED;
+    }
+    return bind_array_operand(transfer, which, operand);
+}
+
+/* `out` may be NULL. */
+static PGAS_INLINE bool bind_result(transfer_t *transfer, PyObject *out) {
+    pgas_transfer_t *core = &transfer->selection.core;
+    if (!is_omitted(out) || !pgas_is_one_element(core) || !is_numeric(transfer->selection.dtype) ||
+        !is_immediate(transfer))
+        return bind_array_result(transfer, out);
+    core->result = transfer->elements[RESULT];
+    return true;
+}
+
+/* ---- launch.c ---- */
+
+/* Has the core check it, shows it to the observer, and starts it. Gives its request. */
+PyObject *transfer_launch(transfer_t *transfer, call_t *call);
+/* For one that has been checked. The request's result is None unless it `delivers`. */
+PyObject *transfer_start(transfer_t *transfer, PyObject *name, bool delivers);
+PyObject *transfer_deliver(const transfer_t *transfer);
+int64_t transfer_nbytes(const pgas_transfer_t *core);
+/* For a request that transfer_launch has given: whether the network still reads or writes its
+ * private memory. */
+static inline bool uses_buffers(const request_t *request) {
+    return request->kind && request->is_in_flight;
+}
+
+/* ---- observed.c ---- */
+
+extern PyTypeObject TransferType;
+
+/* A copy of a checked transfer that outlives its call. */
+PyObject *transfer_for_observer(const transfer_t *transfer, PyObject *name);
+
+#endif

@@ -1,0 +1,68 @@
+/* Failures that no request has raised yet. The next `quiet` or `barrier` does, or else leaving. */
+#include "request.h"
+
+enum { MOST_IN_A_GROUP = 64 };
+
+static PyObject *entries; /* (exception, group), oldest first */
+
+static Py_ssize_t n_entries(void) { return entries ? PyList_GET_SIZE(entries) : 0; }
+
+static PyObject *exception_at(Py_ssize_t i) {
+    return PyTuple_GET_ITEM(PyList_GET_ITEM(entries, i), 0);
+}
+
+static PyObject *group_at(Py_ssize_t i) { return PyTuple_GET_ITEM(PyList_GET_ITEM(entries, i), 1); }
+
+bool unraised_are_none(void) { return n_entries() == 0; }
+
+void unraised_add(PyObject *exception, PyObject *group) {
+    Py_ssize_t n_in_group = 0;
+    for (Py_ssize_t i = 0; i < n_entries(); i++) n_in_group += group_at(i) == group;
+    if (n_in_group == MOST_IN_A_GROUP) return;
+    if (entries == NULL) entries = PyList_New(0);
+    PyObject *entry = entries ? PyTuple_Pack(2, exception, group) : NULL;
+    if (entry == NULL || PyList_Append(entries, entry) < 0) PyErr_WriteUnraisable(exception);
+    Py_XDECREF(entry);
+}
+
+void unraised_forget(PyObject *exception) {
+    for (Py_ssize_t i = 0; i < n_entries(); i++)
+        if (exception_at(i) == exception) PySequence_DelItem(entries, i--);
+}
+
+/* The first stays in the list until some request has raised it. */
+bool unraised_check(PyObject *group) {
+    PyObject *first = NULL;
+    for (Py_ssize_t i = 0; i < n_entries(); i++) {
+        if (group && group_at(i) != group) continue;
+        if (first)
+            PySequence_DelItem(entries, i--);
+        else
+            first = Py_NewRef(exception_at(i));
+    }
+    return first == NULL || raise_exception(first);
+}
+
+static PyObject *py_add(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *exception, *group;
+    if (!PyArg_ParseTuple(args, "O!O", PyExc_BaseException, &exception, &group)) return NULL;
+    unraised_add(exception, group);
+    Py_RETURN_NONE;
+}
+
+static PyObject *py_check(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *group = NULL;
+    return none_if(PyArg_ParseTuple(args, "|O", &group) && unraised_check(group));
+}
+
+static PyObject *py_clear(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    Py_CLEAR(entries);
+    Py_RETURN_NONE;
+}
+
+PyMethodDef unraised_functions[] = {
+    {"add_unraised", py_add, METH_VARARGS, NULL},
+    {"check_unraised", py_check, METH_VARARGS, NULL},
+    {"clear_unraised", py_clear, METH_NOARGS, NULL},
+    {0},
+};

@@ -1,0 +1,297 @@
+"""The wording of each refusal. The binder has the rules, and calls these by name with the facts."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from pgas_protocol.text import name_pes
+
+from .._binding import lib
+from .._errors import (
+    AlignmentError,
+    ArgumentError,
+    BoundsError,
+    DTypeError,
+    FreedError,
+    IndexKindError,
+    MismatchError,
+    ShapeError,
+    StateError,
+    pe_prefix,
+)
+from .values import NUMERIC, Array, DType, Shape
+from .wording import show
+
+
+def _show_number(number: Any) -> str:
+    return show(number.item() if isinstance(number, np.generic) else number)
+
+
+def _show_integer(integer: Any) -> str:
+    return show(operator.index(integer))
+
+
+def _instead_of(error: BaseException, ours: Exception) -> BaseException:
+    """An error that is none of NumPy's ways to say no goes on as it is."""
+    refused = isinstance(error, TypeError | ValueError | OverflowError | SyntaxError)
+    return ours if refused else error
+
+
+# Plain arguments
+
+
+def not_an_integer(value: object, name: str) -> Exception:
+    return DTypeError(f"{name} must be an integer, not {show(value)}")
+
+
+def no_such_choice(word: object, name: str, choices: Iterable[str]) -> Exception:
+    return ArgumentError(f"{name} must be one of {', '.join(map(repr, choices))}, not {show(word)}")
+
+
+def pe_out_of_range(pe: object, n_pes: int, name: str = "pe") -> Exception:
+    pe = getattr(pe, "local", pe)
+    return BoundsError(f"{name}={_show_integer(pe)} is out of range; the PEs are 0 to {n_pes - 1}")
+
+
+def not_a_context(ctx: object) -> Exception:
+    return DTypeError(f"ctx must come from world.context(), not be {show(ctx)}")
+
+
+def closed_context() -> Exception:
+    return FreedError("this context has been closed")
+
+
+# Indices
+
+
+def index_is_no_integer(value: object, name: str) -> Exception:
+    return IndexKindError(str(not_an_integer(value, name)))
+
+
+def index_out_of_range(index: object, axis: int, length: int) -> Exception:
+    return BoundsError(
+        f"index {_show_integer(index)} is out of range for axis {axis} of length {length}"
+    )
+
+
+def bad_slice(item: slice, axis: int, length: int) -> Exception:
+    parts = ["" if n is None else _show_integer(n) for n in (item.start, item.stop, item.step)]
+    if parts[2] == "0":
+        return ArgumentError("a slice's step cannot be 0")
+    text = ":".join(parts).removesuffix(":")
+    return BoundsError(f"slice {text} reaches past an end of axis {axis} of length {length}")
+
+
+def two_ellipses() -> Exception:
+    return IndexKindError("an index can have only one ellipsis (...)")
+
+
+def too_many_indices(count: int, shape: Shape) -> Exception:
+    return BoundsError(f"{count} indices are too many for an array of shape {shape}")
+
+
+def too_many_axes(most: int) -> Exception:
+    return BoundsError(f"the selection would have too many axes; NumPy allows {most}")
+
+
+def no_such_field(dtype: DType, names: object) -> Exception:
+    return BoundsError(f"dtype {dtype} has no field {show(names)}")
+
+
+def index_is_not_basic(index: object) -> Exception:
+    return IndexKindError(f"this takes a basic index, and {show(index)} has an array in it")
+
+
+def span_with_pes(index: object) -> Exception:
+    return IndexKindError(
+        f"with an array of PEs, every index is an integer or an integer array, not "
+        f"{show(index)}; index the array itself first, as in a[:, 2:5] or a['field']"
+    )
+
+
+def not_integers(name: str, dtype: DType) -> Exception:
+    return IndexKindError(f"{name} must hold integers, not {dtype}")
+
+
+def huge_number(name: str, numbers: Array) -> Exception:
+    extreme = max(map(int, np.asarray(numbers).flat), key=abs)
+    return BoundsError(f"{name} holds {show(extreme)}, which is out of range")
+
+
+def mask_has_wrong_shape(mask: Shape, shape: Shape, axis: int) -> Exception:
+    return BoundsError(f"a mask of shape {mask} does not match {shape} at axis {axis}")
+
+
+def columns_do_not_broadcast(shapes: Iterable[Shape]) -> Exception:
+    return ShapeError(f"the shapes of pe and index do not broadcast: {', '.join(map(str, shapes))}")
+
+
+def target_has_bad_pe(target: int, count: int, pe: int, n_pes: int) -> Exception:
+    return BoundsError(f"at target {target} of {count}, {pe_out_of_range(pe, n_pes)}")
+
+
+def target_has_bad_index(target: int, count: int, index: int, axis: int, length: int) -> Exception:
+    return BoundsError(f"at target {target} of {count}, {index_out_of_range(index, axis, length)}")
+
+
+# Values
+
+
+def integer_out_of_range(integer: object, dtype: DType) -> Exception:
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return DTypeError(f"{_show_number(integer)} does not fit {dtype}, which is {low} to {high}")
+
+
+def float_as_integer(number: object, dtype: DType) -> Exception:
+    return DTypeError(f"{_show_number(number)} does not fit {dtype}: a float never does")
+
+
+def complex_as_real(number: object, dtype: DType) -> Exception:
+    return DTypeError(f"{_show_number(number)} does not fit {dtype}: a complex number never does")
+
+
+def number_too_large(number: object, dtype: DType) -> Exception:
+    return DTypeError(f"{_show_number(number)} is too large for {dtype}")
+
+
+def field_has_wrong_shape(item: object, field: DType) -> Exception:
+    return DTypeError(f"{show(item)} does not fit a field of shape {field.shape}")
+
+
+def wrong_field_count(record: tuple[object, ...], dtype: DType) -> Exception:
+    n_fields = len(dtype.names or ())
+    return DTypeError(f"{show(record)} does not fit {dtype}, which has {n_fields} fields")
+
+
+def unsafe_cast(given: DType, dtype: DType) -> Exception:
+    advice = "; convert it with .astype() if that is meant" if dtype.kind in NUMERIC else ""
+    return DTypeError(f"a value of dtype {given} does not safely fit {dtype}{advice}")
+
+
+def not_a_value(value: object) -> Exception:
+    return DTypeError(f"{show(value)} is no number, list, array or buffer")
+
+
+def ragged(value: object) -> Exception:
+    return ShapeError(f"the rows of {show(value)} differ in length")
+
+
+def not_an_array(value: object, error: Exception) -> Exception:
+    if isinstance(error, ValueError):
+        return ragged(value)
+    return DTypeError(f"{show(value)} cannot be made an array: {error}")
+
+
+def does_not_broadcast(given: Shape, shape: Shape) -> Exception:
+    return ShapeError(f"a value of shape {given} does not broadcast to {shape}")
+
+
+def not_an_out(out: object) -> Exception:
+    return DTypeError(f"out must be a writable array or buffer, not {show(out)}")
+
+
+def read_only_out() -> Exception:
+    return ArgumentError("out must be a writable array, and this one is read-only")
+
+
+def out_has_wrong_shape(given: Shape, shape: Shape) -> Exception:
+    return ShapeError(f"out has shape {given}, and the result has shape {shape}")
+
+
+def out_has_wrong_dtype(given: DType, dtype: DType) -> Exception:
+    return DTypeError(f"out has dtype {given}, which does not safely hold {dtype}")
+
+
+# Dtypes and views
+
+
+def not_a_dtype(description: object, error: BaseException) -> BaseException:
+    return _instead_of(error, DTypeError(f"{show(description)} is not a dtype"))
+
+
+def dtype_with_pointers(dtype: DType) -> Exception:
+    return DTypeError(f"dtype {dtype} holds pointers, which mean nothing on another PE")
+
+
+def dtype_without_size(dtype: DType) -> Exception:
+    return DTypeError(f"dtype {dtype} has no size; give one, as in 'S16'")
+
+
+def dtype_not_native(dtype: DType) -> Exception:
+    return DTypeError(f"dtype {dtype} is not in native byte order; use dtype.newbyteorder('=')")
+
+
+def cannot_view(array: object, dtype: DType, error: BaseException) -> BaseException:
+    return _instead_of(error, ShapeError(f"{array!r} cannot be viewed as {dtype}: {error}"))
+
+
+def cannot_reshape(array: object, error: BaseException) -> BaseException:
+    return _instead_of(error, ShapeError(f"{array!r} cannot take that shape: {error}"))
+
+
+def reshape_would_copy(shape: Shape) -> Exception:
+    return ShapeError(f"this strided view cannot take shape {shape} without a copy")
+
+
+# Atomics, signals and waits
+
+
+def unsupported_dtype(dtype: DType, op: int) -> Exception:
+    others = "" if op >= lib.PGAS_AND else ", float32 and float64"
+    return DTypeError(f"it takes integers of 1, 2, 4 and 8 bytes{others}, not {dtype}")
+
+
+def misaligned(dtype: DType, offset: int, strides: Shape) -> Exception:
+    spacing = f" with strides {strides}" if strides else ""
+    return AlignmentError(
+        f"{dtype} elements must lie at multiples of {dtype.itemsize} bytes, and these start at "
+        f"byte {offset}{spacing}. Shift the view, or make the structured dtype with align=True"
+    )
+
+
+def not_a_signal(signal: object) -> Exception:
+    return DTypeError(f"signal must be a symmetric array of integers, not {show(signal)}")
+
+
+def signal_is_not_one_element(shape: Shape) -> Exception:
+    return ShapeError(f"signal must have one element, not shape {shape}; index it")
+
+
+def no_member_for_signal(pe: int) -> Exception:
+    return BoundsError(f"pe={pe} is no member of the team that allocated the signal")
+
+
+def not_one_element(shape: Shape) -> Exception:
+    return ShapeError(
+        f"it watches one element, and the selection has shape {shape}; "
+        "give an index, or use the _all, _any or _some form"
+    )
+
+
+def not_a_row(shape: Shape) -> Exception:
+    return ShapeError(f"it takes a 1-D array, and this one has shape {shape}")
+
+
+def not_a_mask(error: BaseException) -> BaseException:
+    if isinstance(error, DTypeError):
+        return DTypeError(f"where must be a mask of booleans: {error}")
+    return error
+
+
+def timed_out(seconds: float, wait: tuple[str, list[int]]) -> Exception:
+    name, pes = wait
+    whom = f" for {name_pes(pes)}" if pes else ""
+    return TimeoutError(f"{pe_prefix()}after {seconds:g} s, {name} is still waiting{whom}")
+
+
+# Locks
+
+
+def not_held() -> Exception:
+    return StateError("this PE does not hold the lock")
+
+
+def deserted(world_pe: int) -> Exception:
+    return MismatchError(f"PE {world_pe} left the job without releasing the lock")

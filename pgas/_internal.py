@@ -1,0 +1,176 @@
+"""What pgas.shmem and pgas.bench may use beyond the public interface. It is not for programs.
+
+They import nothing else that is private, and touch no private attribute of a public object.
+"""
+
+import atexit
+from collections.abc import Callable
+
+import numpy as np
+
+from ._arguments.array_spec import as_array_spec
+from ._arguments.plain import choose
+from ._arguments.values import Array, DType, Shape
+from ._arguments.wording import show, show_size
+from ._array import SymmetricArray
+from ._binding import Category, Function, Request, as_method, engine, lib
+from ._bootstrap import exit_handlers
+from ._bootstrap.links.base import flush_output, uncaught_error
+from ._collectives.calls import Call, announce
+from ._collectives.queue import CollectiveQueue, Steps
+from ._errors import ArgumentError, label, operation
+from ._lock import Lock
+from ._runtime import network
+from ._runtime.available_memory import available_memory
+from ._runtime.heap import CACHE_LINE
+from ._start import _membership
+from ._team import Team
+from ._tools.observer import observer
+from ._world import World
+
+__all__ = [
+    "CACHE_LINE",
+    "ArgumentError",
+    "Array",
+    "Category",
+    "DType",
+    "Function",
+    "Memory",
+    "Shape",
+    "abandon",
+    "as_array_spec",
+    "as_member",
+    "as_method",
+    "available_memory",
+    "choose",
+    "engine",
+    "flush_output",
+    "is_mapped",
+    "joined_world",
+    "label",
+    "lib",
+    "operation",
+    "report_failure",
+    "shared_by_all",
+    "show",
+    "show_size",
+    "state_of_lock",
+    "take",
+    "take_over_exit",
+    "transfers_keep_order",
+    "try_to_take",
+    "uncaught_error",
+    "world_pe_of",
+]
+
+
+# The job
+
+
+def joined_world() -> World | None:
+    session = _membership.session
+    return None if session is None or session.is_over else session.world
+
+
+def report_failure(world: World, error: BaseException) -> None:
+    """Tell the launcher now, without leaving the job."""
+    world._runtime.link.report_failure(error)
+
+
+def take_over_exit() -> list[Callable[[], object]]:
+    """The runtime's exit handlers, which the caller must then run, in order."""
+    atexit.unregister(network._at_exit.close)
+    return [*exit_handlers.take_over(), network._at_exit.close]
+
+
+def transfers_keep_order() -> bool:
+    """From one PE to another, with no fence. Only chaos breaks that."""
+    return not observer.holds_transfers
+
+
+# Teams
+
+
+def as_member(team: Team, pe: int, name: str) -> int:
+    return team._queue.allocation.as_pe(pe, name)
+
+
+def world_pe_of(team: Team, pe: int) -> int:
+    return team._members.world_pes[as_member(team, pe, "pe")]
+
+
+def abandon(team: Team) -> None:
+    """Free a team that has nothing under way and owns nothing, without meeting the others."""
+
+    def close() -> None:
+        with team._progress.lock:
+            team._depart(exits=False)
+            team._close(lib.PGAS_FREED)
+
+    engine.shielded(close)
+
+
+def shared_by_all(team: Team, name: str, numbers: list[int]) -> list[int]:
+    """A collective, which messages call `name`. Gives the numbers that every member has."""
+
+    def steps(queue: CollectiveQueue) -> Steps[list[int]]:
+        _, payloads = yield from announce(queue, Call(name), np.array(numbers, np.int64).tobytes())
+        everybodys = (set(np.frombuffer(theirs, np.int64).tolist()) for theirs in set(payloads))
+        return sorted(set.intersection(*everybodys))
+
+    request: Request[list[int]] = engine.shielded(lambda: team._start(name, steps))
+    return request.wait()
+
+
+# Locks, for code that blocks
+
+
+def take(lock: Lock) -> None:
+    lock._claim().wait()
+
+
+def try_to_take(lock: Lock) -> bool:
+    return lock._try_claim().wait()
+
+
+def state_of_lock(lock: Lock) -> int:
+    return int(lib.pgas_allocation_state(lock._allocation.core))
+
+
+# Memory by address
+
+
+def is_mapped(array: SymmetricArray) -> bool:
+    return array._allocation.on_close is not None
+
+
+class Memory:
+    """All of an array's allocation. Until that is closed, `engine.find_block` gives this object."""
+
+    def __init__(self, array: SymmetricArray) -> None:
+        self._team, self._allocation = array.team, array._allocation
+        self.id = self._allocation.id  # the same on all members
+        engine.shielded(self._map)
+
+    @property
+    def state(self) -> int:
+        return int(lib.pgas_allocation_state(self._allocation.core))
+
+    def own_part(self) -> tuple[object, int, int]:
+        """A buffer, and this PE's offset and size in it."""
+        allocation = self._allocation
+        return allocation.pin(), allocation.own_start, allocation.core.nbytes
+
+    def share(self, local: Array) -> SymmetricArray:
+        """For an array within this PE's part."""
+        return engine.make_array(SymmetricArray, self._team, self._allocation, local, True)
+
+    def free(self) -> None:
+        engine.shielded(lambda: self._team._free(self._allocation)).wait()
+
+    def on_close(self) -> None:
+        engine.unmap_block(self._allocation)
+
+    def _map(self) -> None:
+        self._allocation.on_close = lambda _: self.on_close()
+        engine.map_block(self._allocation, self)

@@ -1,0 +1,95 @@
+"""The engine's one observer. It sees each call, each checked transfer, and each wait.
+
+--trace and --chaos are its users, so they run the code that any program runs. With neither, the
+engine is given no observer. It calls all of these while signal handlers wait.
+"""
+
+import os
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+from pgas_protocol import settings
+
+from .._arguments.plain import setting
+from .._binding import Request, engine, lib
+from .._errors import StateError
+from .._runtime.progress import Progress
+
+if TYPE_CHECKING:
+    from .chaos import Backlog
+    from .recording.recorder import Recorder
+
+_UNDER_CHAOS = bool(os.environ.get(settings.CHAOS))
+
+
+class Observer:
+    def __init__(self) -> None:
+        self._recorder: Recorder | None = None
+        self._backlog: Backlog | None = None
+
+    @property
+    def holds_transfers(self) -> bool:
+        return self._backlog is not None
+
+    def record_with(self, recorder: "Recorder") -> None:
+        self._recorder = recorder
+        self._attach()
+
+    def begin_session(self, progress: Progress) -> None:
+        seed = setting(settings.CHAOS, settings.parse_seed, None)
+        if (seed is None) == _UNDER_CHAOS:
+            raise StateError(f"{settings.CHAOS} cannot be set or unset once pgas has been imported")
+        if seed is not None:
+            from .chaos import Backlog  # noqa: PLC0415 - other jobs need not load it
+
+            self._backlog = Backlog(progress, seed)
+            self._attach()
+
+    def end_session(self) -> None:
+        if self._backlog:
+            self._backlog.close()
+
+    def _attach(self) -> None:
+        engine.set_observer(self, self.holds_transfers)
+
+    # Calls and waits. Each gives what the engine is to call at the end, or None.
+
+    def begin_call(
+        self, category: str, name: str, given: Mapping[str, Any]
+    ) -> Callable[[object, bool, engine.Transfer | None], None] | None:
+        return self._recorder.begin_call(category, name, given) if self._recorder else None
+
+    def begin_wait(self, request: Request[Any]) -> Callable[[Any], None] | None:
+        return self._recorder.begin_wait(request) if self._recorder else None
+
+    # Transfers, and what completes and orders them. Each gives a request to wait for, or None.
+
+    def make_room(self) -> Request[None] | None:
+        return self._backlog.make_room() if self._backlog else None
+
+    def hold(self, transfer: engine.Transfer) -> Request[Any] | None:
+        """With None, the engine starts it at once."""
+        return self._backlog.hold(transfer) if self._backlog else None
+
+    def quiet(self, name: str, ctx: object, pes: Collection[int] | None) -> Request[None] | None:
+        return self._backlog.quiet(name, ctx, pes) if self._backlog else None
+
+    def complete(self, name: str, scope: int) -> Request[None] | None:
+        return self._backlog.complete(name, scope) if self._backlog else None
+
+    def complete_for_release(self) -> Request[None] | None:
+        request = self.complete("release", lib.PGAS_FOR_QUIET)
+        self.overtake()
+        return request
+
+    def fence(self, ctx: object) -> None:
+        if self._backlog:
+            self._backlog.fence(ctx)
+
+    def overtake(self) -> None:
+        """This PE is about to tell others something, and has not completed what it holds."""
+        if self._backlog:
+            self._backlog.overtake()
+
+
+observer = Observer()
