@@ -210,3 +210,15 @@ class Terminal:
     def status(self):
         read_until(self._fd, b"\0")
         return self._job.wait(DEADLINE)
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        threads = list(Path(f"/proc/{pid}/task").iterdir())
+        while any("stopped" not in (thread / "status").read_text() for thread in threads):
+            time.sleep(0.001)
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)

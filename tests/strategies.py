@@ -1,5 +1,6 @@
 """What the property tests draw from. Every PE draws the same examples, in the same order."""
 
+import operator
 import os
 
 import numpy as np
@@ -15,6 +16,14 @@ RECORD = np.dtype([("tag", "u1"), ("pair", "i2", (2,)), ("weight", "f8")])
 PADDED = np.dtype(RECORD.descr, align=True)
 MOVABLE = [*NUMERIC, np.dtype(bool), RECORD, PADDED, np.dtype("M8[s]")]
 STORABLE = [*MOVABLE, np.dtype("S3"), np.dtype("U2")]
+COMPARISONS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 
 
 def repetitions(count):

@@ -1,16 +1,12 @@
 """Who raises a transfer's failure, and how often."""
 
-import contextlib
 import os
-import signal
-import time
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import pgas
-from harness import BOTH_LOOPS, on_pes, run_program
+from harness import BOTH_LOOPS, on_pes, run_program, stopped
 
 LENGTH = 20_000
 FETCHES = [  # the shape of the result, and the call
@@ -21,18 +17,6 @@ FETCHES = [  # the shape of the result, and the call
     ((2,), lambda a, pe, **more: a.atomic_fetch(pe, index=[4, 1], **more)),
     ((4,), lambda a, pe, **more: a.atomic_fetch_add(0, pe, index=slice(4), **more)),
 ]
-
-
-@contextlib.contextmanager
-def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        threads = list(Path(f"/proc/{pid}/task").iterdir())
-        while any("stopped" not in (thread / "status").read_text() for thread in threads):
-            time.sleep(0.001)
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 async def spoiled_fetches(world, **more):

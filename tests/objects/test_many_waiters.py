@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import operator
 import random
 
 import numpy as np
@@ -10,16 +9,7 @@ import pytest
 
 import pgas
 from harness import BOTH_LOOPS, on_pes, right_of, run_program
-from strategies import repetitions
-
-COMPARISONS = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
+from strategies import COMPARISONS, repetitions
 
 
 async def settle():

@@ -1,6 +1,5 @@
 import asyncio
 import contextlib
-import operator
 import time
 
 import numpy as np
@@ -10,16 +9,7 @@ import pgas
 from harness import BOTH_LOOPS, left_of, on_pes, right_of
 from pgas._binding import engine
 from pgas._runtime import progress
-from strategies import ATOMIC, repetitions
-
-COMPARISONS = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
+from strategies import ATOMIC, COMPARISONS, repetitions
 
 
 @on_pes(1)

@@ -6,14 +6,13 @@ import os
 import signal
 import sys
 import threading
-import time
 import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from harness import BOTH_LOOPS, TESTS, on_pes, right_of, run_program
+from harness import BOTH_LOOPS, TESTS, on_pes, right_of, run_program, stopped
 from pgas._binding import lib
 from pgas._collectives import queue
 from probes import MIB, private_nbytes
@@ -21,18 +20,6 @@ from probes import MIB, private_nbytes
 
 def counts(world):
     return lib.pgas_net_counts(world._runtime.network.core)
-
-
-@contextlib.contextmanager
-def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        threads = list(Path(f"/proc/{pid}/task").iterdir())
-        while any("stopped" not in (thread / "status").read_text() for thread in threads):
-            time.sleep(0.001)
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 @on_pes("1+1", "2+1")
