@@ -84,7 +84,8 @@ static bool is_cast_in_place(const transfer_t *transfer, PyArrayObject *array) {
     const selection_t *selection = &transfer->selection;
     return PyArray_SIZE(array) >= FEWEST_CAST_IN_PLACE && selection->core.op < PGAS_FETCH &&
            !selection->core.targets && is_numeric(selection->dtype) &&
-           is_numeric(PyArray_DESCR(array)) && is_immediate(transfer);
+           is_numeric(PyArray_DESCR(array)) && is_immediate(transfer) &&
+           !overlaps_targets(transfer, bounds_of_array(array));
 }
 
 /* Into a copy that has an element for each target. */

@@ -345,3 +345,15 @@ def test_a_time_of_another_unit_is_cast_as_numpy_does(world):
             else:
                 with pytest.raises(pgas.DTypeError):
                     a.put(value, 0, index=0)
+
+
+@pytest.mark.parametrize("n", [2, 100, 5000])
+@on_pes(1)
+def test_a_cast_that_overlaps_its_target_reads_all_first(world, n):
+    a, expected = world.zeros(n, np.int64).wait(), np.arange(1, n + 1)
+    narrow = a.view(np.int32)[:n]
+    narrow.local[...] = expected
+    a.put(narrow.local, 0).wait()
+    assert_same(a.local, expected)
+    narrow.local[...] = expected
+    assert_same(narrow.get(0, out=a.local).wait(), expected)
