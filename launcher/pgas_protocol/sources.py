@@ -16,9 +16,14 @@ def _runtime_folders() -> tuple[str, ...]:
     return tuple(os.path.join(folder, "") for folder in folders)
 
 
+@functools.cache
+def library_folders() -> tuple[str, ...]:
+    """Call it before threads do, since sysconfig's first use is not safe among them."""
+    return tuple(sysconfig.get_path(name) + "/" for name in ("stdlib", "purelib", "platlib"))
+
+
 def is_the_users(path: str) -> bool:
-    runtime = _runtime_folders()
-    libraries = [sysconfig.get_path(name) + "/" for name in ("stdlib", "purelib", "platlib")]
+    runtime, libraries = _runtime_folders(), library_folders()
     if str(path).startswith(tuple(folder + "bench/" for folder in runtime)):
         return True
     return not str(path).startswith((*runtime, "<frozen ", "uvloop/", *libraries))

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
-from pgas_protocol import settings
+from pgas_protocol import settings, sources
 
 from .._arguments.plain import setting
 from .._binding import Request, engine, lib
@@ -50,6 +50,7 @@ class Observer:
             self._backlog.close()
 
     def _attach(self) -> None:
+        sources.library_folders()
         engine.set_observer(self, self.holds_transfers)
 
     # Calls and waits. Each gives what the engine is to call at the end, or None.
