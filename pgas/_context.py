@@ -1,9 +1,10 @@
 """Contexts: groups of transfers that are completed and ordered apart from the rest."""
 
 from types import TracebackType
-from typing import Self
+from typing import NoReturn, Self
 
 from ._binding import Request, engine, native
+from ._errors import DTypeError, label
 
 
 class Context(engine.ContextBase):
@@ -20,6 +21,13 @@ class Context(engine.ContextBase):
     @native("completion")
     def close(self) -> Request[None]:
         """Complete the context's transfers, and refuse new ones. Closing again does nothing."""
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        error = DTypeError("a context belongs to one PE; make another with world.context()")
+        raise label(error, "pickling")
 
     async def __aenter__(self) -> Self:
         self.fence()

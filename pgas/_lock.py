@@ -2,9 +2,10 @@
 
 import asyncio
 from types import TracebackType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn, Self
 
 from ._binding import Request, collective, engine, native
+from ._errors import DTypeError, label
 from ._runtime.allocation import Allocation
 
 if TYPE_CHECKING:
@@ -22,6 +23,12 @@ class Lock(engine.LockBase):
     def __init__(self, team: "Team", allocation: Allocation) -> None:
         self._team = team
         allocation.on_close = self._leave_queue  # so that no other PE waits for this one in vain
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise label(DTypeError("a lock belongs to one PE; make another with lock()"), "pickling")
 
     async def acquire(self) -> None:
         """If cancelled, this task gives up its place in the queue and does not hold the lock."""

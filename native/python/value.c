@@ -48,6 +48,13 @@ static bool forget_type_error(void) {
     return true;
 }
 
+/* PyObject_HasAttr would swallow any exception. */
+static bool has_array_method(PyObject *value) {
+    bool has_it = discard(PyObject_GetAttr(value, WORD("__array__")));
+    if (!has_it && PyErr_ExceptionMatches(PyExc_AttributeError)) PyErr_Clear();
+    return has_it;
+}
+
 PyArrayObject *as_array(PyObject *value) {
     if (PyArray_CheckExact(value)) return (PyArrayObject *)Py_NewRef(value);
     if (is_instance(value, &ArrayBaseType)) return array_local((array_t *)value);
@@ -56,8 +63,7 @@ PyArrayObject *as_array(PyObject *value) {
     PyArrayObject *array = NULL;
     if (is_buffer)
         array = from_buffer(value);
-    else if (PyUnicode_Check(value) || PyArray_IsScalar(value, Generic) ||
-             PyObject_HasAttr(value, WORD("__array__")))
+    else if (PyUnicode_Check(value) || PyArray_IsScalar(value, Generic) || has_array_method(value))
         array = (PyArrayObject *)PyArray_FromAny(value, NULL, 0, 0, NPY_ARRAY_ENSUREARRAY, NULL);
     return array || (PyErr_Occurred() && !forget_type_error())
                ? array

@@ -1,6 +1,8 @@
 """A refused transfer raises its class at the call, writes nothing, and harms nobody."""
 
 import array
+import copy
+import pickle
 import re
 
 import numpy as np
@@ -205,3 +207,21 @@ def test_no_argument_crashes_a_pe_or_escapes_as_another_error(world):
             except pgas.PgasError:
                 world.quiet().wait()
                 assert a.local.tobytes() == before
+
+
+@on_pes(1)
+def test_locks_and_contexts_refuse_to_be_pickled(world):
+    for thing in (world.lock().wait(), world.context()):
+        with pytest.raises(pgas.DTypeError, match="belongs to one PE"):
+            pickle.dumps(thing)
+        assert copy.copy(thing) is thing
+
+
+@on_pes(1)
+def test_an_exception_from_looking_for_an_array_goes_on(world):
+    class Touchy:
+        def __getattr__(self, name):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        world.zeros(1).wait().put(Touchy(), 0)
