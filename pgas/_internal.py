@@ -55,7 +55,6 @@ __all__ = [
     "show",
     "show_size",
     "state_of_lock",
-    "take",
     "take_over_exit",
     "transfers_keep_order",
     "try_to_take",
@@ -123,10 +122,6 @@ def shared_by_all(team: Team, name: str, numbers: list[int]) -> list[int]:
 
 
 # Locks, for code that blocks
-
-
-def take(lock: Lock) -> None:
-    lock._claim().wait()
 
 
 def try_to_take(lock: Lock) -> bool:

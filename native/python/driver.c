@@ -4,10 +4,15 @@
 
 #include <sys/eventfd.h>
 
+#include "../core/spin.h"
+
 typedef struct {
     PyObject ob_base;
     PyObject *loop, *timer;
+    int64_t timer_is_lost_at;
     bool turn_is_due, is_retired;
+    bool
+        is_python; /* as the standard loop is. A handler may hit it, and make it lose a callback. */
 } driver_t;
 
 static PyObject *drivers; /* by their loops */
@@ -29,6 +34,8 @@ static PyMethodDef bell_callback = {"on_bell", on_bell, METH_NOARGS, NULL},
 /* ---- Turns ---- */
 
 static bool ask_for_turn(driver_t *driver, const PyObject *own_loop) {
+    if (driver->turn_is_due && driver->is_python)
+        eventfd_write(bell_fd(), 1); /* which cannot be lost */
     if (driver->turn_is_due) return true;
     driver->turn_is_due = true;
     PyObject *callback = PyCFunction_New(&turn_callback, (PyObject *)driver);
@@ -63,22 +70,33 @@ static int turn(bool spin, bool sweep, bool *is_busy) {
     return pgas_waiters_topics(node) != 0;
 }
 
+static bool set_timer(driver_t *driver) {
+    const double grace = 0.05; /* seconds */
+    if (driver->is_retired || (driver->timer && pgas_nanoseconds() < driver->timer_is_lost_at))
+        return true;
+    if (driver->timer && !discard(PyObject_CallMethod(driver->timer, "cancel", NULL))) return false;
+    driver->timer_is_lost_at = pgas_nanoseconds() + (int64_t)((nap + grace) * 1e9);
+    Py_XSETREF(driver->timer,
+               PyObject_CallMethod(driver->loop, "call_later", "dN", nap,
+                                   PyCFunction_New(&timer_callback, (PyObject *)driver)));
+    return driver->timer != NULL;
+}
+
 static PyObject *take_turn(driver_t *driver, bool spin, bool sweep) {
     if (progress.node->forked) Py_RETURN_NONE;
-    bool is_busy = false;
+    bool is_busy = driver->turn_is_due = false;
+    if (driver->is_python) shield_raise();
     progress.is_in_callback = true;
     int is_waiting = turn(spin, sweep, &is_busy);
     progress.is_in_callback = false;
-    if (is_waiting <= 0) return none_if(is_waiting == 0);
-    if (is_busy && !ask_for_turn(driver, driver->loop)) return NULL;
-    if (driver->timer || driver->is_retired) Py_RETURN_NONE;
-    driver->timer = PyObject_CallMethod(driver->loop, "call_later", "dN", nap,
-                                        PyCFunction_New(&timer_callback, (PyObject *)driver));
-    return none_if(driver->timer != NULL);
+    bool is_sound =
+        is_waiting == 0 ||
+        (is_waiting > 0 && (!is_busy || ask_for_turn(driver, driver->loop)) && set_timer(driver));
+    if (driver->is_python) shield_lower();
+    return none_if(is_sound);
 }
 
 static PyObject *on_turn_due(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    ((driver_t *)self)->turn_is_due = false;
     return take_turn((driver_t *)self, false, false);
 }
 
@@ -112,9 +130,11 @@ bool drivers_adopt(PyObject *loop) {
     shield_raise();
     driver_t *driver =
         forget_closed_loops() ? (driver_t *)DriverType.tp_alloc(&DriverType, 0) : NULL;
-    if (driver) driver->loop = Py_NewRef(loop);
+    PyObject *call_soon =
+        driver ? PyObject_GetAttrString((PyObject *)Py_TYPE(loop), "call_soon") : NULL;
+    if (call_soon) driver->loop = Py_NewRef(loop), driver->is_python = PyFunction_Check(call_soon);
     bool is_adopted =
-        driver &&
+        discard(call_soon) &&
         discard(PyObject_CallMethod(loop, "add_reader", "iN", bell_fd(),
                                     PyCFunction_New(&bell_callback, (PyObject *)driver))) &&
         PyDict_SetItem(drivers, loop, (PyObject *)driver) == 0;

@@ -43,8 +43,13 @@ PyObject *transfer_deliver(const transfer_t *transfer) { return result_of(transf
 
 static PyObject *conclude(request_t *request) {
     PyObject **kept = request->kept;
-    return deliver((PyArrayObject *)kept[KEPT_RESULT], (PyArrayObject *)kept[KEPT_OUT_ARRAY],
-                   kept[KEPT_OUT]);
+    PyArrayObject *out_array = (PyArrayObject *)kept[KEPT_OUT_ARRAY];
+    bool runs_python =
+        out_array && !is_numeric(PyArray_DESCR(out_array)); /* as a cast to text does */
+    if (runs_python) shield_raise();
+    PyObject *result = deliver((PyArrayObject *)kept[KEPT_RESULT], out_array, kept[KEPT_OUT]);
+    if (runs_python) shield_lower();
+    return result;
 }
 
 /* ---- To other nodes ---- */

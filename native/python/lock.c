@@ -28,11 +28,11 @@ static void *refuse_claim(request_t *request, pgas_status_t status) {
 
 static pgas_status_t accept_claim(request_t *request) { return pgas_claim_accept(&request->claim); }
 
-static PyObject *claim(call_t *call, bool is_patient) {
+PyObject *lock_claim(PyObject *self, PyObject *name, bool is_patient) {
     static const request_kind_t kind = {"lock", conclude_claim, refuse_claim, accept_claim,
                                         .is_acyclic = true};
-    lock_t *lock = (lock_t *)call->given[0];
-    request_t *request = request_pending(&kind, call->method->operation);
+    lock_t *lock = (lock_t *)self;
+    request_t *request = request_pending(&kind, name);
     if (request == NULL) return NULL;
     request->kept[LOCK] = Py_NewRef(lock);
     pgas_status_t status = pgas_claim_begin(&request->claim, &lock->core, is_patient);
@@ -43,9 +43,13 @@ static PyObject *claim(call_t *call, bool is_patient) {
     return PyErr_Occurred() ? NULL : refuse_status(status, "lock");
 }
 
-static PyObject *acquire(call_t *call) { return claim(call, true); }
+static PyObject *acquire(call_t *call) {
+    return lock_claim(call->given[0], call->method->operation, true);
+}
 
-static PyObject *try_acquire(call_t *call) { return claim(call, false); }
+static PyObject *try_acquire(call_t *call) {
+    return lock_claim(call->given[0], call->method->operation, false);
+}
 
 /* ---- Releases ---- */
 
@@ -78,21 +82,25 @@ static request_t *begin_release(lock_t *lock, PyObject *name) {
     return request;
 }
 
-static PyObject *release(call_t *call) {
-    lock_t *lock = (lock_t *)call->given[0];
+PyObject *lock_release(PyObject *self, PyObject *name) {
+    lock_t *lock = (lock_t *)self;
     bool runs_python = observer != NULL;
     if (!runs_python && progress.node->net == NULL) { /* all transfers are complete */
         if (check_held(lock)) pgas_lock_let_go(&lock->core);
         return request_finished(none_if(!PyErr_Occurred()));
     }
     if (runs_python) shield_raise();
-    request_t *request = (request_t *)request_start(begin_release(lock, call->method->operation));
+    request_t *request = (request_t *)request_start(begin_release(lock, name));
     if (request && is_pending(request)) {
         completion_note_release(request);
         progress_keep_running(request);
     }
     if (runs_python) shield_lower();
     return (PyObject *)request;
+}
+
+static PyObject *release(call_t *call) {
+    return lock_release(call->given[0], call->method->operation);
 }
 
 /* Once the job is over or the lock is freed, saying so would only bury the block's own error. */

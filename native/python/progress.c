@@ -61,8 +61,8 @@ static void wake_task(PyObject *future, const PyObject *own_loop) {
     bool is_woken =
         loop &&
         discard(loop == own_loop ? resolve(NULL, future)
-                                 : PyObject_CallMethod(loop, "call_soon_threadsafe", "NO",
-                                                       PyCFunction_New(&definition, NULL), future));
+                                 : call_shielded(loop, "call_soon_threadsafe", "(NO)",
+                                                 PyCFunction_New(&definition, NULL), future));
     Py_XDECREF(loop);
     if (is_woken) return;
     if (PyErr_ExceptionMatches(PyExc_RuntimeError))
@@ -78,7 +78,7 @@ void progress_release(request_t *request) {
     unpark(request);
     wake_blocked_threads();
     if (futures == NULL) return;
-    /* The standard loop is Python. Within its own callback, a handler could hit it anyway. */
+    /* The loop may be Python. Its driver knows, and has seen to that. */
     bool needs_shield = !progress.is_in_callback;
     if (needs_shield) shield_raise();
     PyObject *own_loop = running_loop();

@@ -199,6 +199,11 @@ PyObject *team_fence(team_t *team);
 /* Asks the launcher for a peer's address. */
 bool introduce(int32_t pe);
 
+/* ---- lock.c. Both take a LockBase, and give a request. ---- */
+
+PyObject *lock_claim(PyObject *self, PyObject *name, bool is_patient);
+PyObject *lock_release(PyObject *self, PyObject *name);
+
 /* ---- reduction.c ---- */
 
 /* The message's length, or -1 for arguments that are left to Python. `room` is for the value. */

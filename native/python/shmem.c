@@ -230,6 +230,31 @@ static PyObject *quiet(call_t *call) {
     return world ? team_quiet(world, NULL) : request_finished(none_if(live == 0));
 }
 
+/* ---- Locks: (lock). No Python runs between a block and its claim or its release. ---- */
+
+/* A handle, or the one that a method's `self` has. */
+static PyObject *lock_in(const call_t *call) {
+    bool is_method =
+        PyUnicode_Compare(PyTuple_GET_ITEM(call->method->parameters, 0), WORD("self")) == 0;
+    PyObject *lock =
+        is_method ? PyObject_GetAttr(call->given[0], WORD("_lock")) : Py_NewRef(call->given[0]);
+    if (lock == NULL || is_instance(lock, &LockBaseType)) return lock;
+    return is_method ? (Py_DECREF(lock), shmem_refuse("destroyed_lock", "()"))
+                     : shmem_refuse("not_a_lock", "(N)", lock);
+}
+
+static PyObject *set_lock(call_t *call) {
+    PyObject *lock = lock_in(call);
+    if (lock) Py_SETREF(lock, lock_claim(lock, call->method->operation, true));
+    return lock;
+}
+
+static PyObject *clear_lock(call_t *call) {
+    PyObject *lock = lock_in(call);
+    if (lock) Py_SETREF(lock, lock_release(lock, call->method->operation));
+    return lock;
+}
+
 /* clang-format off */
 #define SHMEM(name, handler, op, fetches, block) {"shmem." name, handler, NULL, op, fetches, block}
 #define FETCHING(name, op) \
@@ -258,6 +283,11 @@ const method_spec_t shmem_methods[] = {
     {.key = "shmem.wait_until", wait_until, .block = wait_until_complete},
     {.key = "shmem.wait_for_value", wait_until, .block = wait_for_result},
     {.key = "shmem.test", test},
+    {.key = "shmem.set_lock", set_lock, .block = wait_until_complete},
+    {.key = "shmem.__enter__", set_lock, .block = wait_until_complete},
+    {.key = "shmem.clear_lock", clear_lock, .block = wait_until_complete},
+    {.key = "shmem.release", clear_lock, .block = wait_until_complete},
+    {.key = "shmem.__exit__", clear_lock, .block = wait_until_complete},
     {.key = "shmem.fence", fence},
     {.key = "shmem.quiet", quiet, .block = wait_until_complete},
     {0},

@@ -10,11 +10,21 @@ from ._arguments import ANY
 from ._blocks import not_symmetric
 from ._errors import RangeError, RuleError, SizeError, UnknownError, UnsupportedError
 from ._handles import is_live, world_pe
+from ._locks import destroyed_lock, not_a_lock
 from ._session import world
 from ._signals import signal_parts
 from ._waits import COMPARISONS, as_comparison
 
-__all__ = ["as_comparison", "is_live", "not_symmetric", "signal_parts", "world", "world_pe"]
+__all__ = [
+    "as_comparison",
+    "destroyed_lock",
+    "is_live",
+    "not_a_lock",
+    "not_symmetric",
+    "signal_parts",
+    "world",
+    "world_pe",
+]
 
 
 def register() -> None:

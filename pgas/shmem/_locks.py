@@ -5,15 +5,24 @@ from types import TracebackType
 import pgas
 
 from .. import DTypeError
-from .._internal import lib, show, state_of_lock, take, try_to_take
+from .._internal import lib, show, state_of_lock, try_to_take
+from ._arguments import native
 from ._errors import RuleError, UnknownError, operation
 from ._session import world
 from ._waits import give_way_unless
 
 
+def not_a_lock(lock: object) -> DTypeError:
+    return DTypeError(f"lock must come from new_lock(), not be {show(lock)}")
+
+
+def destroyed_lock() -> RuleError:
+    return RuleError("this Lock has been destroyed")
+
+
 def _checked(lock: object) -> pgas.Lock:
     if not isinstance(lock, pgas.Lock):
-        raise DTypeError(f"lock must come from new_lock(), not be {show(lock)}")
+        raise not_a_lock(lock)
     return lock
 
 
@@ -36,10 +45,9 @@ def del_lock(lock: pgas.Lock) -> None:
         lock.free().wait()
 
 
-@operation
+@native("lock")
 def set_lock(lock: pgas.Lock) -> None:
     """Wait for the lock, and take it. It is not re-entrant."""
-    take(_checked(lock))
 
 
 @operation
@@ -49,10 +57,9 @@ def test_lock(lock: pgas.Lock) -> bool:
     return give_way_unless(is_taken, not is_taken)
 
 
-@operation
+@native("lock", operation="release")
 def clear_lock(lock: pgas.Lock) -> None:
     """`quiet`, and then let the next in line have the lock."""
-    _checked(lock).release().wait()
 
 
 class Lock:
@@ -60,6 +67,14 @@ class Lock:
 
     def __init__(self) -> None:
         self._lock: pgas.Lock | None = new_lock()
+
+    def __init_subclass__(cls) -> None:
+        """A block goes through a subclass's own `acquire` and `release`."""
+        super().__init_subclass__()
+        if cls.__enter__ is Lock.__enter__ and cls.acquire is not Lock.acquire:
+            cls.__enter__ = _enter_by_acquire  # type: ignore[method-assign]
+        if cls.__exit__ is Lock.__exit__ and cls.release is not Lock.release:
+            cls.__exit__ = lambda self, *_: self.release()  # type: ignore[method-assign]
 
     def destroy(self) -> None:
         """`del_lock`, the first time."""
@@ -75,23 +90,28 @@ class Lock:
         set_lock(self._live())
         return True
 
-    @operation
+    @native("lock")
     def release(self) -> None:
         """`clear_lock`."""
-        clear_lock(self._live())
 
+    @native("lock", operation="set_lock")
     def __enter__(self) -> None:
-        self.acquire()
+        """`acquire`"""
 
+    @native("lock", operation="release")
     def __exit__(
         self,
         kind: type[BaseException] | None,
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self.release()
+        """`release`"""
 
     def _live(self) -> pgas.Lock:
         if self._lock is None:
-            raise RuleError("this Lock has been destroyed")
+            raise destroyed_lock()
         return self._lock
+
+
+def _enter_by_acquire(self: Lock) -> None:
+    self.acquire()

@@ -531,3 +531,74 @@ def test_an_interrupted_release_with_no_loop_loses_no_lock(world):
             turns += 1
             world.barrier().wait()
     assert world.reduce(turns).wait() == total.get(0).wait()
+
+
+@contextlib.contextmanager
+def alarm_in_the_loop(function, callback):
+    """A real signal, whose handler raises, as that function of asyncio takes that callback."""
+
+    def ring(*_):
+        raise SystemExit  # the loop would only log any other
+
+    def profile(frame, event, _):
+        if event == "call" and frame.f_code.co_name == function:
+            names = frame.f_locals
+            if callback in repr(names.get("callback") or names["self"]._callback):
+                sys.setprofile(None)
+                signal.raise_signal(signal.SIGALRM)
+
+    old_handler = signal.signal(signal.SIGALRM, ring)
+    sys.setprofile(profile)
+    try:
+        with pytest.raises(SystemExit):
+            yield
+    finally:
+        sys.setprofile(None)
+        signal.signal(signal.SIGALRM, old_handler)
+
+
+@pytest.mark.parametrize(
+    "place", [("_run", "on_turn_due"), ("_run", "on_timer"), ("call_soon", "wakeup")], ids="-".join
+)
+@on_pes(1)
+def test_waits_go_on_after_an_interrupt_within_the_standard_loop(world, place):
+    flags = world.zeros(2, np.int64).wait()
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        first = loop.create_task(flags.wait_until("==", 1, index=0))
+        loop.call_later(0.1, flags[0].put, 1, 0)
+        with alarm_in_the_loop(*place):
+            loop.run_until_complete(first)
+        loop.call_later(0.2, flags.local.fill, 1)  # a plain store, which only the timer sees
+        assert loop.run_until_complete(flags.wait_until("==", 1, index=1)) == 1
+        assert loop.run_until_complete(first) == 1
+
+
+@on_pes("1+1")
+def test_an_interrupt_during_a_cast_into_out_does_not_fail_the_get(world):
+    a = world.full(100_000, 7, np.int32).wait()
+    world.barrier().wait()
+    with Storm(world) as storm:
+        for _ in range(3):
+            request = a.get(right_of(world), out=np.zeros(a.shape, "U11"))
+            [out] = storm.insist("wait", request.wait)
+            assert (out == "7").all()
+    world.barrier().wait()
+
+
+@on_pes(1, "1+1")
+def test_an_interrupted_block_of_shmem_holds_no_lock(world):
+    from pgas import shmem  # noqa: PLC0415 - importing it joins a job
+
+    lock = shmem.Lock()
+
+    def take_turns():
+        for _ in range(20):
+            with lock:
+                pass
+
+    with Storm(world) as storm:
+        for _ in range(repetitions(300)):
+            storm.attempt("with", take_turns)
+    assert storm.landed > 0
+    take_turns()  # which would wait for ever
+    lock.destroy()

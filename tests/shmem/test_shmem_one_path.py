@@ -18,7 +18,9 @@ def natives_of(shmem):
     return {
         name: native
         for name, native in found.items()
-        if type(native).__name__ == "Method" and "put_signal" not in name
+        if type(native).__name__ == "Method"
+        and not name.startswith("put_signal")
+        and not name.endswith("_lock")
     }
 
 

@@ -428,3 +428,23 @@ def test_an_error_names_the_call_that_the_program_made(world):
         with pytest.raises(pgas.PgasError, match=rf"^PE {world.my_pe}: {call.__name__}: "):
             call(*arguments)
     shmem.del_lock(lock)
+
+
+@on_pes(1)
+def test_a_block_goes_through_the_methods_of_a_subclass_of_lock(world):
+    from pgas import shmem
+
+    calls = []
+
+    class Noting(shmem.Lock):
+        def acquire(self, blocking=True):
+            calls.append("acquire")
+            return super().acquire(blocking)
+
+        def release(self):
+            calls.append("release")
+            super().release()
+
+    with Noting():
+        assert calls == ["acquire"]
+    assert calls == ["acquire", "release"]
