@@ -7,15 +7,20 @@ C_FILES := $(wildcard native/*/*.[ch] native/*/*/*.[ch] tests/native/*/*.[ch])
 EXTENSION_FILES := $(filter-out native/tests/% tests/%,$(C_FILES))
 
 .PHONY: isx setup test test-nodes test-ofi test-chaos test-cluster test-heavy test-packaging
-.PHONY: lint format soak bench clean
+.PHONY: test-commands lint format soak bench clean
 
 isx: setup
 	$(BIN)/pgasrun -n 2 -m pgas.bench.isx
 
 setup: .venv/installed
 
+# These start a job for nearly every test, and would take `make test` past four minutes.
+COMMAND_TESTS := tests/launcher tests/bootstrap tests/bench
 test: .venv/test-tools
-	$(BIN)/pytest
+	$(BIN)/pytest $(COMMAND_TESTS:%=--ignore %)
+
+test-commands: .venv/test-tools
+	$(BIN)/pytest $(COMMAND_TESTS)
 
 test-nodes: .venv/test-tools
 	$(BIN)/pytest --between-nodes
