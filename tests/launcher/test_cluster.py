@@ -146,7 +146,7 @@ def test_a_timeout_says_what_pes_on_other_hosts_are_doing(cluster):
     code = program("""
         import ctypes
         async def main(world):
-            ctypes.PyDLL(None).sleep(999) if world.my_pe == 2 else await world.barrier()
+            while True: ctypes.PyDLL(None).sleep(999) if world.my_pe == 2 else await world.barrier()
     """)
     job = pgasrun(cluster, "-H", "alpha,beta:2", "--timeout", 3, "-c", code)
     assert job.returncode == 124
