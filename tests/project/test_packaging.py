@@ -46,7 +46,7 @@ def test_an_installed_pgasrun_sorts(sources, source, tmp_path):
     output = run(programs / "pgasrun", "-n", "2", "-m", "pgas.bench.isx", "--json", cwd=tmp_path)
     assert json.loads(output)["verified"] is True
     assert not list(tmp_path.glob("venv/lib/*/site-packages/libucx"))
-    for name in ("py.typed", "_fast.pyi"):
+    for name in ("py.typed", "_engine.pyi"):
         assert list(tmp_path.glob(f"venv/lib/*/site-packages/pgas/{name}"))
 
 
