@@ -66,9 +66,7 @@ void pgas_bell_note_write(const pgas_node_t *node, int32_t pe, pgas_write_t writ
     }
 }
 
-bool pgas_bell_is_armed(const pgas_node_t *node) {
-    return own_bell(node)->loop_topics | own_bell(node)->thread_topics;
-}
+bool pgas_bell_is_armed(const pgas_node_t *node) { return pgas_bell_topics(own_bell(node)) != 0; }
 
 void pgas_bell_force_own(const pgas_node_t *node) {
     eventfd_write(node->bell_fds[node->my_pe], 1);

@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-bool pgas_type_supports(pgas_type_t type, pgas_op_t op) { return pgas_supports(type, op); }
-
 /* The operations that no CPU has an instruction for. As in NumPy, a NaN wins min and max. */
 static PGAS_INLINE uint64_t combine(pgas_op_t op, pgas_type_t type, uint64_t old, uint64_t value) {
     if (type.kind == 'f') {

@@ -39,8 +39,6 @@ typedef struct {
     int64_t size;
 } pgas_type_t;
 
-bool pgas_type_supports(pgas_type_t type, pgas_op_t op);
-
 /* In bytes, from one element to the next: in symmetric memory, and in each private buffer. */
 typedef struct {
     int64_t target, value, expected, result;
