@@ -234,8 +234,8 @@ def test_a_hang_report_keeps_its_lines_and_an_interrupted_job_has_a_trace(tmp_pa
         finally:
             job.kill()
     traced.read()
-    assert outcomes(traced.at("lock", 0)) == ["never ended"]
-    assert outcomes(traced.at("wait", 0))[-1] == "never ended"
+    for line in ("lock", "wait"):  # if the other task ran first, the call is an event of its own
+        assert outcomes(traced.at(line, 0)) in (["never ended"], [None, "never ended"])
 
 
 def test_a_job_that_times_out_has_a_trace_even_if_it_never_joins(tmp_path):
