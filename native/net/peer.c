@@ -41,7 +41,10 @@ peer_t *peer_get(pgas_net_t *net, int32_t pe) {
 
 bool peer_learn_address(peer_t *peer, const void *address, int64_t nbytes) {
     if (peer->address || nbytes == 0) return peer->address != NULL;
-    peer->address = malloc((size_t)nbytes);
+    /* A library whose addresses have one length reads that much, however short this one is. */
+    size_t usual;
+    peer->net->transport->address(peer->net->transport, &usual);
+    peer->address = calloc(1, usual > (size_t)nbytes ? usual : (size_t)nbytes);
     if (peer->address == NULL)
         peer->net->starved = true;
     else
