@@ -12,7 +12,7 @@ from cffi import FFI
 
 NATIVE = Path("native")
 INCLUDE = NATIVE / "include"
-CORE_FOLDERS = ("core", "collectives", "net", "transport", "python")
+CORE_FOLDERS = ("core", "collectives", "net", "transport", "python", "python/collectives")
 FLAGS = ["-std=gnu11", "-O3", "-fvisibility=hidden", "-fno-plt", "-Wall", "-Wextra"]
 # CFLAGS would replace Python's own flags, and with them its optimisation.
 MORE_FLAGS = shlex.split(os.environ.get("PGAS_BUILD_CFLAGS", ""))

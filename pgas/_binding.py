@@ -49,7 +49,7 @@ def native(category: Category | None = None, name: str = "") -> Callable[[Functi
 
 
 def collective(function: Function) -> Function:
-    """A collective whose steps are Python. No signal handler runs until it has been started."""
+    """A collective that allocates or frees. No signal handler runs until it has been started."""
     return as_method(function, None, "collective")
 
 

@@ -16,8 +16,7 @@ from ._array import SymmetricArray
 from ._binding import Category, Function, Request, as_method, engine, lib
 from ._bootstrap import exit_handlers
 from ._bootstrap.links.base import flush_output, uncaught_error
-from ._collectives.calls import Call, announce
-from ._collectives.queue import CollectiveQueue, Steps
+from ._collectives.procedure import Done, Procedure, Round
 from ._errors import ArgumentError, label, operation
 from ._lock import Lock
 from ._runtime import network
@@ -39,7 +38,6 @@ __all__ = [
     "Shape",
     "abandon",
     "as_array_spec",
-    "as_member",
     "as_method",
     "available_memory",
     "choose",
@@ -90,12 +88,8 @@ def transfers_keep_order() -> bool:
 # Teams
 
 
-def as_member(team: Team, pe: int, name: str) -> int:
-    return team._queue.allocation.as_pe(pe, name)
-
-
 def world_pe_of(team: Team, pe: int) -> int:
-    return team._members.world_pes[as_member(team, pe, "pe")]
+    return team._members.world_pes[team._queue.allocation.as_pe(pe)]
 
 
 def abandon(team: Team) -> None:
@@ -112,12 +106,12 @@ def abandon(team: Team) -> None:
 def shared_by_all(team: Team, name: str, numbers: list[int]) -> list[int]:
     """A collective, which messages call `name`. Gives the numbers that every member has."""
 
-    def steps(queue: CollectiveQueue) -> Steps[list[int]]:
-        _, payloads = yield from announce(queue, Call(name), np.array(numbers, np.int64).tobytes())
-        everybodys = (set(np.frombuffer(theirs, np.int64).tolist()) for theirs in set(payloads))
-        return sorted(set.intersection(*everybodys))
+    def intersect(messages: list[bytes]) -> Done:
+        everybodys = (set(np.frombuffer(theirs, np.int64).tolist()) for theirs in set(messages))
+        return Done(sorted(set.intersection(*everybodys)))
 
-    request: Request[list[int]] = engine.shielded(lambda: team._start(name, steps))
+    procedure = Procedure(lambda: Round(np.array(numbers, np.int64).tobytes(), intersect))
+    request: Request[list[int]] = engine.shielded(lambda: team._start(name, lambda _: procedure))
     return request.wait()
 
 

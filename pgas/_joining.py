@@ -24,8 +24,8 @@ def join(runtime: Runtime) -> Joining[Session]:
         for number, (members, extent) in enumerate(zip(teams, extents, strict=True)):
             well_known = extent._replace(id=core.generation * len(teams) + number)
             allocation = Allocation(runtime, members, well_known, nbytes, nbytes, "team")
-            # All of it, since this PE may read a part before its owner is here.
-            allocation.back(0, members.n_parts * nbytes)
+            if members.my_part == 0:  # all of it, since a PE may read a part before its owner is here
+                allocation.back(0, members.n_parts * nbytes)
             allocations.append(allocation)
         return allocations
 
@@ -44,10 +44,11 @@ def join(runtime: Runtime) -> Joining[Session]:
     if network is not None:
         yield from network.find_relays(everybody)
         lib.pgas_net_need_peers(network.core, True)
-        farewell = CollectiveQueue(runtime, allocations.pop())
-    return Session(runtime, World(runtime, *allocations), farewell)
+        farewell = CollectiveQueue(allocations.pop())
+    return Session(runtime, World(*(CollectiveQueue(each) for each in allocations)), farewell)
 
 
 def _find_extent(runtime: Runtime, nbytes: int) -> Extent:
-    with runtime.heap.reserve(runtime.everybody.n_parts, nbytes, CACHE_LINE) as extent:
-        return extent
+    extent, promised = runtime.heap.reserve(runtime.everybody.n_parts, nbytes, CACHE_LINE)
+    runtime.heap.withdraw_promise(promised)
+    return extent

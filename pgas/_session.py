@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from ._binding import Request, engine, lib
 from ._bootstrap import links
-from ._collectives import calls
+from ._collectives.procedure import Procedure, meet
 from ._collectives.queue import CollectiveQueue
 from ._errors import PgasError
 from ._runtime.condition import NOT_YET, when
@@ -65,7 +65,7 @@ class Session:
             yield from self._say_farewell(self._farewell)
             return
         queue = self.world._queue
-        while (status := lib.pgas_team_poll_departures(queue.here, spin)) == lib.PGAS_PENDING:
+        while (status := lib.pgas_team_poll_departures(queue.core, spin)) == lib.PGAS_PENDING:
             spin = yield
         queue.allocation.check(status)
 
@@ -77,13 +77,13 @@ class Session:
 
         Those must be complete before any PE takes its arrays away. So the PEs meet twice.
         """
-        yield from _until(farewell.submit(_LEAVING, calls.agree(farewell, _LEAVING)))
+        yield from _until(farewell.submit(_LEAVING, Procedure(meet), []))
         for team in self.world._job_teams:
             team._holdings.close_all(lib.PGAS_JOB_OVER)
         yield from self._drain()
         # From here on, a PE that is gone may merely be ahead.
         lib.pgas_net_need_peers(self.progress.node.core.net, False)
-        yield from _until(farewell.submit(_LEAVING, calls.agree(farewell, _LEAVING)))
+        yield from _until(farewell.submit(_LEAVING, Procedure(meet), []))
         with contextlib.suppress(PgasError):
             yield from self._drain()  # so that nobody misses this PE's last letter
 
@@ -112,7 +112,8 @@ class Session:
         if not core.net:
             lib.pgas_node_drop_out(core, self.world.my_pe, orderly, note)
             if orderly:
-                self.world._queue.depart(exits=True)
+                for team in list(self.world._job_teams):
+                    team._queue.depart(exits=True)
         elif orderly:
             self._is_exiting = True
             lib.pgas_net_drop_out(core.net, orderly, note)

@@ -1,26 +1,28 @@
 """Team: some PEs, their collectives, and the arrays and locks that they have allocated."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._arguments.array_spec import ArraySpec, as_array_spec
+from ._arguments.array_spec import ArraySpec, as_array_spec, as_copied, as_filled
 from ._arguments.values import Array, Shape
 from ._arguments.wording import show
 from ._array import SymmetricArray
-from ._binding import Request, collective, engine, ffi, lib, native
-from ._collectives import allocating, calls, moving, reducing, splitting
-from ._collectives.queue import CollectiveQueue, Steps
-from ._errors import ArgumentError, DTypeError, PgasError, label, operation
+from ._binding import Request, collective, engine, lib, native
+from ._collectives.allocating import Allocating, Order
+from ._collectives.freeing import Freeing
+from ._collectives.procedure import Done, Procedure, Step, Undo
+from ._collectives.queue import CollectiveQueue
+from ._collectives.splitting import Splitting
+from ._errors import ArgumentError, DTypeError, label, operation
 from ._lock import Lock
 from ._runtime.allocation import Allocation
-from ._runtime.heap import Pin
 from ._runtime.holdings import Holdings
-from ._runtime.progress import fail
-from ._runtime.runtime import Runtime
-from ._tools.observer import observer
+
+Op: TypeAlias = str | Callable[[Any, Any], Any]
 
 
 class Team(engine.TeamBase):
@@ -31,18 +33,13 @@ class Team(engine.TeamBase):
     the collective.
     """
 
-    def __init__(
-        self, runtime: Runtime, allocation: Allocation, job_teams: dict["Team", None]
-    ) -> None:
-        self._runtime, self._progress = runtime, runtime.progress
-        self._queue = CollectiveQueue(runtime, allocation)
-        self._members = allocation.members
+    def __init__(self, queue: CollectiveQueue, job_teams: dict["Team", None]) -> None:
+        self._queue, self._members = queue, queue.members
+        self._runtime, self._progress = queue.runtime, queue.runtime.progress
         self._job_teams = job_teams
         self._holdings = Holdings()
-        self._state: int = lib.PGAS_OK  # whether it takes new collectives
         self._is_predefined = False
         job_teams[self] = None
-        self._use_round(int(ffi.cast("uintptr_t", self._queue.core)))
 
     @property
     def my_pe(self) -> int:
@@ -80,17 +77,13 @@ class Team(engine.TeamBase):
     def fence(self) -> None:
         """Order this PE's earlier puts and atomics before its later ones to the same PE."""
 
-    # The binder begins the plainest calls of barrier, sync and reduce, and their bodies the rest.
-
     @native("collective")
     def barrier(self) -> Request[None]:
         """`quiet`, and then wait for all members."""
-        return self._start("barrier", calls.barrier, then=lambda _: engine.check_unraised(None))
 
     @native("collective")
     def sync(self) -> Request[None]:
         """Wait for all members. It completes no transfers."""
-        return self._start("sync", calls.agree, "sync")
 
     # Allocation. Shape and dtype agree on all members, and the array is then ready on all.
 
@@ -113,121 +106,145 @@ class Team(engine.TeamBase):
         self, shape: int | Shape, fill: Any, dtype: DTypeLike | None = None, *, align: int = 64
     ) -> Request[SymmetricArray]:
         """An array filled with `fill`, which may differ between members."""
-        return self._allocate("full", lambda: allocating.plan_full(shape, fill, dtype, align))
+        return self._allocate("full", lambda: as_filled(shape, fill, dtype, align))
 
     @collective
     def array(
         self, value: Any, dtype: DTypeLike | None = None, *, align: int = 64
     ) -> Request[SymmetricArray]:
         """An array whose part on each member is a copy of that member's `value`."""
-        return self._allocate("array", lambda: allocating.plan_array(value, dtype, align))
+        return self._allocate("array", lambda: as_copied(value, dtype, align))
 
     def _allocate(
         self, name: str, plan: Callable[[], tuple[ArraySpec, Array | None]]
     ) -> Request[SymmetricArray]:
-        def steps(spec: ArraySpec, contents: Array | None) -> Steps[SymmetricArray]:
-            allocation = yield from allocating.allocate_array(self._queue, name, spec, contents)
-            local = np.ndarray(spec.shape, spec.dtype, allocation.pin(), allocation.own_start)
-            array = engine.make_array(SymmetricArray, self, allocation, local, False)
-            self._holdings.add(allocation)
-            return array
+        def begin(undo: Undo) -> Procedure:
+            spec, contents = plan()
 
-        return self._start(name, lambda _: steps(*plan()))
+            def make_array(allocation: Allocation) -> SymmetricArray:
+                allocation.dtype = spec.dtype
+                local = np.ndarray(spec.shape, spec.dtype, allocation.pin(), allocation.own_start)
+                return engine.make_array(SymmetricArray, self, allocation, local, False)
+
+            order = Order(self._members, spec.nbytes, "array", spec.align, contents)
+            return Procedure(self._allocating(undo, order, make_array).offer, str(spec))
+
+        return self._start(name, begin)
+
+    def _allocating(self, undo: Undo, order: Order, make: Callable[[Allocation], Any]) -> Allocating:
+        def hold(allocation: Allocation | None) -> Step:
+            assert allocation is not None
+            made = make(allocation)
+            self._holdings.add(allocation)
+            return Done(made)
+
+        return Allocating(self._queue.allocation, undo, order, hold)
 
     @collective
     def lock(self) -> Request[Lock]:
         """A lock among this team's members."""
+        order, make = Order(self._members, lib.pgas_lock_part_nbytes(), "lock"), partial(Lock, self)
+        return self._start("lock", lambda undo: Procedure(self._allocating(undo, order, make).offer))
 
-        def steps(queue: CollectiveQueue) -> Steps[Lock]:
-            call, nbytes = calls.Call("lock"), lib.pgas_lock_part_nbytes()
-            allocation = yield from allocating.allocate(queue, call, self._members, nbytes, "lock")
-            lock = Lock(self, allocation)
-            self._holdings.add(allocation)
-            return lock
+    # Data. A value is any array, number or list of numbers, and `out` may be the value.
 
-        return self._start("lock", steps)
-
-    # Data. A value is any numeric or structured array or scalar, and `out` may be the value.
-
-    @collective
+    @native("collective")
     def broadcast(self, value: Any, root: int = 0, *, out: Any = None) -> Request[Any]:
         """The root's value. The others may pass None."""
-        return self._start("broadcast", moving.broadcast, value, root, out)
 
     @native("collective")
     def reduce(
-        self, value: Any, op: str = "sum", *, root: int | None = None, out: Any = None
+        self, value: Any, op: Op = "sum", *, root: int | None = None, out: Any = None
     ) -> Request[Any]:
-        """All members' values, combined element by element. With `root`, the others get None.
+        """All members' values, combined. With `root`, the others get None.
 
-        `op` is "sum", "prod", "min", "max", "and", "or" or "xor". Integers wrap.
+        `op` is "sum", "prod", "min", "max", "and", "or" or "xor", which go element by element, and
+        in which integers wrap. Or it is an associative function of two arrays, which is applied in
+        the members' order.
         """
-        return self._start("reduce", reducing.reduce, value, op, root, out)
 
-    @collective
+    @native("collective")
+    def reduce_scatter(self, value: Any, op: Op = "sum", *, out: Any = None) -> Request[Any]:
+        """Block `my_pe` of `reduce`, as np.array_split cuts axis 0."""
+
+    @native("collective")
     def scan(
-        self, value: Any, op: str = "sum", *, exclusive: bool = False, out: Any = None
+        self, value: Any, op: Op = "sum", *, exclusive: bool = False, out: Any = None
     ) -> Request[Any]:
         """`reduce` over the members up to this one; if `exclusive`, over those before it."""
-        return self._start("scan", reducing.scan, value, op, exclusive, out)
 
-    @collective
+    @native("collective")
     def collect(self, value: Any, *, root: int | None = None, out: Any = None) -> Request[Any]:
         """All members' values, joined along axis 0. With `root`, the others get None."""
-        return self._start("collect", moving.collect, value, root, out)
 
-    @collective
+    @native("collective")
+    def scatter(
+        self, value: Any, root: int = 0, *, counts: Any = None, out: Any = None
+    ) -> Request[Any]:
+        """This member's rows of the root's value. The others pass None.
+
+        Member `i` gets `counts[i]` rows, or else as many as np.array_split gives it.
+        """
+
+    @native("collective")
     def alltoall(self, value: Any, *, out: Any = None) -> Request[Any]:
         """Cut axis 0 into `n_pes` equal blocks, and send block `i` to member `i`."""
-        return self._start("alltoall", moving.alltoall, value, out)
 
-    @collective
+    @native("collective")
     def alltoallv(self, value: Any, counts: Any, *, out: Any = None) -> Request[tuple[Any, Array]]:
         """Send `counts[i]` rows to member `i`. Gives the rows received, and their counts."""
-        return self._start("alltoallv", moving.alltoallv, value, counts, out)
 
-    @collective
+    # Objects, which travel as pickles
+
+    @native("collective")
     def broadcast_object(self, obj: Any, root: int = 0) -> Request[Any]:
         """A pickled copy of the root's object."""
-        name = "broadcast_object"
-        return self._start(name, moving.broadcast_pickle, obj, root, then=moving.unpickle)
 
-    @collective
+    @native("collective")
     def collect_objects(self, obj: Any, *, root: int | None = None) -> Request[list[Any] | None]:
         """A list of pickled copies of all members' objects. With `root`, the others get None."""
-        name = "collect_objects"
-        return self._start(name, moving.collect_pickles, obj, root, then=moving.unpickle_all)
+
+    @native("collective")
+    def scatter_objects(self, objs: Sequence[Any] | None, root: int = 0) -> Request[Any]:
+        """This member's item of the root's list. The others pass None."""
+
+    @native("collective")
+    def alltoall_objects(self, objs: Sequence[Any]) -> Request[list[Any]]:
+        """Send `objs[i]` to member `i`. Gives a list with each member's item for this one."""
+
+    @native("collective")
+    def reduce_objects(
+        self, obj: Any, op: Callable[[Any, Any], Any], *, root: int | None = None
+    ) -> Request[Any]:
+        """The objects, combined by `op(a, b)` in the members' order. With `root`, others get None."""
 
     # New teams
 
     @collective
     def split(self, color: int | None, key: int = 0) -> Request["Team | None"]:
         """A team for each color, in the order of `key` and then of this team. None gives None."""
-        return self._start("split", splitting.split, color, key, then=self._team_on)
+        return self._start("split", lambda undo: self._splitting(undo).by_color(color, key))
 
     @collective
     def split_strided(self, start: int, stride: int, size: int) -> Request["Team | None"]:
         """The team of members `start + i * stride`, for `i` below `size`. Others get None."""
-        name = "split_strided"
-        return self._start(name, splitting.split_strided, start, stride, size, then=self._team_on)
+        return self._start(
+            "split_strided", lambda undo: self._splitting(undo).strided(start, stride, size)
+        )
 
     @collective
     def split_2d(self, n_columns: int) -> Request[tuple["Team", "Team"]]:
         """This member's row and column, with the members laid out row by row."""
-        return self._start(
-            "split_2d",
-            splitting.split_2d,
-            n_columns,
-            then=lambda allocations: tuple(map(self._team_on, allocations)),
-        )
+        return self._start("split_2d", lambda undo: self._splitting(undo).in_2d(n_columns))
 
-    def _team_on(self, allocation: Allocation | None) -> "Team | None":
-        if allocation is None:
-            return None
-        team = Team(self._runtime, allocation, self._job_teams)
-        if self._state == lib.PGAS_JOB_OVER:  # nobody awaited the split before leaving
-            team._depart(exits=False)
-        return team
+    def _splitting(self, undo: Undo) -> Splitting:
+        def make_team(allocation: Allocation) -> Team:
+            team = Team(CollectiveQueue(allocation), self._job_teams)
+            if self._queue.state == lib.PGAS_JOB_OVER:  # nobody awaited the split before leaving
+                team._depart(exits=False)
+            return team
+
+        return Splitting(self._queue.allocation, undo, make_team)
 
     # Freeing
 
@@ -235,39 +252,40 @@ class Team(engine.TeamBase):
     def free(self) -> Request[None]:
         """Free the team, and its arrays and locks. Teams that were split from it live on."""
 
-        def steps(pins: dict[Allocation, Pin]) -> Steps[None]:
-            try:
-                # Allocations that were still under way at the call have finished by now.
-                pins |= self._holdings.close_all(lib.PGAS_FREED)
-                yield from allocating.release(self._queue, pins, calls.Call("free", "team"))
-            finally:
-                self._queue.depart()
-                self._close(lib.PGAS_FREED)
+        def close() -> None:
+            self._queue.depart()
+            self._close(lib.PGAS_FREED)
 
-        def begin(_: CollectiveQueue) -> Steps[None]:
+        def begin(undo: Undo) -> Procedure:
             if self._is_predefined:
                 raise ArgumentError("the world and world.node last as long as the job")
-            with self._progress.lock:
-                return steps(self._holdings.close_all(lib.PGAS_FREED))
+            self._queue.state = lib.PGAS_FREED
+            pins = self._holdings.close_all(lib.PGAS_FREED)
+            undo += [pins.clear, close]
 
-        return self._start("free", begin, last=not self._is_predefined)
+            def free_all() -> Step:
+                with self._progress.lock:  # allocations that were under way have finished by now
+                    pins.update(self._holdings.close_all(lib.PGAS_FREED))
+                return Freeing(self._queue.allocation, pins, close).begin()
+
+            return Procedure(free_all, "team", lib.PGAS_FOR_FREE)
+
+        return self._start("free", begin)
 
     def _free(self, allocation: Allocation, is_view: bool = False) -> Request[None]:
-        def begin(queue: CollectiveQueue) -> Steps[None]:
+        def begin(undo: Undo) -> Procedure:
             if is_view:
                 raise ArgumentError("this is a view; free the array that it was made from")
-            with self._progress.lock:
-                serial = self._holdings.serial_of(allocation)
-                pins = self._holdings.close(allocation, lib.PGAS_FREED)
-            call = calls.Call("free", f"{allocation.subject}, allocation {serial} of the team")
-            return allocating.release(queue, pins, call)
+            serial = self._holdings.serial_of(allocation)
+            pins = self._holdings.close(allocation, lib.PGAS_FREED)
+            undo.append(pins.clear)
+            terms = f"{allocation.subject}, allocation {serial} of the team"
+            return Procedure(Freeing(self._queue.allocation, pins).begin, terms, lib.PGAS_FOR_FREE)
 
         return self._start("free", begin)
 
     def _close(self, state: int) -> None:
         with self._progress.lock:
-            self._adopt_begun()
-            self._state = state
             self._holdings.close_all(state)
             self._queue.close(state)
             self._job_teams.pop(self, None)
@@ -275,72 +293,30 @@ class Team(engine.TeamBase):
     def _depart(self, exits: bool) -> None:
         """Take no more collectives and, after those under way, tell the other members so."""
 
-        def steps() -> Steps[None]:
-            yield from ()
+        def depart() -> Step:
             self._queue.depart(exits)
+            return Done(None)
 
         with self._progress.lock:
             self._holdings.close_all(lib.PGAS_JOB_OVER, "lock")  # others may be waiting for one
-            if self._state == lib.PGAS_OK:
-                self._submit("", steps(), new_state=lib.PGAS_JOB_OVER)
+            if self._queue.state == lib.PGAS_OK:
+                self._queue.state = lib.PGAS_JOB_OVER
+                self._queue.submit("", Procedure(depart), [])
 
-    # Starting a collective
+    # Starting a procedure
 
     def _check_open(self) -> None:
         self._progress.node.check_not_forked()
-        self._queue.allocation.check(self._state)
+        self._queue.allocation.check(self._queue.state)
 
-    def _start(
-        self,
-        name: str,
-        plan: Callable[..., Steps[Any]],
-        *args: Any,
-        then: Callable[[Any], Any] | None = None,
-        last: bool = False,
-    ) -> Request[Any]:
-        self._check_open()
-        try:
-            steps = plan(self._queue, *args)
-        except Exception as error:
-            # The turn has no name, since nobody awaits it.
-            self._submit("", calls.decline(self._queue, name, error))
-            raise
-        observer.overtake()
-        return self._submit(name, steps, then, lib.PGAS_FREED if last else lib.PGAS_OK)
-
-    def _submit(
-        self,
-        name: str,
-        steps: Steps[Any],
-        then: Callable[[Any], Any] | None = None,
-        new_state: int = lib.PGAS_OK,
-    ) -> Request[Any]:
+    def _start(self, name: str, plan: Callable[[Undo], Procedure]) -> Request[Any]:
+        undo: Undo = []
+        self._progress.node.check_not_forked()  # in a child, the lock may be held for good
         with self._progress.lock:
-            self._adopt_begun()
             self._check_open()
-            self._state = new_state
-            self._queue.lets_binder_begin &= new_state == lib.PGAS_OK
-            return self._queue.submit(name, steps, then)
-
-    def _adopt_begun(self) -> None:
-        """Queue the collective that the binder has begun, if any, and keep it from another."""
-        queue = self._queue
-        # That may finish at once, and so let another thread begin the next; hence the loop.
-        while (begun := self._hand_over()) is not None:
-            request, name, value, op, out = begun
             try:
-                if name == "reduce":
-                    steps = reducing.reduce(queue, value, op, None, out)
-                else:
-                    steps = calls.agree(queue, name)
-            except PgasError as error:  # its `out` has been changed
-                queue.submit("", calls.decline(queue, name, error))
-                fail(request, error, name)
-            else:
-                queue.submit(name, steps, begun=request)
-
-    def _take_over(self) -> None:
-        """For the binder, if it cannot finish what it began."""
-        with self._progress.lock:
-            self._adopt_begun()
-            self._queue.update_binder()
+                procedure = plan(undo)
+            except Exception as error:
+                self._decline(name, error)
+                raise
+            return self._queue.submit(name, procedure, undo)

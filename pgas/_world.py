@@ -6,21 +6,18 @@ from pgas_protocol.statuses import HIGHEST_STATUS
 
 from ._arguments.wording import show
 from ._binding import engine
+from ._collectives.queue import CollectiveQueue
 from ._context import Context
 from ._errors import ArgumentError, operation
-from ._runtime.allocation import Allocation
-from ._runtime.runtime import Runtime
 from ._team import Team
 
 
 class World(Team):
     """The team of all PEs. It belongs to the process: any task or thread may call it."""
 
-    def __init__(
-        self, runtime: Runtime, allocation: Allocation, node_allocation: Allocation
-    ) -> None:
-        super().__init__(runtime, allocation, job_teams={})
-        self._node = Team(runtime, node_allocation, self._job_teams)
+    def __init__(self, queue: CollectiveQueue, node_queue: CollectiveQueue) -> None:
+        super().__init__(queue, {})
+        self._node = Team(node_queue, self._job_teams)
         self._is_predefined = self._node._is_predefined = True
 
     @property

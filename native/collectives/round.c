@@ -1,107 +1,147 @@
-/* Rounds of a whole team. On one node, that is just a round of team.c.
+/* Rounds. On one node that is one meeting, and more if a message is longer than its slot.
  *
- * Across nodes it has three phases: a round on each node; the hops of the nodes' leaders, in which
- * they pass on all that they know; and more rounds, in which each leader tells its node. Messages
- * travel node after node as runs, so members that all say the same cost no more than one.
+ * Across nodes, the hops of the nodes' leaders follow, in which they pass on all that they know;
+ * and then more meetings, in which each leader tells its node. Messages travel node after node as
+ * runs, so members that all say the same cost no more than one.
  */
-#include <stdlib.h>
 #include <string.h>
 
-#include "../core/allocation.h"
+#include "team.h"
 
-enum { IDLE, GATHERING, HOPPING, TELLING, OVER };
+enum { IDLE, GATHERING, ASSEMBLING, HOPPING, TELLING, OVER };
+
+static int64_t padded(int64_t nbytes) {
+    return (nbytes + PGAS_MESSAGE_ALIGN - 1) / PGAS_MESSAGE_ALIGN * PGAS_MESSAGE_ALIGN;
+}
+
+static bool append(pgas_buffer_t *buffer, const void *data, int64_t nbytes) {
+    if (!buffer_reserve(buffer, padded(buffer->nbytes + nbytes))) return false;
+    if (nbytes > 0) memcpy(buffer->data + buffer->nbytes, data, (size_t)nbytes);
+    buffer->nbytes += nbytes;
+    return true;
+}
+
+static bool append_message(pgas_buffer_t *buffer, const pgas_message_t *message) {
+    return append(buffer, message->head, message->head_nbytes) &&
+           append(buffer, message->body, message->body_nbytes);
+}
+
+/* ---- Runs, as they travel: a header, the message, and padding ---- */
 
 typedef struct {
-    int64_t count, nbytes; /* the first PGAS_MESSAGE_CAPACITY bytes follow */
+    int64_t count, nbytes;
 } run_header_t;
 
-static int64_t kept(int64_t nbytes) {
-    return nbytes < PGAS_MESSAGE_CAPACITY ? nbytes : PGAS_MESSAGE_CAPACITY;
-}
-
-/* ---- Runs ---- */
-
-static bool read_run(const char *runs, int64_t nbytes, pgas_run_t *run) {
+static bool read_run(const char *runs, int64_t nbytes, int64_t *at, pgas_run_t *run) {
     run_header_t header;
-    if (nbytes - run->next < (int64_t)sizeof header) return false;
-    memcpy(&header, runs + run->next, sizeof header);
-    int64_t start = run->next + (int64_t)sizeof header;
-    if (header.nbytes < 0 || kept(header.nbytes) > nbytes - start) return false;
-    *run = (pgas_run_t){runs + start, header.nbytes, header.count, start + kept(header.nbytes)};
+    int64_t start = *at + (int64_t)sizeof header;
+    if (start > nbytes) return false;
+    memcpy(&header, runs + *at, sizeof header);
+    if (header.nbytes < 0 || header.nbytes > nbytes || padded(header.nbytes) > nbytes - start)
+        return false;
+    *run = (pgas_run_t){runs + start, header.nbytes, run->first + run->count, header.count};
+    *at = start + padded(header.nbytes);
     return true;
 }
 
-static bool append_bytes(pgas_runs_t *runs, const void *data, int64_t nbytes) {
-    if (runs->nbytes + nbytes > runs->capacity) {
-        int64_t capacity = 2 * (runs->nbytes + nbytes);
-        char *grown = realloc(runs->data, (size_t)capacity);
-        if (grown == NULL) return false;
-        runs->data = grown, runs->capacity = capacity;
-    }
-    if (nbytes > 0) memcpy(runs->data + runs->nbytes, data, (size_t)nbytes);
-    runs->nbytes += nbytes;
-    return true;
+static bool add_run(pgas_team_t *team, int64_t count, const pgas_message_t *message) {
+    static const char zeros[PGAS_MESSAGE_ALIGN];
+    run_header_t header = {count, message->head_nbytes + message->body_nbytes};
+    team->last_run = team->known.nbytes;
+    return append(&team->known, &header, sizeof header) && append_message(&team->known, message) &&
+           append(&team->known, zeros, padded(header.nbytes) - header.nbytes);
 }
 
-static bool append_run(pgas_runs_t *runs, pgas_run_t run) {
-    run_header_t header = {run.count, run.nbytes};
-    pgas_run_t last = {.next = runs->last};
-    if (read_run(runs->data, runs->nbytes, &last) && last.nbytes == run.nbytes &&
-        memcmp(last.message, run.message, (size_t)kept(run.nbytes)) == 0) {
-        header.count += last.count;
-        memcpy(runs->data + runs->last, &header, sizeof header);
+static bool join_run(pgas_team_t *team, pgas_run_t run) {
+    run_header_t *last = team->known.nbytes ? (void *)(team->known.data + team->last_run) : NULL;
+    if (last && last->nbytes == run.nbytes && !memcmp(last + 1, run.message, (size_t)run.nbytes)) {
+        last->count += run.count;
         return true;
     }
-    runs->last = runs->nbytes;
-    return append_bytes(runs, &header, sizeof header) &&
-           append_bytes(runs, run.message, kept(run.nbytes));
+    return add_run(team, run.count, &(pgas_message_t){run.message, .head_nbytes = run.nbytes});
 }
 
-static bool append_runs(pgas_runs_t *runs, const char *more, int64_t nbytes) {
-    for (pgas_run_t run = {0}; read_run(more, nbytes, &run);)
-        if (!append_run(runs, run)) return false;
+static bool join_runs(pgas_team_t *team, const char *more, int64_t nbytes) {
+    pgas_run_t run = {0};
+    for (int64_t at = 0; read_run(more, nbytes, &at, &run);)
+        if (!join_run(team, run)) return false;
     return true;
 }
 
-/* How many members the runs speak for; or -1, unless they are whole and that is at most `most`. */
-static int64_t count_members(const char *runs, int64_t nbytes, int64_t most) {
+/* How many members the runs speak for; or -1, unless they are whole and that is at most `limit`. */
+static int64_t count_members(const char *runs, int64_t nbytes, int64_t limit) {
     pgas_run_t run = {0};
-    int64_t total = 0;
-    for (; read_run(runs, nbytes, &run); total += run.count)
-        if (run.count <= 0 || run.count > most - total) return -1;
-    return run.next == nbytes ? total : -1;
+    int64_t at = 0;
+    while (read_run(runs, nbytes, &at, &run))
+        if (run.count <= 0 || run.count > limit - run.first) return -1;
+    return at == nbytes ? run.first + run.count : -1;
 }
 
-static void clear(pgas_runs_t *runs) { runs->nbytes = runs->last = 0; }
-
-static bool take_in(pgas_round_t *round, const pgas_letter_t *theirs, pgas_merge_t merge) {
-    pgas_runs_t *runs = &round->runs;
-    if (merge == PGAS_AFTER) return append_runs(runs, theirs->data, theirs->nbytes);
-    pgas_runs_t ours = *runs;
-    *runs = round->spare, round->spare = ours;
-    clear(runs);
-    return append_runs(runs, theirs->data, theirs->nbytes) &&
-           (merge == PGAS_INSTEAD || append_runs(runs, ours.data, ours.nbytes));
+static bool take_in(pgas_team_t *team, const pgas_letter_t *theirs, pgas_merge_t merge) {
+    if (merge == PGAS_AFTER) return join_runs(team, theirs->data, theirs->nbytes);
+    pgas_buffer_t ours = team->known;
+    team->known = team->spare, team->spare = ours;
+    team->known.nbytes = 0;
+    return join_runs(team, theirs->data, theirs->nbytes) &&
+           (merge == PGAS_INSTEAD || join_runs(team, ours.data, ours.nbytes));
 }
 
 /* ---- The phases ---- */
 
-static bool leads(const pgas_allocation_t *allocation) {
-    return allocation->parts[allocation->my_pe] == 0;
+static pgas_run_t *table_of(const pgas_team_t *team) { return (pgas_run_t *)team->table.data; }
+
+static bool reads_its_node(const pgas_team_t *team) {
+    return team->n_nodes == 1 || team->my_part == 0;
 }
 
-static pgas_status_t gather(pgas_round_t *round, bool spin) {
-    pgas_team_t *team = round->team;
-    pgas_status_t status = pgas_team_poll(team, spin);
+static pgas_status_t gather(pgas_team_t *team, bool spin) {
+    pgas_status_t status = meeting_poll(team, spin);
     if (status != PGAS_OK) return status;
-    clear(&round->runs);
-    for (int64_t part = 0; leads(team->allocation) && part < team->allocation->n_parts; part++) {
-        pgas_run_t run = {.count = 1};
-        run.message = pgas_team_message(team, part, &run.nbytes);
-        if (!append_run(&round->runs, run)) return PGAS_NO_MEMORY;
+    pgas_run_t *runs = table_of(team);
+    int64_t total = 0;
+    team->runs = runs, team->n_runs = team->allocation->n_parts, team->longest = 0;
+    for (int64_t part = 0; part < team->n_runs; part++) {
+        runs[part] = meeting_message(team, part);
+        team->longest = most(team->longest, runs[part].nbytes);
+        total += padded(runs[part].nbytes);
     }
-    pgas_team_end_round(team);
-    round->hop = 0;
+    team->n_passed = meeting_capacity(&team->meeting), team->meeting.number = 0;
+    if (team->longest <= team->n_passed || !reads_its_node(team)) return PGAS_OK;
+    if (!buffer_reserve(&team->assembled, total)) return PGAS_NO_MEMORY;
+    char *place = team->assembled.data;
+    for (int64_t part = 0; part < team->n_runs; place += padded(runs[part++].nbytes))
+        runs[part].message =
+            memcpy(place, runs[part].message, (size_t)least(runs[part].nbytes, team->n_passed));
+    return PGAS_OK;
+}
+
+/* Posts the next piece of a buffer, which may have none left. */
+static pgas_status_t meet_on_piece(pgas_team_t *team, const pgas_buffer_t *buffer, bool spin) {
+    if (team->meeting.number == 0) {
+        int64_t rest = most(0, buffer->nbytes - team->n_passed);
+        pgas_message_t piece = {rest ? buffer->data + team->n_passed : NULL, .head_nbytes = rest};
+        team->meeting = meeting_for_sequel(++team->n_sequels);
+        meeting_post(team, &team->meeting, &piece, rest);
+    }
+    return meeting_poll(team, spin);
+}
+
+static pgas_status_t assemble(pgas_team_t *team, bool spin) {
+    const pgas_run_t *runs = team->runs;
+    for (; team->n_passed < team->longest; team->n_passed += SEQUEL_CAPACITY) {
+        pgas_status_t status = meet_on_piece(team, &team->outgoing, spin);
+        if (status != PGAS_OK) return status;
+        for (int64_t part = 0; reads_its_node(team) && part < team->n_runs; part++) {
+            pgas_run_t piece = meeting_message(team, part);
+            if (piece.nbytes > 0)
+                memcpy((char *)runs[part].message + team->n_passed, piece.message,
+                       (size_t)least(piece.nbytes, SEQUEL_CAPACITY));
+        }
+        team->meeting.number = 0;
+    }
+    team->known.nbytes = team->outgoing.nbytes = 0;
+    for (int64_t part = 0; team->n_hops > 0 && part < team->n_runs; part++)
+        if (!join_run(team, runs[part])) return PGAS_NO_MEMORY;
     return PGAS_OK;
 }
 
@@ -110,117 +150,122 @@ static pgas_status_t fail_on_miscount(pgas_net_t *net) {
     return PGAS_PEER_FAILED;
 }
 
-static pgas_status_t hop(pgas_round_t *round, bool spin) {
-    const pgas_allocation_t *allocation = round->team->allocation;
+static pgas_status_t hop(pgas_team_t *team, bool spin) {
+    const pgas_allocation_t *allocation = team->allocation;
     pgas_net_t *net = allocation->node->net;
-    for (; round->hop < round->n_hops; round->hop++, round->has_sent = false) {
-        pgas_hop_t next = round->hops[round->hop];
+    for (; team->hop < team->n_hops; team->hop++, team->has_sent = false) {
+        pgas_hop_t next = team->hops[team->hop];
         pgas_status_t status = PGAS_OK;
-        if (next.sends && !round->has_sent)
+        if (next.sends && !team->has_sent)
             status =
                 pgas_net_send_control(net, next.pe, allocation->id, PGAS_LETTER, PGAS_TAG_ROUND,
-                                      round->runs.data, round->runs.nbytes, &(uint64_t){0});
+                                      team->known.data, team->known.nbytes, &(uint64_t){0});
         if (status != PGAS_OK) return status;
-        round->has_sent = true;
+        team->has_sent = true;
         if (next.merge == PGAS_NOWHERE) continue;
 
         pgas_letter_t *letter;
-        round->awaited = next.pe;
+        team->awaited = next.pe;
         status = pgas_net_take_letter(net, allocation->id, next.pe, PGAS_TAG_ROUND, spin, &letter,
-                                      &round->team->why_gone);
+                                      &team->why_gone);
         if (status != PGAS_OK) return status;
         if (count_members(letter->data, letter->nbytes, allocation->n_pes) < 0)
             status = fail_on_miscount(net);
-        else if (!take_in(round, letter, next.merge))
+        else if (!take_in(team, letter, next.merge))
             status = PGAS_NO_MEMORY;
         pgas_letter_free(letter);
         if (status != PGAS_OK) return status;
     }
-    if (leads(allocation) &&
-        count_members(round->runs.data, round->runs.nbytes, allocation->n_pes) != allocation->n_pes)
+    if (team->n_hops > 0 &&
+        count_members(team->known.data, team->known.nbytes, allocation->n_pes) != allocation->n_pes)
         return fail_on_miscount(net);
-    round->awaited = -1;
-    round->n_told = 0;
+    team->awaited = -1, team->hop = 0, team->n_passed = 0;
     return PGAS_OK;
 }
 
-static pgas_status_t tell(pgas_round_t *round, bool spin) {
-    pgas_team_t *team = round->team;
-    pgas_runs_t *runs = &round->runs;
-    for (bool more = team->allocation->n_parts > 1; more;) {
-        if (leads(team->allocation))
-            pgas_team_post(team, runs->data + round->n_told, runs->nbytes - round->n_told);
-        else
-            pgas_team_post(team, "", 0);
-        pgas_status_t status = pgas_team_poll(team, spin);
-        if (status != PGAS_OK) return status;
-        int64_t rest;
-        const char *piece = pgas_team_message(team, 0, &rest);
-        if (!leads(team->allocation) && !append_bytes(runs, piece, kept(rest)))
-            return PGAS_NO_MEMORY;
-        pgas_team_end_round(team);
-        round->n_told += kept(rest);
-        more = rest > kept(rest);
+static bool put_in_members_order(pgas_team_t *team) {
+    pgas_run_t run = {0};
+    team->n_runs = 0;
+    for (int64_t at = 0; read_run(team->known.data, team->known.nbytes, &at, &run);) {
+        team->n_runs = team->members ? team->allocation->n_pes : team->n_runs + 1;
+        if (!buffer_reserve(&team->table, team->n_runs * (int64_t)sizeof run)) return false;
+        if (team->members == NULL) table_of(team)[team->n_runs - 1] = run;
+        for (int64_t i = 0; team->members && i < run.count; i++) {
+            int32_t pe = team->members[run.first + i];
+            table_of(team)[pe] = (pgas_run_t){run.message, run.nbytes, pe, 1};
+        }
     }
+    team->runs = table_of(team);
+    return true;
+}
+
+static pgas_status_t tell(pgas_team_t *team, bool spin) {
+    bool leads = team->my_part == 0;
+    for (bool more = team->allocation->n_parts > 1; more; team->n_passed += SEQUEL_CAPACITY) {
+        pgas_status_t status = meet_on_piece(team, leads ? &team->known : &team->outgoing, spin);
+        if (status != PGAS_OK) return status;
+        pgas_run_t rest = meeting_message(team, 0);
+        if (!leads && !append(&team->known, rest.message, least(rest.nbytes, SEQUEL_CAPACITY)))
+            return PGAS_NO_MEMORY;
+        team->meeting.number = 0;
+        more = rest.nbytes > SEQUEL_CAPACITY;
+    }
+    return put_in_members_order(team) ? PGAS_OK : PGAS_NO_MEMORY;
+}
+
+/* ---- Posting and polling ---- */
+
+static pgas_status_t post(pgas_team_t *team, pgas_meeting_t meeting, const pgas_message_t *message,
+                          bool is_next) {
+    pgas_status_t status = pgas_check_open(team->allocation);
+    int64_t nbytes = message->head_nbytes + message->body_nbytes;
+    if (status != PGAS_OK) return status;
+    if (team->n_nodes > 1 && team->allocation->n_parts == 1) { /* it has nobody to meet */
+        team->phase = HOPPING, team->known.nbytes = 0;
+        return add_run(team, 1, message) ? PGAS_OK : PGAS_NO_MEMORY;
+    }
+    if (nbytes > meeting_capacity(&meeting) && !append_message(&team->outgoing, message))
+        return PGAS_NO_MEMORY;
+    meeting_post(team, &meeting, message, nbytes);
+    if (is_next) team->phase = GATHERING, team->meeting = meeting;
     return PGAS_OK;
 }
 
-void pgas_round_post(pgas_round_t *round, const char *message, int64_t nbytes) {
-    if (round->phase != IDLE) return;
-    pgas_team_post(round->team, message, nbytes);
-    round->phase = GATHERING;
+bool pgas_round_may_post_call(const pgas_team_t *team, int64_t nbytes) {
+    uint64_t ahead = team->n_calls_posted - team->n_calls_ended;
+    return ahead == 0 || (ahead < PGAS_CALLS_AHEAD && team->n_nodes == 1 && nbytes <= CALL_CAPACITY);
 }
 
-pgas_status_t pgas_round_poll(pgas_round_t *round, bool spin) {
-    static pgas_status_t (*const phases[])(pgas_round_t *, bool) = {
-        [GATHERING] = gather, [HOPPING] = hop, [TELLING] = tell};
-    if (!round->team->allocation->spans_nodes) return pgas_team_poll(round->team, spin);
-    pgas_status_t status = pgas_check_open(round->team->allocation);
-    while (status == PGAS_OK && round->phase != IDLE && round->phase != OVER) {
-        status = phases[round->phase](round, spin);
-        if (status == PGAS_OK) round->phase++;
+pgas_status_t pgas_round_post_call(pgas_team_t *team, const pgas_message_t *call) {
+    bool is_next = team->n_calls_posted++ == team->n_calls_ended;
+    return post(team, meeting_for_call(team->n_calls_posted), call, is_next);
+}
+
+pgas_status_t pgas_round_post_sequel(pgas_team_t *team, const pgas_message_t *message) {
+    return post(team, meeting_for_sequel(++team->n_sequels), message, true);
+}
+
+pgas_status_t pgas_round_poll(pgas_team_t *team, bool spin) {
+    static pgas_status_t (*const phases[])(pgas_team_t *, bool) = {
+        [GATHERING] = gather, [ASSEMBLING] = assemble, [HOPPING] = hop, [TELLING] = tell};
+    if (team->phase == IDLE) /* the call was posted ahead */
+        team->phase = GATHERING, team->meeting = meeting_for_call(team->n_calls_ended + 1);
+    pgas_status_t status = pgas_check_open(team->allocation);
+    while (status == PGAS_OK && team->phase != (team->n_nodes > 1 ? OVER : HOPPING)) {
+        status = phases[team->phase](team, spin);
+        if (status == PGAS_OK) team->phase++;
     }
     return status;
 }
 
-bool pgas_round_read(const pgas_round_t *round, pgas_run_t *run) {
-    const pgas_team_t *team = round->team;
-    if (team->allocation->spans_nodes) return read_run(round->runs.data, round->runs.nbytes, run);
-    if (run->next == team->allocation->n_parts) return false;
-    run->message = pgas_team_message(team, run->next++, &run->nbytes);
-    run->count = 1;
-    return true;
+const pgas_run_t *pgas_round_run_of(const pgas_team_t *team, int64_t pe) {
+    if (team->n_runs == team->allocation->n_pes) return &team->runs[pe];
+    int64_t low = 0, high = team->n_runs;
+    while (high - low > 1) {
+        int64_t middle = (low + high) / 2;
+        *(team->runs[middle].first <= pe ? &low : &high) = middle;
+    }
+    return &team->runs[low];
 }
 
-void pgas_round_blame(const pgas_round_t *round, pgas_sequences_t *pes) {
-    const pgas_allocation_t *allocation = round->team->allocation;
-    if (pgas_check_open(allocation) != PGAS_OK) return;
-    if (!round->team->posted && round->awaited >= 0)
-        pgas_sequences_add(pes, (pgas_sequence_t){round->awaited, 0});
-    for (int64_t pe = 0; round->team->posted && pe < allocation->n_pes; pe++)
-        if (pgas_is_local(allocation, pe) &&
-            !pgas_team_has_posted(round->team, allocation->parts[pe]))
-            pgas_sequences_add(pes, (pgas_sequence_t){allocation->world_pes[pe], 0});
-}
-
-void pgas_round_end(pgas_round_t *round) {
-    round->phase = IDLE;
-    pgas_team_end_round(round->team);
-}
-
-void pgas_round_depart(pgas_round_t *round, int64_t why) {
-    const pgas_allocation_t *allocation = round->team->allocation;
-    pgas_team_depart(round->team, why);
-    /* After a failure, other nodes should hear of that instead. */
-    for (int32_t i = 0; i < round->n_hops && !pgas_peer_failed(allocation->node); i++)
-        if (round->hops[i].sends)
-            pgas_net_send_control(allocation->node->net, round->hops[i].pe, allocation->id,
-                                  PGAS_LETTER, PGAS_TAG_GONE, (const char *)&why, sizeof why,
-                                  &(uint64_t){0});
-}
-
-void pgas_round_free(pgas_round_t *round) {
-    free(round->runs.data);
-    free(round->spare.data);
-    round->runs = round->spare = (pgas_runs_t){0};
-}
+void pgas_round_end_call(pgas_team_t *team) { team->phase = IDLE, team->n_calls_ended++; }

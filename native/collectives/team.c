@@ -1,111 +1,105 @@
-/* Rounds within a node, from which every collective is built.
+/* A team's layout, its leaders' hops, and departures.
  *
- * Each member has two slots, for odd and even rounds. Two are enough: a member posts round r + 2
- * only after it has seen everybody's r + 1, and they posted that after reading round r.
+ * K leaders exchange by recursive doubling, in floor(log2 K) steps, and two more unless K is a power
+ * of two: the surplus leaders hand their data to a neighbour first, and get the result from it last.
  */
-#include <string.h>
+#include "team.h"
 
-#include "../core/allocation.h"
-#include "../core/spin.h"
+#include <stdlib.h>
 
-typedef struct {
-    /* The member stores it (seq_cst) after filling the slot; readers load it before the rest.
-     * A short message shares its cache line. */
-    alignas(PGAS_CACHE_LINE) _Atomic uint64_t round;
-    int64_t nbytes;
-    char message[PGAS_MESSAGE_CAPACITY];
-} slot_t;
-
-typedef struct {
-    slot_t slots[2];
-    /* The member stores it after its last post. */
-    alignas(PGAS_CACHE_LINE) _Atomic int64_t departed; /* why; 0 until then */
-} member_t;
-
-static member_t *member(const pgas_team_t *team, int64_t part) {
-    return (member_t *)(team->allocation->base + part * team->allocation->stride);
+int32_t node_of(const pgas_team_t *team, int64_t pe) {
+    int64_t rank = team->ranks ? team->ranks[pe] : pe;
+    int32_t low = 0, high = team->n_nodes;
+    while (high - low > 1) {
+        int32_t middle = (low + high) / 2;
+        *(team->node_starts[middle] <= rank ? &low : &high) = middle;
+    }
+    return low;
 }
 
-static int64_t own_part(const pgas_team_t *team) {
-    return team->allocation->parts[team->allocation->my_pe];
+/* ---- Hops ---- */
+
+int doubling_steps(const pgas_team_t *team) { return 31 - __builtin_clz((unsigned)team->n_nodes); }
+
+static int32_t count_guests(const pgas_team_t *team) {
+    return team->n_nodes - (1 << doubling_steps(team));
 }
 
-static slot_t *slot(const pgas_team_t *team, int64_t part) {
-    return &member(team, part)->slots[team->round % 2];
+int32_t doubling_place(const pgas_team_t *team, int32_t node) {
+    return node < 2 * count_guests(team) ? node / 2 : node - count_guests(team);
 }
 
-static bool has_posted(const pgas_team_t *team, int64_t part) {
-    return atomic_load(&slot(team, part)->round) == team->round;
+static void add_hop(pgas_team_t *team, int32_t node, bool sends, pgas_merge_t merge) {
+    int32_t leader = team->allocation->world_pes[member_at(team, node, 0)];
+    team->hops[team->n_hops++] = (pgas_hop_t){leader, sends, merge};
 }
 
-static bool all_have_posted(pgas_team_t *team) {
-    while (team->missing < team->allocation->n_parts && has_posted(team, team->missing))
-        team->missing++;
-    return team->missing == team->allocation->n_parts;
+static void plan_hops(pgas_team_t *team) {
+    int32_t node = team->my_node, place = doubling_place(team, node), n_guests = count_guests(team);
+    bool is_paired = place < n_guests;
+    if (is_paired && node % 2) {
+        add_hop(team, node - 1, true, PGAS_INSTEAD);
+        return;
+    }
+    if (is_paired) add_hop(team, node + 1, false, PGAS_AFTER);
+    for (int step = 0; step < doubling_steps(team); step++) {
+        int32_t other = place ^ 1 << step;
+        add_hop(team, other < n_guests ? 2 * other : other + n_guests, true,
+                other < place ? PGAS_BEFORE : PGAS_AFTER);
+    }
+    if (is_paired) add_hop(team, node + 1, true, PGAS_NOWHERE);
 }
 
-int64_t pgas_team_part_nbytes(void) { return sizeof(member_t); }
+/* ---- Its life ---- */
 
-void pgas_team_post(pgas_team_t *team, const char *message, int64_t nbytes) {
-    if (team->posted) return;
-    team->posted = true;
-    team->round++;
-    team->missing = 0;
-    slot_t *mine = slot(team, own_part(team));
-    mine->nbytes = nbytes;
-    memcpy(mine->message, message,
-           (size_t)(nbytes < PGAS_MESSAGE_CAPACITY ? nbytes : PGAS_MESSAGE_CAPACITY));
-    atomic_store(&mine->round, team->round);
-    /* The last member to post is sure to see all the others, so it alone need ring. */
-    if (all_have_posted(team)) pgas_allocation_ring_all(team->allocation);
+bool buffer_grow(pgas_buffer_t *buffer, int64_t capacity) {
+    _Static_assert(alignof(max_align_t) >= PGAS_MESSAGE_ALIGN, "malloc aligns a message");
+    capacity = most(capacity, 2 * buffer->capacity);
+    char *grown = realloc(buffer->data, (size_t)capacity);
+    if (grown) buffer->data = grown, buffer->capacity = capacity;
+    return grown != NULL;
 }
 
-static pgas_status_t poll_round(void *subject) {
-    pgas_team_t *team = subject;
-    const pgas_node_t *node = team->allocation->node;
-    /* A PE that exits in good order has done its part, but other nodes may not know that yet. */
-    bool hopeless =
-        team->allocation->spans_nodes ? pgas_peer_failed(node) : pgas_peer_dropped_out(node);
-    if (all_have_posted(team)) return PGAS_OK;
-    if (hopeless) return PGAS_PEER_FAILED;
-    team->why_gone = atomic_load(&member(team, team->missing)->departed);
-    return team->why_gone && !has_posted(team, team->missing) ? PGAS_MEMBER_GONE : PGAS_PENDING;
+bool pgas_team_open(pgas_team_t *team) {
+    const pgas_allocation_t *allocation = team->allocation;
+    team->my_part = allocation->parts[allocation->my_pe];
+    team->my_node = node_of(team, allocation->my_pe);
+    team->awaited = -1;
+    if (team->my_part == 0) plan_hops(team);
+    return buffer_reserve(&team->table, allocation->n_parts * (int64_t)sizeof(pgas_run_t));
 }
 
-pgas_status_t pgas_team_poll(pgas_team_t *team, bool spin) {
-    pgas_status_t status = pgas_check_open(team->allocation);
-    return status != PGAS_OK ? status : pgas_poll(team->allocation->node, poll_round, team, spin);
+void pgas_team_close(pgas_team_t *team) {
+    pgas_buffer_t *buffers[] = {&team->table, &team->outgoing, &team->assembled, &team->known,
+                                &team->spare};
+    for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++) {
+        free(buffers[i]->data);
+        *buffers[i] = (pgas_buffer_t){0};
+    }
 }
 
-const char *pgas_team_message(const pgas_team_t *team, int64_t part, int64_t *nbytes) {
-    *nbytes = slot(team, part)->nbytes;
-    return slot(team, part)->message;
+void pgas_team_blame(const pgas_team_t *team, pgas_sequences_t *pes) {
+    const pgas_allocation_t *allocation = team->allocation;
+    if (pgas_check_open(allocation) != PGAS_OK) return;
+    if (team->awaited >= 0) pgas_sequences_add(pes, (pgas_sequence_t){team->awaited, 0});
+    for (int64_t part = 0; team->meeting.number && part < allocation->n_parts; part++) {
+        int32_t pe = allocation->world_pes[member_at(team, team->my_node, part)];
+        if (!meeting_has_seen(team, part)) pgas_sequences_add(pes, (pgas_sequence_t){pe, 0});
+    }
 }
 
-void pgas_team_end_round(pgas_team_t *team) { team->posted = false; }
-
-void pgas_team_depart(pgas_team_t *team, int64_t why) {
-    atomic_store(&member(team, own_part(team))->departed, why);
-    pgas_allocation_ring_all(team->allocation);
+static void tell(const pgas_team_t *team, int32_t pe, pgas_tag_t tag, int64_t why) {
+    pgas_net_send_control(team->allocation->node->net, pe, team->allocation->id, PGAS_LETTER, tag,
+                          (const char *)&why, sizeof why, &(uint64_t){0});
 }
 
-bool pgas_team_has_posted(const pgas_team_t *team, int64_t part) { return has_posted(team, part); }
-
-bool pgas_team_has_departed(const pgas_team_t *team, int64_t part) {
-    return atomic_load(&member(team, part)->departed);
-}
-
-/* A PE that exits in good order has departed too, so only a failure ends this wait. */
-static pgas_status_t poll_departures(void *subject) {
-    const pgas_team_t *team = subject;
-    bool hopeless = pgas_peer_failed(team->allocation->node);
-    for (int64_t part = 0; part < team->allocation->n_parts; part++)
-        if (!pgas_team_has_departed(team, part)) return hopeless ? PGAS_PEER_FAILED : PGAS_PENDING;
-    return PGAS_OK;
-}
-
-pgas_status_t pgas_team_poll_departures(pgas_team_t *team, bool spin) {
-    pgas_status_t status = pgas_check_open(team->allocation);
-    if (status != PGAS_OK) return status;
-    return pgas_poll(team->allocation->node, poll_departures, team, spin);
+void pgas_team_depart(pgas_team_t *team, int64_t why, bool breaks_off) {
+    const pgas_allocation_t *allocation = team->allocation;
+    slots_depart(team, why);
+    /* After a failure, other nodes should hear of that instead. */
+    if (!allocation->spans_nodes || pgas_peer_failed(allocation->node)) return;
+    for (int32_t i = 0; i < team->n_hops; i++)
+        if (team->hops[i].sends) tell(team, team->hops[i].pe, PGAS_TAG_GONE, why);
+    for (int64_t pe = 0; breaks_off && pe < allocation->n_pes; pe++)
+        if (pe != allocation->my_pe) tell(team, allocation->world_pes[pe], PGAS_TAG_BROKEN, why);
 }

@@ -7,6 +7,14 @@ typedef pgas_status_t (*pgas_poller_t)(void *subject);
 
 int64_t pgas_nanoseconds(void);
 
+/* Long work stops now and then, so that other tasks can run. A deadline of 0 starts a slice. */
+static inline bool pgas_time_slice_is_over(int64_t *deadline) {
+    enum { SLICE = 2000000 };
+    int64_t now = pgas_nanoseconds();
+    if (*deadline == 0) *deadline = now + SLICE;
+    return now > *deadline;
+}
+
 /* Polls again and again, briefly, until the answer is no longer PGAS_PENDING. Meanwhile it drives
  * the network. */
 pgas_status_t pgas_spin(const pgas_node_t *node, pgas_poller_t poll, void *subject);

@@ -14,7 +14,8 @@
 #include "pgas/transfer.h"
 #include "pgas/net.h"
 #include "pgas/operation.h"
-#include "pgas/round.h"
+#include "pgas/team.h"
+#include "pgas/schedule.h"
 /* clang-format on */
 
 #endif

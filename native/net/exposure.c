@@ -9,14 +9,14 @@ static int compare(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-static exposure_t *look_up(const pgas_net_t *net, uint64_t id) {
+exposure_t *exposure_look_up(const pgas_net_t *net, uint64_t id) {
     exposure_t **found = tfind(&(exposure_t){.id = id}, &net->exposures, compare);
     return found ? *found : NULL;
 }
 
 exposure_t *exposure_find(pgas_net_t *net, uint64_t id) {
     if (net->latest_exposure == NULL || net->latest_exposure->id != id)
-        net->latest_exposure = look_up(net, id);
+        net->latest_exposure = exposure_look_up(net, id);
     return net->latest_exposure && !net->latest_exposure->withdrawn ? net->latest_exposure : NULL;
 }
 
@@ -24,12 +24,13 @@ void exposure_free(void *subject) {
     exposure_t *exposure = subject;
     for (letter_t *letter = TAILQ_FIRST(&exposure->mailbox), *next; letter; letter = next) {
         next = TAILQ_NEXT(letter, in_mailbox);
-        letter_free(letter);
+        free(letter);
     }
     for (waiter_t *waiter = TAILQ_FIRST(&exposure->waiters), *next; waiter; waiter = next) {
         next = TAILQ_NEXT(waiter, in_queue);
         free(waiter);
     }
+    expectations_drop(exposure);
     free(exposure);
 }
 
@@ -41,6 +42,7 @@ pgas_status_t pgas_net_expose(pgas_net_t *net, uint64_t id, uint64_t topic, char
     if (exposure) {
         *exposure = (exposure_t){id, topic, base, nbytes, .deserter = -1};
         TAILQ_INIT(&exposure->mailbox);
+        TAILQ_INIT(&exposure->expectations);
         TAILQ_INIT(&exposure->waiters);
     }
     if (exposure == NULL || tsearch(exposure, &net->exposures, compare) == NULL) {
@@ -53,7 +55,7 @@ pgas_status_t pgas_net_expose(pgas_net_t *net, uint64_t id, uint64_t topic, char
 
 bool pgas_net_withdraw(pgas_net_t *net, uint64_t id) {
     if (net_enter(net) != PGAS_OK) return true;
-    exposure_t *exposure = look_up(net, id);
+    exposure_t *exposure = exposure_look_up(net, id);
     bool is_idle = exposure == NULL || exposure->bulk_under_way == 0;
     if (exposure) exposure->withdrawn = true;
     if (exposure && is_idle) {

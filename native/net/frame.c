@@ -26,7 +26,7 @@ void frame_free(frame_t *frame) {
     pgas_transport_t *transport = frame->net->transport;
     if (frame->offer && transport) transport->decline(transport, frame->offer);
     if (frame->exposure) frame->exposure->bulk_under_way--;
-    letter_free(frame->letter);
+    free(frame->letter);
     free(frame->landings);
     free(frame->header);
     free(frame);
@@ -41,7 +41,7 @@ void frame_send(frame_t *frame, void (*then)(pgas_event_t *)) {
     pgas_net_t *net = frame->net;
     frame->event.handle = then;
     frame->header->n_served = frame->peer->n_acknowledged = frame->peer->n_served;
-    net->counts.messages_sent++;
+    net->counts.messages_sent++, net->counts.nbytes_sent += frame->nbytes + frame->bulk_nbytes;
     net->transport->send(net->transport, frame->peer->connection, frame->header,
                          sizeof *frame->header + (size_t)frame->nbytes, frame->bulk,
                          (size_t)frame->bulk_nbytes, &frame->event);

@@ -4,37 +4,25 @@
 #include "../core/spin.h"
 #include "net.h"
 
-/* A large collective sends one piece after another. malloc would give each one's pages back to the
- * kernel, and faulting them in again takes longer than the network does. */
-enum { SMALLEST_PIECE = 64 << 10, LARGEST_PIECE = 512 << 10, MAX_SPARES = 4 };
-static letter_t *_Atomic spares[MAX_SPARES];
-
-static bool is_piece(int64_t nbytes) { return nbytes >= SMALLEST_PIECE && nbytes <= LARGEST_PIECE; }
-
 letter_t *letter_new(int32_t source, int64_t tag, const void *data, int64_t nbytes) {
-    letter_t *letter = NULL;
-    for (int i = 0; is_piece(nbytes) && i < MAX_SPARES && letter == NULL; i++)
-        letter = atomic_exchange(&spares[i], NULL);
-    if (letter == NULL)
-        letter = malloc(sizeof *letter + (size_t)(is_piece(nbytes) ? LARGEST_PIECE : nbytes));
+    letter_t *letter = malloc(sizeof *letter + (size_t)nbytes);
     if (letter == NULL) return NULL;
     letter->envelope = (pgas_letter_t){source, tag, nbytes, letter->data};
     if (data) memcpy(letter->data, data, (size_t)nbytes);
     return letter;
 }
 
-void letter_free(letter_t *letter) {
-    for (int i = 0; i < MAX_SPARES && letter && is_piece(letter->envelope.nbytes); i++)
-        letter = atomic_exchange(&spares[i], letter);
-    free(letter);
-}
-
 void letter_deliver(pgas_net_t *net, uint64_t id, letter_t *letter) {
     exposure_t *exposure = exposure_find(net, id);
     if (letter == NULL) {
         net->starved = true;
-    } else if (exposure == NULL) {
-        letter_free(letter);
+        return;
+    }
+    pgas_letter_t envelope = letter->envelope;
+    expectation_t *late = expectation_for(exposure, envelope.source, envelope.tag, envelope.nbytes);
+    if (late) expectation_meet(net, exposure, late, envelope.data, envelope.nbytes);
+    if (late || exposure == NULL) {
+        free(letter);
     } else {
         TAILQ_INSERT_TAIL(&exposure->mailbox, letter, in_mailbox);
         __atomic_fetch_add(&exposure->n_letters, 1, __ATOMIC_SEQ_CST);
@@ -42,13 +30,26 @@ void letter_deliver(pgas_net_t *net, uint64_t id, letter_t *letter) {
     }
 }
 
-static letter_t *find(exposure_t *exposure, int32_t source, int64_t tag) {
+letter_t *letter_find(exposure_t *exposure, int32_t source, int64_t tag) {
     letter_t *letter;
     TAILQ_FOREACH (letter, &exposure->mailbox, in_mailbox)
-        if (letter->envelope.source == source &&
+        if ((letter->envelope.source == source || tag == PGAS_TAG_BROKEN) &&
             (letter->envelope.tag == tag || tag == PGAS_ANY_TAG))
             break;
     return letter;
+}
+
+pgas_status_t letter_may_come(const pgas_net_t *net, exposure_t *exposure, int32_t source,
+                              int64_t *why_gone) {
+    if (pgas_peer_failed(net->node)) return PGAS_PEER_FAILED;
+    const letter_t *last = letter_find(exposure, source, PGAS_TAG_GONE);
+    if (last == NULL) last = letter_find(exposure, source, PGAS_TAG_BROKEN);
+    if (last && last->envelope.nbytes == sizeof *why_gone) {
+        memcpy(why_gone, last->data, sizeof *why_gone);
+        return PGAS_MEMBER_GONE;
+    }
+    const peer_t *peer = net->peers[source];
+    return peer && peer->lost ? PGAS_PEER_LOST : PGAS_PENDING;
 }
 
 typedef struct {
@@ -61,21 +62,12 @@ typedef struct {
 } wanted_t;
 
 static pgas_status_t search(const wanted_t *wanted, exposure_t *exposure) {
-    const pgas_net_t *net = wanted->net;
-    letter_t *letter = find(exposure, wanted->source, wanted->tag);
-    if (letter) {
-        TAILQ_REMOVE(&exposure->mailbox, letter, in_mailbox);
-        *wanted->taken = &letter->envelope;
-        return PGAS_OK;
-    }
-    if (pgas_peer_failed(net->node)) return PGAS_PEER_FAILED;
-    letter = find(exposure, wanted->source, PGAS_TAG_GONE);
-    if (letter && letter->envelope.nbytes == sizeof *wanted->why_gone) {
-        memcpy(wanted->why_gone, letter->data, sizeof *wanted->why_gone);
-        return PGAS_MEMBER_GONE;
-    }
-    const peer_t *peer = net->peers[wanted->source];
-    return peer && peer->lost ? PGAS_PEER_LOST : PGAS_PENDING;
+    letter_t *letter = letter_find(exposure, wanted->source, wanted->tag);
+    if (letter == NULL)
+        return letter_may_come(wanted->net, exposure, wanted->source, wanted->why_gone);
+    TAILQ_REMOVE(&exposure->mailbox, letter, in_mailbox);
+    *wanted->taken = &letter->envelope;
+    return PGAS_OK;
 }
 
 static pgas_status_t poll_mailbox(void *subject) {
@@ -102,7 +94,7 @@ const uint64_t *pgas_net_letter_count(pgas_net_t *net, uint64_t id) {
 }
 
 void pgas_letter_free(pgas_letter_t *letter) {
-    letter_free((letter_t *)((char *)letter - offsetof(letter_t, envelope)));
+    free((letter_t *)((char *)letter - offsetof(letter_t, envelope)));
 }
 
 pgas_status_t pgas_net_send_control(pgas_net_t *net, int32_t pe, uint64_t id,

@@ -9,6 +9,8 @@
 #include "../transport/transport.h"
 #include "wire.h"
 
+enum { SMALLEST_BULK = 192 << 10 }; /* below this, copying costs less than the rendezvous */
+
 typedef struct peer peer_t;
 typedef struct frame frame_t;
 
@@ -17,8 +19,15 @@ typedef struct frame frame_t;
 typedef struct letter {
     TAILQ_ENTRY(letter) in_mailbox;
     pgas_letter_t envelope;
-    alignas(16) char data[]; /* NumPy computes on it in place */
+    alignas(16) char data[];
 } letter_t;
+
+typedef struct expectation {
+    TAILQ_ENTRY(expectation) in_queue;
+    int32_t source;
+    char *next;
+    int64_t nbytes; /* that are still to come */
+} expectation_t;
 
 typedef struct waiter {
     TAILQ_ENTRY(waiter) in_queue;
@@ -33,17 +42,30 @@ typedef struct {
     int64_t bulk_under_way; /* the memory must stay mapped until this is 0 */
     bool withdrawn;
     TAILQ_HEAD(, letter) mailbox;
+    TAILQ_HEAD(, expectation) expectations;
     uint64_t n_letters;           /* that have ever come; it is read without the lock */
     TAILQ_HEAD(, waiter) waiters; /* if it is a lock's home */
     int32_t deserter;
 } exposure_t;
 
 exposure_t *exposure_find(pgas_net_t *net, uint64_t id);
+/* Withdrawn ones too. */
+exposure_t *exposure_look_up(const pgas_net_t *net, uint64_t id);
 void exposure_free(void *exposure);
 letter_t *letter_new(int32_t source, int64_t tag, const void *data, int64_t nbytes);
-void letter_free(letter_t *letter);
 /* Takes the letter. One for an exposure that is gone is dropped. */
 void letter_deliver(pgas_net_t *net, uint64_t exposure, letter_t *letter);
+letter_t *letter_find(exposure_t *exposure, int32_t source, int64_t tag);
+/* PGAS_PENDING, or why no more will come from that PE. */
+pgas_status_t letter_may_come(const pgas_net_t *net, exposure_t *exposure, int32_t source,
+                              int64_t *why_gone);
+
+/* The one that has room for such a letter, or NULL. The exposure may be NULL. */
+expectation_t *expectation_for(exposure_t *exposure, int32_t source, int64_t tag, int64_t nbytes);
+/* With no `data`, that has landed already. */
+void expectation_meet(pgas_net_t *net, exposure_t *exposure, expectation_t *expectation,
+                      const char *data, int64_t nbytes);
+void expectations_drop(exposure_t *exposure);
 
 void lock_queue_serve(pgas_net_t *net, exposure_t *exposure, int32_t pe, pgas_control_t control,
                       int64_t ticket);

@@ -149,7 +149,7 @@ pgas_status_t requests_add_control(pgas_net_t *net, int32_t pe, wire_record_t re
     }
     pgas_status_t status = requests_add(peer, &record, (pgas_cursor_t){.value = (char *)data});
     if (status != PGAS_OK) {
-        letter_free(copy);
+        free(copy);
         return status;
     }
     for (frame_t *frame = peer->unsent; copy && frame; frame = STAILQ_NEXT(frame, in_queue))

@@ -7,7 +7,6 @@
 #include "net.h"
 
 enum {
-    SMALLEST_BULK = 192 << 10, /* below this, copying costs less than the rendezvous */
     SHORTEST_DENSE_ROW = 8,    /* that pays for a record of its own */
     BETWEEN_STEPS = 8192,      /* elements, between two polls of the network */
 };

@@ -149,16 +149,25 @@ static void apply_transfer(pgas_net_t *net, const reader_t *reader, frame_t *rep
     if (pgas_writes(record->op)) ring_for(net, exposure, reader);
 }
 
+static expectation_t *expectation_of(exposure_t *exposure, int32_t source,
+                                     const wire_record_t *record) {
+    return record->op == PGAS_LETTER
+               ? expectation_for(exposure, source, record->offset, record->size)
+               : NULL;
+}
+
 void serve_control(pgas_net_t *net, int32_t source, const wire_record_t *record, const char *data) {
-    if (record->op == WIRE_NOTICE) {
+    exposure_t *exposure = exposure_find(net, record->allocation);
+    expectation_t *expectation = expectation_of(exposure, source, record);
+    if (record->op == WIRE_NOTICE)
         notice_hear(net, data);
-    } else if (record->op == PGAS_LETTER) {
+    else if (expectation)
+        expectation_meet(net, exposure, expectation, data, record->size);
+    else if (record->op == PGAS_LETTER)
         letter_deliver(net, record->allocation,
                        letter_new(source, record->offset, data, record->size));
-    } else {
-        exposure_t *exposure = exposure_find(net, record->allocation);
-        if (exposure) lock_queue_serve(net, exposure, source, record->op, record->offset);
-    }
+    else if (exposure)
+        lock_queue_serve(net, exposure, source, record->op, record->offset);
 }
 
 static frame_t *new_answer(const frame_t *frame, wire_kind_t kind, int64_t capacity) {
@@ -170,16 +179,20 @@ static frame_t *new_answer(const frame_t *frame, wire_kind_t kind, int64_t capac
 static void on_landed(pgas_event_t *event) {
     frame_t *frame = (frame_t *)event;
     peer_t *peer = frame->peer;
+    reader_t reader = reader_of(frame);
+    const wire_record_t *record = &reader.record;
+    read_record(&reader);
+    expectation_t *expectation = expectation_of(frame->exposure, peer->pe, record);
     if (event->error) {
         peer_break(peer, event->error);
-    } else if (frame->exposure) {
+    } else if (expectation) {
+        expectation_meet(frame->net, frame->exposure, expectation, NULL, record->size);
+    } else if (frame->letter) {
+        letter_deliver(frame->net, record->allocation, frame->letter);
+        frame->letter = NULL;
+    } else if (record->op == PGAS_PUT) {
         atomic_thread_fence(memory_order_seq_cst);
         ring(frame->net, frame->exposure, 0, PGAS_WHOLE_PART);
-    } else {
-        reader_t reader = reader_of(frame);
-        read_record(&reader);
-        letter_deliver(frame->net, reader.record.allocation, frame->letter);
-        frame->letter = NULL;
     }
     frame_t *reply = peer->lost || event->error ? NULL : new_answer(frame, WIRE_REPLY, 0);
     frame_free(frame);
@@ -195,9 +208,12 @@ static void land(frame_t *frame) {
     const wire_record_t *record = &reader.record;
     read_record(&reader);
     frame->peer->is_landing = true;
-    if (record->op == PGAS_PUT) {
-        frame_use_exposure(frame, exposure_find(frame->net, record->allocation));
-        frame_land(frame, frame->exposure->base + record->offset, on_landed);
+    exposure_t *exposure = exposure_find(frame->net, record->allocation);
+    const expectation_t *expectation = expectation_of(exposure, frame->peer->pe, record);
+    if (record->op == PGAS_PUT || expectation) {
+        frame_use_exposure(frame, exposure);
+        frame_land(frame, expectation ? expectation->next : exposure->base + record->offset,
+                   on_landed);
     } else if ((frame->letter = letter_new(frame->peer->pe, record->offset, NULL, record->size))) {
         frame_land(frame, frame->letter->data, on_landed);
     } else {

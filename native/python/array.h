@@ -107,6 +107,7 @@ void *refuse_selection(const selection_t *selection, pgas_status_t status, PyObj
 PyObject *as_index_item(PyObject *item);
 /* As aligned int64. */
 PyArrayObject *as_numbers(PyArrayObject *array, const char *name);
+PyArrayObject *read_numbers(PyObject *given, const char *name);
 bool add_index_column(selection_t *selection, PyArrayObject *indices, const array_t *array,
                       int axis);
 bool add_mask_column(selection_t *selection, PyArrayObject *mask, const array_t *array, int axis);

@@ -64,8 +64,8 @@ bool shield_prepare(void);
 
 /* ---- refusal.c ---- */
 
-/* The modules pgas._arguments.refusals and normal_forms */
-extern PyObject *refusals, *normal_forms;
+/* The modules pgas._arguments.refusals, mismatches and normal_forms */
+extern PyObject *refusals, *mismatches, *normal_forms;
 
 /* Takes the exception that is set. */
 PyObject *take_exception(void);
@@ -76,6 +76,7 @@ static inline void *raise_exception(PyObject *exception) {
     return NULL;
 }
 
+bool is_pgas_error(PyObject *exception);
 #define refuse(...) raise_exception(call_shielded(refusals, __VA_ARGS__))
 /* For a status that any call can give. `subject` is what it was made on, as in "array". */
 void *refuse_status(pgas_status_t status, const char *subject);
@@ -83,7 +84,8 @@ void *refuse_status(pgas_status_t status, const char *subject);
 void label_exception(PyObject *labeller, PyObject *name);
 /* The position of a str in a list that ends with NULL, or -1 with no exception. */
 int find_word(PyObject *word, const char *const *words);
-/* The same, but it refuses any other. */
+PyObject *list_of_words(const char *const *words);
+/* As find_word, but it refuses any other. */
 int choose_word(PyObject *word, const char *name, const char *const *words);
 
 /* ---- method.c ---- */
@@ -109,6 +111,7 @@ typedef struct {
     bool fetches;
     /* Steals the handler's request, and gives what the call returns instead. May be NULL. */
     PyObject *(*block)(request_t *request);
+    int variant; /* for a handler that serves several */
 } method_spec_t;
 
 struct method {
@@ -128,7 +131,7 @@ struct method {
 
 extern PyTypeObject MethodType;
 extern const method_spec_t view_methods[], transfer_methods[], wait_methods[], completion_methods[],
-    lock_methods[], team_methods[], shmem_methods[];
+    lock_methods[], team_methods[], shmem_methods[], shmem_collective_methods[];
 
 /* pgas._tools.observer.Observer under --chaos or --trace, and else NULL */
 extern PyObject *observer;
@@ -155,19 +158,21 @@ bool allocation_read_pe(const allocation_t *allocation, PyObject *pe, const char
                         int64_t *number);
 void *refuse_pe(const allocation_t *allocation, PyObject *pe, const char *name);
 
-/* ---- team.c ---- */
+/* ---- collectives/ ---- */
 
 typedef struct {
     PyObject ob_base;
-    allocation_t *allocation;
-    pgas_round_t *round;
-    request_t *begun; /* the collective that is in C and has not finished */
+    PyObject *queue;
+    allocation_t *allocation; /* the queue's */
 } team_t;
 
-extern PyTypeObject TeamBaseType;
+extern PyTypeObject TeamBaseType, QueueBaseType;
 
-extern PyMethodDef refusal_functions[], method_functions[], value_functions[], index_functions[],
+bool reductions_prepare(void);
+bool objects_prepare(void);
+
+extern PyMethodDef refusal_functions[], method_functions[], value_functions[],
     view_functions[], request_functions[], progress_functions[], source_functions[],
-    completion_functions[], map_functions[], shmem_functions[];
+    completion_functions[], piece_functions[], map_functions[], shmem_functions[];
 
 #endif

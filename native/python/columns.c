@@ -245,14 +245,10 @@ bool finish_columns(selection_t *selection, PyArrayObject *pes) {
     return true;
 }
 
-static PyObject *py_as_numbers(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *given;
-    const char *name;
-    PyObject *item = PyArg_ParseTuple(args, "Os", &given, &name) ? as_index_item(given) : NULL;
+PyArrayObject *read_numbers(PyObject *given, const char *name) {
+    PyObject *item = as_index_item(given);
     if (item && !PyArray_Check(item))
         Py_SETREF(item, PyObject_CallMethod(normal_forms, "from_python", "(O)", item));
     if (item) Py_SETREF(item, (PyObject *)as_numbers((PyArrayObject *)item, name));
-    return item;
+    return (PyArrayObject *)item;
 }
-
-PyMethodDef index_functions[] = {{"as_numbers", py_as_numbers, METH_VARARGS, NULL}, {0}};

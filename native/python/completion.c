@@ -74,11 +74,7 @@ bool nothing_to_complete(void) {
     return count_releases() == 0 && is_all_complete(PGAS_FOR_BARRIER);
 }
 
-/* For what acts whether it is awaited or not: a barrier, a free, and leaving. */
-static PyObject *complete(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *name;
-    int scope;
-    if (!PyArg_ParseTuple(args, "Ui", &name, &scope)) return NULL;
+PyObject *complete_everything(PyObject *name, pgas_scope_t scope) {
     request_t *request = completion_of(scope, name);
     PyObject *earlier = count_releases() ? PyList_AsTuple(releases) : PyTuple_New(0);
     for (Py_ssize_t i = 0; request && earlier && i < PyTuple_GET_SIZE(earlier); i++)
@@ -90,6 +86,12 @@ static PyObject *complete(PyObject *Py_UNUSED(module), PyObject *args) {
                                    call_shielded(observer, "complete", "(Oi)", name, scope))))
         Py_CLEAR(request);
     return (PyObject *)request;
+}
+
+static PyObject *complete(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *name;
+    int scope;
+    return PyArg_ParseTuple(args, "Ui", &name, &scope) ? complete_everything(name, scope) : NULL;
 }
 
 PyMethodDef completion_functions[] = {{"complete", complete, METH_VARARGS, NULL}, {0}};

@@ -160,10 +160,24 @@ static bool is_row(PyObject *item, const PyArray_Descr *dtype) {
     return is_sequence(item) && !(PyTuple_Check(item) && is_record(dtype));
 }
 
-/* What NumPy makes of it, with errors in this project's words. */
-static PyArrayObject *discover(PyObject *item) {
+/* NumPy would drop the masks of the arrays in a list. */
+static bool check_items_unmasked(PyObject *item, int depth) {
+    if (!PyList_Check(item) && !PyTuple_Check(item)) return check_unmasked(item);
+    bool is_sound = true;
+    for (Py_ssize_t i = 0; is_sound && depth > 0 && i < PySequence_Fast_GET_SIZE(item); i++) {
+        PyObject *inner = PySequence_Fast_GET_ITEM(item, i);
+        if (PyLong_CheckExact(inner) || PyFloat_CheckExact(inner)) continue;
+        Py_INCREF(inner);
+        is_sound = check_items_unmasked(inner, depth - 1);
+        Py_DECREF(inner);
+    }
+    return is_sound;
+}
+
+PyArrayObject *discover_array(PyObject *item) {
     PyObject *array = PyArray_FromAny(item, NULL, 0, 0, NPY_ARRAY_ENSUREARRAY, NULL);
-    if (array ||
+    if (array && !check_items_unmasked(item, PyArray_NDIM((PyArrayObject *)array))) Py_CLEAR(array);
+    if (array || is_pgas_error(PyErr_Occurred()) ||
         !(PyErr_ExceptionMatches(PyExc_ValueError) || PyErr_ExceptionMatches(PyExc_TypeError)))
         return (PyArrayObject *)array;
     return refuse("not_an_array", "(ON)", item, take_exception());
@@ -171,7 +185,7 @@ static PyArrayObject *discover(PyObject *item) {
 
 /* Such as an array in a list, or a Fraction. */
 static bool fill_from_other(const filling_t *filling, PyObject *item, int axis, char *data) {
-    PyArrayObject *array = discover(item);
+    PyArrayObject *array = discover_array(item);
     if (array == NULL) return false;
     int ndim = filling->ndim - axis;
     bool is_filled;
@@ -228,7 +242,7 @@ static PyObject *find_shape(PyObject *items, PyArray_Descr *dtype, int *ndim, np
     if (item == NULL || item == Py_None || is_number(item) || PyTuple_Check(item) ||
         PyArray_IsAnyScalar(item))
         return item;
-    PyArrayObject *inner = discover(item);
+    PyArrayObject *inner = discover_array(item);
     for (int i = 0; inner && i < PyArray_NDIM(inner) && *ndim < max_dims(); i++)
         shape[(*ndim)++] = PyArray_DIM(inner, i);
     if (!discard((PyObject *)inner)) Py_CLEAR(item);
@@ -250,7 +264,7 @@ PyArrayObject *array_from_items(PyObject *items, PyArray_Descr *dtype) {
     if (first == NULL) return NULL;
     bool is_packed = suits_packing(first, dtype);
     Py_DECREF(first);
-    if (!is_packed) return cast_array(require_safe_cast(discover(items), dtype), dtype);
+    if (!is_packed) return cast_array(require_safe_cast(discover_array(items), dtype), dtype);
     PyArrayObject *array = new_array(dtype, ndim, shape, NULL);
     if (array && !fill(&(filling_t){items, dtype, ndim > 0, ndim, shape, PyArray_STRIDES(array)},
                        items, 0, PyArray_DATA(array)))

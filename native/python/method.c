@@ -2,7 +2,7 @@
  * runs its handler, and labels its errors.
  *
  * The Python function that it is made from gives the signature and the documentation. Its body is
- * empty, but for the collectives, whose steps are Python and run behind the shield.
+ * empty, but for the collectives that allocate and free, which run behind the shield.
  */
 #include "binder.h"
 
@@ -54,13 +54,11 @@ static PyObject *reject(const call_t *call, PyObject *keywords) {
 
 /* ---- Calling ---- */
 
-/* A collective's handler may leave it to Python, by giving NULL with no exception. */
 static inline PyObject *run(call_t *call, PyObject *keywords) {
     const method_t *method = call->method;
-    PyObject *result = method->spec ? method->spec->handler(call) : NULL;
-    if (result != NULL || PyErr_Occurred()) return result;
+    if (method->spec) return method->spec->handler(call);
     shield_raise();
-    result =
+    PyObject *result =
         PyObject_Vectorcall(method->function, call->args, (size_t)call->n_positional, keywords);
     shield_lower();
     return result;
@@ -113,7 +111,7 @@ static PyObject *method_call(PyObject *self, PyObject *const *args, size_t nargs
 static const method_spec_t *find_spec(const char *key) {
     const method_spec_t *const tables[] = {
         view_methods, transfer_methods, wait_methods,  completion_methods,
-        lock_methods, team_methods,     shmem_methods, NULL};
+        lock_methods, team_methods,     shmem_methods, shmem_collective_methods, NULL};
     for (const method_spec_t *const *table = tables; *table; table++)
         for (const method_spec_t *spec = *table; spec->key; spec++)
             if (strcmp(spec->key, key) == 0) return spec;

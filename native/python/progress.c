@@ -242,15 +242,7 @@ static PyObject *start(PyObject *Py_UNUSED(module), PyObject *args) {
     return pgas_waiters_open(progress.node) ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
-static PyObject *keep_running(PyObject *Py_UNUSED(module), PyObject *args) {
-    request_t *request;
-    if (!PyArg_ParseTuple(args, "O!", &RequestType, &request)) return NULL;
-    progress_keep_running(request);
-    Py_RETURN_NONE;
-}
-
 PyMethodDef progress_functions[] = {
     {"start", start, METH_VARARGS, NULL},
-    {"keep_running", keep_running, METH_VARARGS, NULL},
     {0},
 };

@@ -1,7 +1,8 @@
 /* Raising the errors that Python words. */
 #include "request.h"
 
-PyObject *refusals, *normal_forms;
+PyObject *refusals, *mismatches, *normal_forms;
+static PyObject *pgas_error;
 
 PyObject *take_exception(void) {
     PyObject *type, *exception, *traceback;
@@ -11,6 +12,10 @@ PyObject *take_exception(void) {
     Py_XDECREF(type);
     Py_XDECREF(traceback);
     return exception;
+}
+
+bool is_pgas_error(PyObject *exception) {
+    return PyErr_GivenExceptionMatches(exception, pgas_error);
 }
 
 void *refuse_status(pgas_status_t status, const char *subject) {
@@ -36,23 +41,26 @@ int find_word(PyObject *word, const char *const *words) {
     return -1;
 }
 
+PyObject *list_of_words(const char *const *words) {
+    PyObject *list = PyList_New(0);
+    for (; list && *words; words++) {
+        PyObject *word = PyUnicode_FromString(*words);
+        if (word == NULL || PyList_Append(list, word) < 0) Py_CLEAR(list);
+        Py_XDECREF(word);
+    }
+    return list;
+}
+
 int choose_word(PyObject *word, const char *name, const char *const *words) {
     int found = find_word(word, words);
-    if (found >= 0) return found;
-    PyObject *choices = PyList_New(0);
-    for (; choices && *words; words++) {
-        PyObject *choice = PyUnicode_FromString(*words);
-        if (choice == NULL || PyList_Append(choices, choice) < 0) Py_CLEAR(choices);
-        Py_XDECREF(choice);
-    }
-    refuse("no_such_choice", "(OsN)", word, name, choices);
-    return -1;
+    if (found < 0) refuse("no_such_choice", "(OsN)", word, name, list_of_words(words));
+    return found;
 }
 
 static PyObject *set_helpers(PyObject *Py_UNUSED(module), PyObject *args) {
-    if (!PyArg_ParseTuple(args, "OO", &refusals, &normal_forms)) return NULL;
+    if (!PyArg_ParseTuple(args, "OOO", &refusals, &mismatches, &normal_forms)) return NULL;
     Py_INCREF(args); /* for good */
-    Py_RETURN_NONE;
+    return none_if((pgas_error = PyObject_GetAttrString(refusals, "PgasError")));
 }
 
 PyMethodDef refusal_functions[] = {{"set_helpers", set_helpers, METH_VARARGS, NULL}, {0}};

@@ -32,12 +32,6 @@ typedef struct {
                       */
 } request_kind_t;
 
-typedef struct {
-    int op;
-    bool real, is_row;
-    npy_intp count; /* 0 if there is nothing to reduce */
-} reduction_t;
-
 enum { N_KEPT = 4 };
 
 struct request {
@@ -65,10 +59,6 @@ struct request {
         pgas_watch_t watch;
         pgas_claim_t claim;
         pgas_release_t release;
-        struct {
-            pgas_operation_t operation;
-            reduction_t reduction;
-        } round;
     };
 };
 
@@ -193,6 +183,8 @@ bool context_check(PyObject *ctx);
 request_t *completion_of(pgas_scope_t scope, PyObject *name);
 /* Whether a barrier would have nothing to complete, and nothing to raise. */
 bool nothing_to_complete(void);
+/* For what acts whether it is awaited or not: a barrier, a free, and leaving. */
+PyObject *complete_everything(PyObject *name, pgas_scope_t scope);
 void completion_note_release(request_t *release);
 PyObject *team_quiet(team_t *team, PyObject *pes);
 PyObject *team_fence(team_t *team);
@@ -203,15 +195,6 @@ bool introduce(int32_t pe);
 
 PyObject *lock_claim(PyObject *self, PyObject *name, bool is_patient);
 PyObject *lock_release(PyObject *self, PyObject *name);
-
-/* ---- reduction.c ---- */
-
-/* The message's length, or -1 for arguments that are left to Python. `room` is for the value. */
-int64_t reduction_write(reduction_t *reduction, PyObject *value, PyObject *op, PyObject *out,
-                        int64_t room, char message[PGAS_MESSAGE_CAPACITY]);
-/* For a round in which all made the same call. NULL with no exception leaves it to Python. */
-PyObject *reduction_conclude(const reduction_t *reduction, PyObject *out,
-                             const pgas_round_t *round);
 
 /* ---- wait.c ---- */
 

@@ -4,8 +4,6 @@
 
 #include <sched.h>
 
-static const char *dtypes_of(const call_t *call) { return PyBytes_AS_STRING(call->method->dtypes); }
-
 /* ---- Blocking ---- */
 
 static PyObject *wait_for_result(request_t *request) {
@@ -74,9 +72,9 @@ static bool bind_private(transfer_t *transfer, buffer_t which, PyArrayObject *ar
 static bool bind_copy(transfer_t *transfer, const call_t *call, pgas_op_t op, PyObject *size,
                       PyObject *ctx) {
     enum { TARGET, SOURCE, PE };
-    PyArrayObject *target = shmem_as_data(call->given[TARGET], "target", dtypes_of(call), true);
+    PyArrayObject *target = shmem_as_data(call->given[TARGET], "target", shmem_dtypes_of(call), true);
     PyArrayObject *source =
-        target ? shmem_as_data(call->given[SOURCE], "source", dtypes_of(call), false) : NULL;
+        target ? shmem_as_data(call->given[SOURCE], "source", shmem_dtypes_of(call), false) : NULL;
     int64_t count;
     if (!source || !shmem_check_alike(target, "target", source, "source") ||
         !shmem_read_size(size, PyArray_SIZE(target), PyArray_SIZE(source), &count))
@@ -134,9 +132,9 @@ static PyObject *apply(call_t *call, bool has_fetch) {
     Py_ssize_t last = call->method->max_positional - 1, n_operands = last - 2 - has_fetch;
     const char *name = pgas_writes(spec->op) ? "target" : "source";
     PyArrayObject *target =
-        shmem_as_element(given[has_fetch], name, dtypes_of(call), pgas_writes(spec->op));
+        shmem_as_element(given[has_fetch], name, shmem_dtypes_of(call), pgas_writes(spec->op));
     PyArrayObject *fetch =
-        target && has_fetch ? shmem_as_element(given[0], "fetch", dtypes_of(call), true) : target;
+        target && has_fetch ? shmem_as_element(given[0], "fetch", shmem_dtypes_of(call), true) : target;
     if (fetch == NULL || !shmem_check_alike(fetch, "fetch", target, "target")) return NULL;
     transfer_t transfer;
     transfer.selection.n_owned = 0;
@@ -163,7 +161,7 @@ static PyObject *atomic_nbi(call_t *call) { return apply(call, true); }
 /* Gives the allocation. */
 static allocation_t *bind_watch(pgas_watch_t *watch, const call_t *call) {
     enum { IVAR, CMP, OPERAND };
-    PyArrayObject *ivar = shmem_as_element(call->given[IVAR], "ivar", dtypes_of(call), false);
+    PyArrayObject *ivar = shmem_as_element(call->given[IVAR], "ivar", shmem_dtypes_of(call), false);
     location_t location;
     if (ivar == NULL || !shmem_locate(ivar, "ivar", &location)) return NULL;
     allocation_t *allocation = NEW_REF(location.allocation);
@@ -256,7 +254,7 @@ static PyObject *clear_lock(call_t *call) {
 }
 
 /* clang-format off */
-#define SHMEM(name, handler, op, fetches, block) {"shmem." name, handler, NULL, op, fetches, block}
+#define SHMEM(name, handler, op, fetches, block) {"shmem." name, handler, NULL, op, fetches, block, 0}
 #define FETCHING(name, op) \
     SHMEM("atomic_" name, atomic, op, true, wait_for_result), \
     SHMEM("atomic_" name "_nbi", atomic_nbi, op, true, do_not_wait)

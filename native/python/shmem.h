@@ -22,6 +22,10 @@ extern PyObject *shmem_helpers;
 
 #define shmem_refuse(...) raise_exception(call_shielded(shmem_helpers, __VA_ARGS__))
 
+static inline const char *shmem_dtypes_of(const call_t *call) {
+    return PyBytes_AS_STRING(call->method->dtypes);
+}
+
 /* Contiguous, and of a dtype whose character is among `dtypes`. Borrowed. */
 PyArrayObject *shmem_as_data(PyObject *object, const char *name, const char *dtypes,
                              bool is_written);
@@ -30,6 +34,14 @@ PyArrayObject *shmem_as_element(PyObject *object, const char *name, const char *
 bool shmem_check_alike(PyArrayObject *one, const char *name, PyArrayObject *other,
                        const char *other_name);
 bool shmem_locate(PyArrayObject *array, const char *name, location_t *location);
+/* Unlike pgas's own calls, these take a bool. */
+PyObject *shmem_as_index(PyObject *value, const char *name);
+PyObject *shmem_as_count(PyObject *value, const char *name);
+/* It is 1 if it is left out. */
+bool shmem_read_stride(PyObject *stride, const char *name, int64_t *step);
+bool shmem_check_room(int64_t count, PyArrayObject *target);
+/* A tuple of its name in pgas, and the dtypes that it takes. NULL stands for a sum. */
+PyObject *shmem_find_reduction(PyObject *op);
 /* `size` or, if that is omitted, all that both hold. */
 bool shmem_read_size(PyObject *size, npy_intp room, npy_intp supply, int64_t *count);
 bool shmem_read_operand(PyObject *value, PyArray_Descr *dtype, const char *name, char *element);

@@ -2,7 +2,7 @@
 #include "shmem.h"
 
 PyObject *shmem_helpers;
-static PyObject *comparisons; /* by each of their usual spellings */
+static PyObject *comparisons, *reductions; /* by each of their usual spellings */
 
 /* ---- Arrays ---- */
 
@@ -39,15 +39,14 @@ bool shmem_locate(PyArrayObject *array, const char *name, location_t *location) 
 
 /* ---- Numbers ---- */
 
-/* Unlike pgas's own calls, these take a bool. */
-static PyObject *as_index(PyObject *value, const char *name) {
+PyObject *shmem_as_index(PyObject *value, const char *name) {
     if (PyLong_CheckExact(value)) return Py_NewRef(value);
     return PyBool_Check(value) ? PyLong_FromLong(value == Py_True)
                                : as_integer(value, name, "not_an_integer");
 }
 
-static PyObject *as_count(PyObject *value, const char *name) {
-    PyObject *count = as_index(value, name);
+PyObject *shmem_as_count(PyObject *value, const char *name) {
+    PyObject *count = shmem_as_index(value, name);
     return count == NULL || clamp_integer(count) >= 0
                ? count
                : shmem_refuse("negative_count", "(Ns)", count, name);
@@ -58,10 +57,24 @@ static bool check_holds(PyObject *count, npy_intp size, const char *name) {
            shmem_refuse("too_few_elements", "(Ons)", count, size, name);
 }
 
+bool shmem_check_room(int64_t count, PyArrayObject *target) {
+    PyObject *number = PyLong_FromLongLong(count);
+    bool fits = number && check_holds(number, PyArray_SIZE(target), "target");
+    Py_XDECREF(number);
+    return fits;
+}
+
+bool shmem_read_stride(PyObject *stride, const char *name, int64_t *step) {
+    PyObject *number = stride ? shmem_as_index(stride, name) : PyLong_FromLong(1);
+    if (number && (*step = clamp_integer(number)) < 1)
+        return shmem_refuse("not_a_stride", "(Ns)", number, name);
+    return discard(number);
+}
+
 bool shmem_read_size(PyObject *size, npy_intp room, npy_intp supply, int64_t *count) {
     *count = Py_MIN(room, supply);
     if (is_omitted(size)) return true;
-    PyObject *given = as_count(size, "size");
+    PyObject *given = shmem_as_count(size, "size");
     bool fits = given && check_holds(given, room, "target") && check_holds(given, supply, "source");
     if (fits) *count = clamp_integer(given);
     Py_XDECREF(given);
@@ -98,7 +111,7 @@ bool shmem_read_operand(PyObject *value, PyArray_Descr *dtype, const char *name,
 }
 
 PyObject *shmem_world_pe(PyObject *pe, PyObject *ctx) {
-    PyObject *number = as_index(pe, "pe");
+    PyObject *number = shmem_as_index(pe, "pe");
     return number == NULL || is_omitted(ctx)
                ? number
                : PyObject_CallMethod(shmem_helpers, "world_pe", "NO", number, ctx);
@@ -113,6 +126,12 @@ bool shmem_read_comparison(PyObject *cmp, pgas_cmp_t *comparison) {
     return discard(found);
 }
 
+PyObject *shmem_find_reduction(PyObject *op) {
+    if (op == NULL) op = WORD("sum");
+    PyObject *found = PyUnicode_Check(op) ? Py_XNewRef(PyDict_GetItem(reductions, op)) : NULL;
+    return found ? found : PyObject_CallMethodOneArg(shmem_helpers, WORD("as_reduction"), op);
+}
+
 team_t *shmem_world(void) {
     static team_t *world;
     if (world && pgas_check_open(&world->allocation->core) == PGAS_OK) return world;
@@ -124,7 +143,7 @@ team_t *shmem_world(void) {
 /* ---- The same rules, for the layer's Python ---- */
 
 static PyObject *set_helpers(PyObject *Py_UNUSED(module), PyObject *args) {
-    if (!PyArg_ParseTuple(args, "OO!", &shmem_helpers, &PyDict_Type, &comparisons)) return NULL;
+    if (!PyArg_ParseTuple(args, "OO!O!", &shmem_helpers, &PyDict_Type, &comparisons, &PyDict_Type, &reductions)) return NULL;
     Py_INCREF(args); /* for good */
     Py_RETURN_NONE;
 }
@@ -132,13 +151,13 @@ static PyObject *set_helpers(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *py_as_index(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *value;
     const char *name;
-    return PyArg_ParseTuple(args, "Os", &value, &name) ? as_index(value, name) : NULL;
+    return PyArg_ParseTuple(args, "Os", &value, &name) ? shmem_as_index(value, name) : NULL;
 }
 
 static PyObject *py_as_count(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *value;
     const char *name;
-    return PyArg_ParseTuple(args, "Os", &value, &name) ? as_count(value, name) : NULL;
+    return PyArg_ParseTuple(args, "Os", &value, &name) ? shmem_as_count(value, name) : NULL;
 }
 
 static PyObject *py_check_holds(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -147,6 +166,15 @@ static PyObject *py_check_holds(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *name;
     return none_if(PyArg_ParseTuple(args, "O!ns", &PyLong_Type, &count, &size, &name) &&
                    check_holds(count, size, name));
+}
+
+static PyObject *py_as_stride(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *stride;
+    const char *name;
+    int64_t step;
+    return PyArg_ParseTuple(args, "Os", &stride, &name) && shmem_read_stride(stride, name, &step)
+               ? PyLong_FromLongLong(step)
+               : NULL;
 }
 
 static PyObject *py_as_size(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -188,6 +216,7 @@ PyMethodDef shmem_functions[] = {
     {"shmem_as_integer", py_as_index, METH_VARARGS, NULL},
     {"shmem_as_count", py_as_count, METH_VARARGS, NULL},
     {"shmem_check_holds", py_check_holds, METH_VARARGS, NULL},
+    {"shmem_as_stride", py_as_stride, METH_VARARGS, NULL},
     {"shmem_as_size", py_as_size, METH_VARARGS, NULL},
     {"shmem_check_data", py_check_data, METH_VARARGS, NULL},
     {"shmem_check_alike", py_check_pair, METH_VARARGS, NULL},

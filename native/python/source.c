@@ -1,4 +1,4 @@
-/* Requests whose steps are Python: the collectives, leaving the job, and what --chaos holds.
+/* Requests whose steps are Python: leaving the job, and what --chaos holds.
  *
  * Each has a Source, as pgas/_runtime/progress.py describes it, which is stepped behind the shield
  * and settles its requests itself.
@@ -15,33 +15,20 @@ static pgas_status_t poll(pgas_operation_t *operation, bool spin) {
     return PGAS_PENDING;
 }
 
-/* One that is behind others in its source's queue is of no interest until it runs. */
-static void subscribe_if_running(pgas_operation_t *operation) {
-    if (request_of(operation)->is_running) pgas_wake_on_every_turn(operation);
-}
-
-static void source_adopt(request_t *request, PyObject *source, uint64_t topics, bool is_queued) {
-    static const pgas_operation_kind_t alone = {.poll = poll, pgas_wake_on_every_turn},
-                                       queued = {.poll = poll, subscribe_if_running};
-    request->kind = &source_kind, request->operation.kind = is_queued ? &queued : &alone;
-    if (!request->is_parked)
-        request->operation.node = progress.node, request->operation.topics = topics;
-    Py_XSETREF(request->kept[0], Py_NewRef(source));
-}
-
 PyObject *source_of(const request_t *request) {
     return request->kind == &source_kind ? request->kept[0] : NULL;
 }
 
 static PyObject *pending(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *source, *name, *existing = Py_None;
+    static const pgas_operation_kind_t kind = {.poll = poll, pgas_wake_on_every_turn};
+    PyObject *source, *name;
     unsigned long long topics;
-    int is_queued;
-    if (!PyArg_ParseTuple(args, "OUKp|O", &source, &name, &topics, &is_queued, &existing))
-        return NULL;
-    request_t *request = Py_IS_TYPE(existing, &RequestType) ? NEW_REF((request_t *)existing)
-                                                            : request_pending(&source_kind, name);
-    if (request && is_pending(request)) source_adopt(request, source, topics, is_queued);
+    request_t *request = PyArg_ParseTuple(args, "OUK", &source, &name, &topics)
+                             ? request_pending(&source_kind, name)
+                             : NULL;
+    if (request == NULL) return NULL;
+    request->operation = (pgas_operation_t){&kind, progress.node, .topics = topics};
+    request->kept[0] = Py_NewRef(source);
     return (PyObject *)request;
 }
 

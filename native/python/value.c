@@ -42,32 +42,46 @@ static PyArrayObject *from_buffer(PyObject *object) {
 
 /* Any other error is the object's own, and goes on. */
 static bool forget_type_error(void) {
-    if (!PyErr_ExceptionMatches(PyExc_TypeError) && !PyErr_ExceptionMatches(PyExc_ValueError))
+    if (!PyErr_ExceptionMatches(PyExc_TypeError) && !PyErr_ExceptionMatches(PyExc_ValueError) &&
+        !PyErr_ExceptionMatches(PyExc_BufferError))
         return false;
     PyErr_Clear();
     return true;
 }
 
-/* PyObject_HasAttr would swallow any exception. */
-static bool has_array_method(PyObject *value) {
-    bool has_it = discard(PyObject_GetAttr(value, WORD("__array__")));
-    if (!has_it && PyErr_ExceptionMatches(PyExc_AttributeError)) PyErr_Clear();
-    return has_it;
+bool check_unmasked(PyObject *object) {
+    return !PyArray_Check(object) || PyArray_CheckExact(object) ||
+           discard(PyObject_CallMethodOneArg(normal_forms, WORD("check_unmasked"), object));
 }
 
-PyArrayObject *as_array(PyObject *value) {
+/* By a protocol that only Python can ask for, such as DLPack. */
+static PyArrayObject *from_foreign(PyObject *value, bool in_place) {
+    PyObject *array = PyObject_CallMethodObjArgs(normal_forms, WORD("foreign_array"), value,
+                                                 in_place ? Py_True : Py_False, NULL);
+    if (array == Py_None) Py_CLEAR(array);
+    return (PyArrayObject *)array;
+}
+
+static PyArrayObject *view_or_convert(PyObject *value, bool in_place) {
     if (PyArray_CheckExact(value)) return (PyArrayObject *)Py_NewRef(value);
     if (is_instance(value, &ArrayBaseType)) return array_local((array_t *)value);
-    bool is_buffer =
-        PyObject_CheckBuffer(value) && !PyArray_Check(value) && !PyArray_IsScalar(value, Generic);
-    PyArrayObject *array = NULL;
-    if (is_buffer)
-        array = from_buffer(value);
-    else if (PyUnicode_Check(value) || PyArray_IsScalar(value, Generic) || has_array_method(value))
-        array = (PyArrayObject *)PyArray_FromAny(value, NULL, 0, 0, NPY_ARRAY_ENSUREARRAY, NULL);
-    return array || (PyErr_Occurred() && !forget_type_error())
-               ? array
-               : refuse("not_a_value", "(O)", value);
+    bool is_scalar = PyUnicode_Check(value) || PyArray_IsScalar(value, Generic);
+    if (!check_unmasked(value) || (is_scalar && in_place)) return NULL;
+    if (!is_scalar && !PyArray_Check(value) && !PyObject_CheckBuffer(value))
+        return from_foreign(value, in_place);
+    PyArrayObject *array =
+        is_scalar || PyArray_Check(value)
+            ? (PyArrayObject *)PyArray_FromAny(value, NULL, 0, 0, NPY_ARRAY_ENSUREARRAY, NULL)
+            : from_buffer(value);
+    if (array || !forget_type_error()) return array;
+    return from_foreign(value, in_place);
+}
+
+PyArrayObject *try_as_array(PyObject *value) { return view_or_convert(value, false); }
+
+PyArrayObject *as_array(PyObject *value) {
+    PyArrayObject *array = try_as_array(value);
+    return array || PyErr_Occurred() ? array : refuse("not_a_value", "(O)", value);
 }
 
 /* Bytes are one element of a dtype that holds bytes, and else a buffer. */
@@ -103,6 +117,11 @@ PyArrayObject *convert_value(PyObject *value, PyArray_Descr *dtype) {
 
 // NOLINTEND(misc-no-recursion)
 
+PyArrayObject *convert_numbers_of(PyArrayObject *array, PyArray_Descr *dtype) {
+    bool wants_records = PyDataType_HASFIELDS(dtype) && PyArray_SIZE(array) > 0;
+    return wants_records ? convert_value((PyObject *)array, dtype) : convert_by_value(array, dtype);
+}
+
 bool broadcast_strides(PyArrayObject *value, int ndim, const npy_intp *shape, npy_intp *strides) {
     int lead = ndim - PyArray_NDIM(value);
     for (int axis = 0; axis < lead; axis++) strides[axis] = 0;
@@ -123,10 +142,8 @@ bool broadcast_strides(PyArrayObject *value, int ndim, const npy_intp *shape, np
 /* ---- Results ---- */
 
 PyArrayObject *as_out(PyObject *out) {
-    bool is_array = PyArray_Check(out) || is_instance(out, &ArrayBaseType);
-    PyArrayObject *array = is_array ? as_array(out) : from_buffer(out);
-    if (array == NULL)
-        return !is_array && forget_type_error() ? refuse("not_an_out", "(O)", out) : NULL;
+    PyArrayObject *array = view_or_convert(out, true);
+    if (array == NULL) return PyErr_Occurred() ? NULL : refuse("not_an_out", "(O)", out);
     if (PyArray_ISWRITEABLE(array)) return array;
     Py_DECREF(array);
     return refuse("read_only_out", "()");
@@ -149,7 +166,7 @@ PyObject *as_result(PyArrayObject *array) {
                          : Py_NewRef(array);
 }
 
-/* ---- The same rules, for the collectives ---- */
+/* ---- The same rules, for the runtime's Python ---- */
 
 typedef struct {
     int ndim;
@@ -173,17 +190,12 @@ static PyObject *py_as_array(PyObject *Py_UNUSED(module), PyObject *value) {
     return (PyObject *)as_array(value);
 }
 
+static PyObject *py_discover_array(PyObject *Py_UNUSED(module), PyObject *items) {
+    return (PyObject *)discover_array(items);
+}
+
 static PyObject *py_as_dtype(PyObject *Py_UNUSED(module), PyObject *description) {
     return (PyObject *)as_dtype(description);
-}
-
-static PyObject *py_as_out(PyObject *Py_UNUSED(module), PyObject *out) {
-    return (PyObject *)as_out(out);
-}
-
-static PyObject *py_as_result(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyArrayObject *array;
-    return PyArg_ParseTuple(args, "O!", &PyArray_Type, &array) ? as_result(array) : NULL;
 }
 
 static PyObject *py_convert(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -199,10 +211,7 @@ static PyObject *py_convert_by_value(PyObject *Py_UNUSED(module), PyObject *args
     PyArray_Descr *dtype;
     if (!PyArg_ParseTuple(args, "O!O!", &PyArray_Type, &array, &PyArrayDescr_Type, &dtype))
         return NULL;
-    bool wants_records =
-        PyDataType_HASFIELDS(dtype) && PyArray_SIZE(array) > 0; /* only a list's are taken apart */
-    return (PyObject *)(wants_records ? convert_value((PyObject *)array, dtype)
-                                      : convert_by_value(array, dtype));
+    return (PyObject *)convert_numbers_of(array, dtype);
 }
 
 static PyObject *py_broadcast(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -216,32 +225,13 @@ static PyObject *py_broadcast(PyObject *Py_UNUSED(module), PyObject *args) {
                                 PyArray_DATA(value), (PyObject *)value);
 }
 
-static PyObject *py_check_out(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyArrayObject *out;
-    shape_t shape;
-    PyArray_Descr *dtype;
-    return none_if(PyArg_ParseTuple(args, "O!O&O!", &PyArray_Type, &out, read_shape, &shape,
-                                    &PyArrayDescr_Type, &dtype) &&
-                   check_out(out, shape.ndim, shape.lengths, dtype));
-}
-
-static PyObject *py_address_of(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyArrayObject *array;
-    return PyArg_ParseTuple(args, "O!", &PyArray_Type, &array)
-               ? PyLong_FromVoidPtr(PyArray_DATA(array))
-               : NULL;
-}
-
 PyMethodDef value_functions[] = {
     {"as_integer", py_as_integer, METH_VARARGS, NULL},
     {"as_array", py_as_array, METH_O, NULL},
+    {"discover_array", py_discover_array, METH_O, NULL},
     {"as_dtype", py_as_dtype, METH_O, NULL},
-    {"as_out", py_as_out, METH_O, NULL},
-    {"as_result", py_as_result, METH_VARARGS, NULL},
     {"convert", py_convert, METH_VARARGS, NULL},
     {"convert_by_value", py_convert_by_value, METH_VARARGS, NULL},
     {"broadcast", py_broadcast, METH_VARARGS, NULL},
-    {"check_out", py_check_out, METH_VARARGS, NULL},
-    {"address_of", py_address_of, METH_VARARGS, NULL},
     {0},
 };

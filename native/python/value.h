@@ -96,6 +96,8 @@ static PGAS_INLINE packing_t pack_item(PyObject *item, PyArray_Descr *dtype, pga
     return pack_any_item(item, dtype, element);
 }
 
+/* What NumPy makes of it, with errors in this project's words. */
+PyArrayObject *discover_array(PyObject *item);
 /* From a number or a sequence. */
 PyArrayObject *array_from_items(PyObject *items, PyArray_Descr *dtype);
 
@@ -125,7 +127,10 @@ static inline bool has_dtype(PyArrayObject *array, PyArray_Descr *dtype) {
     return PyArray_DESCR(array) == dtype || are_equivalent(PyArray_DESCR(array), dtype);
 }
 
-/* An array, a buffer or a text, with no copy. A symmetric array stands for its local part. */
+bool check_unmasked(PyObject *object);
+/* Whatever NumPy can view or convert, or a text. A symmetric array stands for its local part. The
+ * first gives NULL with no exception for anything else. */
+PyArrayObject *try_as_array(PyObject *value);
 PyArrayObject *as_array(PyObject *value);
 /* These two steal the array, which may be NULL after an error. */
 PyArrayObject *require_safe_cast(PyArrayObject *array, PyArray_Descr *dtype);
@@ -135,6 +140,9 @@ PyArrayObject *cast_array(PyArrayObject *array, PyArray_Descr *dtype);
 PyArrayObject *as_value(PyObject *value, PyArray_Descr *dtype, bool *is_shared);
 /* In that dtype. */
 PyArrayObject *convert_value(PyObject *value, PyArray_Descr *dtype);
+
+/* By value; but only a list's numbers are taken apart into records. */
+PyArrayObject *convert_numbers_of(PyArrayObject *array, PyArray_Descr *dtype);
 
 /* As in NumPy's assignment, a value may have extra leading axes of length 1; or of any length,
  * if the others are empty. */

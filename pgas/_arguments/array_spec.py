@@ -1,5 +1,6 @@
-"""The shapes, dtypes and alignments that a symmetric array may have."""
+"""The shapes, dtypes, alignments and contents that a new symmetric array may have."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from .._binding import engine, lib
 from .._errors import ArgumentError, ShapeError
-from .values import SEQUENCES, DType, Shape
+from . import normal_forms
+from .values import SEQUENCES, Array, DType, Shape, unwrap
 from .wording import show
 
 
@@ -19,6 +21,14 @@ class ArraySpec(NamedTuple):
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        shape = f"({', '.join(map(show, self.shape))}{',' * (len(self.shape) == 1)})"
+        dtype = str(self.dtype) if self.dtype.kind == "V" else _name_of(self.dtype)
+        return f"shape={shape}, dtype={dtype}, align={self.align}"
+
+
+_name_of = functools.lru_cache(str)  # NumPy takes longer over that than over an allocation
 
 
 def as_array_spec(shape: Any, dtype: Any, align: Any) -> ArraySpec:
@@ -41,3 +51,33 @@ def as_array_spec(shape: Any, dtype: Any, align: Any) -> ArraySpec:
             f"align must be a power of two, at most {lib.PGAS_MAX_ALIGN}, not {show(align)}"
         )
     return ArraySpec(lengths, element.base, boundary)
+
+
+def _initial_value(value: Any, dtype: Any) -> Array:
+    """The contents of a new array. A dtype that is asked for is meant, so all goes by value."""
+    value = unwrap(value)
+    if isinstance(value, np.ndarray):
+        array = engine.as_array(value)
+    elif dtype is not None:
+        return engine.convert(value, engine.as_dtype(dtype).base)
+    elif isinstance(value, (int, float, complex, bytes, *SEQUENCES)):
+        array = normal_forms.from_python(value)
+    else:
+        array = engine.as_array(value)
+    if dtype is None:
+        array = normal_forms.narrow_integers(array)
+        dtype = array.dtype if array.dtype.hasobject else array.dtype.newbyteorder("=")
+    return engine.convert_by_value(array, engine.as_dtype(dtype).base)
+
+
+def as_filled(shape: Any, fill: Any, dtype: Any, align: Any) -> tuple[ArraySpec, Array | None]:
+    value = _initial_value(fill, dtype).copy()  # unlike a `value`, it is read at the call
+    spec = as_array_spec(shape, value.dtype if dtype is None else dtype, align)
+    if spec.nbytes > np.iinfo(np.intp).max:
+        return spec, None  # NumPy cannot even describe it, and the heap will refuse it
+    return spec, engine.broadcast(value, spec.shape)
+
+
+def as_copied(value: Any, dtype: Any, align: Any) -> tuple[ArraySpec, Array]:
+    contents = _initial_value(value, dtype)
+    return as_array_spec(contents.shape, contents.dtype, align), contents

@@ -1,6 +1,7 @@
 """Normal forms of rare arguments, which then take the binder's one path."""
 
 import numbers
+import pickle
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,15 @@ import numpy as np
 from .._binding import engine
 from . import refusals
 from .fields import field_runs
+from .foreign import check_unmasked, foreign_array
 from .values import NUMERIC, Array, DType
 
-__all__ = ["field_runs", "from_python", "narrow_integers", "number_in", "numbers_in"]
+__all__ = ["check_unmasked", "dtype_and_text", "dtype_from_text", "exactly", "field_runs", "foreign_array", "from_python", "number_in", "numbers_in"]
 
 
 def from_python(value: Any) -> Array:
     """A number or nested list as an array. Integers that share no 64-bit dtype stay objects."""
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise refusals.not_an_array(value, error) from None
+    array = engine.discover_array(value)
     # NumPy would make floats of [-1, 2**63], and lose their low bits.
     if array.dtype.kind == "f" and array.ndim > 0 and array.size > 0:
         objects = np.array(value, dtype=object)
@@ -41,6 +40,21 @@ def narrow_integers(array: Array) -> Array:
     if array.dtype != object or not _holds_integers(array):
         return array
     return engine.convert_by_value(array, np.dtype(np.int64 if array.min() < 0 else np.uint64))
+
+
+def exactly(items: Any) -> Array:
+    return narrow_integers(from_python(items))
+
+
+def dtype_and_text(dtype: DType) -> tuple[DType, bytes]:
+    """Its twin in native byte order, and that as it travels to other members."""
+    native = dtype if dtype.isnative and dtype.kind != "V" else dtype.newbyteorder("=")
+    return native, pickle.dumps(native if native.kind == "V" else native.str)
+
+
+def dtype_from_text(text: bytes) -> DType:
+    dtype: DType = np.dtype(pickle.loads(text))
+    return dtype
 
 
 def number_in(boxed: Array, dtype: DType) -> float:

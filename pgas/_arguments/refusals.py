@@ -1,6 +1,7 @@
 """The wording of each refusal. The binder has the rules, and calls these by name with the facts."""
 
 import operator
+import pickle
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,12 +18,15 @@ from .._errors import (
     FreedError,
     IndexKindError,
     MismatchError,
+    PgasError,
     ShapeError,
     StateError,
     pe_prefix,
 )
 from .values import NUMERIC, Array, DType, Shape
 from .wording import show
+
+__all__ = ["PgasError"]  # the binder tells its own errors by it
 
 
 def _show_number(number: Any) -> str:
@@ -174,6 +178,20 @@ def not_a_value(value: object) -> Exception:
     return DTypeError(f"{show(value)} is no number, list, array or buffer")
 
 
+def masked_elements() -> Exception:
+    return DTypeError(
+        "the array has masked elements, whose hidden values would be used; give them one with "
+        ".filled(), or take .data and .mask each by itself"
+    )
+
+
+def on_a_device(value: object) -> Exception:
+    return DTypeError(
+        f"this {type(value).__name__} is in the memory of a GPU or another device; copy it to the "
+        "host first, as CuPy's .get() and PyTorch's .cpu() do"
+    )
+
+
 def ragged(value: object) -> Exception:
     return ShapeError(f"the rows of {show(value)} differ in length")
 
@@ -284,6 +302,83 @@ def timed_out(seconds: float, wait: tuple[str, list[int]]) -> Exception:
     name, pes = wait
     whom = f" for {name_pes(pes)}" if pes else ""
     return TimeoutError(f"{pe_prefix()}after {seconds:g} s, {name} is still waiting{whom}")
+
+
+# Collectives
+
+
+def not_for_a_collective(value: object) -> Exception:
+    return DTypeError(
+        f"it takes numbers, lists of numbers, and arrays that hold no objects, not {show(value)}; "
+        "use broadcast_object, collect_objects or their kin for other objects"
+    )
+
+
+def not_a_truth(value: object, name: str) -> Exception:
+    return DTypeError(f"{name} must be True or False, not {show(value)}")
+
+
+def no_such_op(op: object, names: Iterable[str]) -> Exception:
+    choices = ", ".join(map(repr, names))
+    return ArgumentError(f"op must be one of {choices} or a function, not {show(op)}")
+
+
+def op_is_not_defined(op: str, dtype: DType) -> Exception:
+    return DTypeError(f"op={op!r} is not defined for {dtype}")
+
+
+def not_a_function(op: object) -> Exception:
+    return DTypeError(f"op must be a function of two objects, such as max, not {show(op)}")
+
+
+def has_no_identity() -> Exception:
+    return ArgumentError(
+        "an exclusive scan takes no function as op, having no identity for it to give member 0"
+    )
+
+
+def function_gives_no_value(given: object, shape: Shape) -> Exception:
+    return ShapeError(f"op must give an array of the value's shape {shape}, not {show(given)}")
+
+
+def has_no_rows(value: object) -> Exception:
+    return ShapeError(f"it cuts the value along axis 0, and {show(value)} has none")
+
+
+def no_equal_blocks(shape: Shape, n_pes: int) -> Exception:
+    return ShapeError(
+        f"axis 0 of shape {shape} cannot be cut into {n_pes} equal blocks; "
+        "alltoallv takes unequal ones"
+    )
+
+
+def not_a_count_for_each(counts: object, n_pes: int) -> Exception:
+    return ShapeError(f"counts must have one entry for each of {n_pes} PEs, not {show(counts)}")
+
+
+def negative_count(counts: Array) -> Exception:
+    return ArgumentError(f"counts cannot be negative, and one is {counts.min()}")
+
+
+def counts_do_not_add_up(counts: Array, shape: Shape) -> Exception:
+    total = sum(counts.tolist())
+    return ShapeError(f"counts add up to {total} rows, and the value has shape {shape}")
+
+
+def not_a_list(objs: object) -> Exception:
+    return DTypeError(f"objs must be a list with an item for each member, not {show(objs)}")
+
+
+def not_an_object_for_each(count: int, n_pes: int) -> Exception:
+    return ShapeError(f"objs must have one item for each of {n_pes} PEs, and has {count}")
+
+
+def cannot_pickle(obj: object, error: BaseException) -> BaseException:
+    if not isinstance(error, pickle.PicklingError | TypeError | AttributeError):
+        return error
+    ours = DTypeError(f"{show(obj)} cannot be pickled: {error}")
+    ours.__cause__ = error
+    return ours
 
 
 # Locks

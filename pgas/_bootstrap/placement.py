@@ -84,20 +84,17 @@ class Members:
         leaders: list[int] = firsts.tolist()
         return leaders
 
-    @functools.cached_property
-    def is_node_after_node(self) -> bool:
-        return bool((np.diff(self._nodes()) >= 0).all())
-
-    @functools.cached_property
-    def ranks_by_node(self) -> list[int]:
-        """Each member's place, if they are lined up node after node."""
-        ranks: list[int] = np.argsort(np.argsort(self._nodes(), kind="stable")).tolist()
-        return ranks
-
-    @functools.cached_property
-    def run_starts(self) -> list[int]:
-        """The first of each run of consecutive members that share a node."""
-        return [0, *(np.flatnonzero(np.diff(self._nodes())) + 1).tolist()]
+    def layout(self) -> tuple[Array, Array | None, Array | None]:
+        """The `node_starts`, `members` and `ranks` of a pgas_team_t."""
+        if not self.spans_nodes:
+            return np.array([0, self.n_pes], np.int32), None, None
+        nodes = self._nodes()
+        _, sizes = np.unique(nodes, return_counts=True)
+        starts = np.concatenate([[0], sizes.cumsum()]).astype(np.int32)
+        if (np.diff(nodes) >= 0).all():
+            return starts, None, None
+        members = np.argsort(nodes, kind="stable")
+        return starts, members.astype(np.int32), np.argsort(members).astype(np.int32)
 
     def _nodes(self) -> Array:
         nodes: Array = self.placement.node_of[self._numbers]

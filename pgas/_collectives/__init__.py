@@ -1,6 +1,4 @@
-"""Collectives, as generators over a team's rounds.
+"""What collectives need of Python: the heap's policy, and what to do about a failure.
 
-A collective is a function that checks its arguments at once, and returns the steps that the
-team's queue runs when its turn comes. The first step is always the same exchange of calls, so a
-disagreement is found before members go different ways.
+The collectives themselves are in native/python/collectives, and their schedules in the core.
 """

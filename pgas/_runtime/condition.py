@@ -49,6 +49,6 @@ def when(
 ) -> Request[Any]:
     """A request for the first result of `poll`, which is not called before the request is."""
     condition = _Condition(progress, name, poll, whom)
-    request = engine.pending(condition, name, topics, False)
+    request = engine.pending(condition, name, topics)
     condition.request = weakref.ref(request)
     return request

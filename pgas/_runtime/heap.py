@@ -5,13 +5,11 @@ never used twice, so there is no free list, fresh memory is always zero, and a s
 never name another array. Small extents share a mapping; a large one has its own.
 """
 
-import contextlib
 import errno
 import itertools
 import mmap
 import os
 import weakref
-from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from pgas_protocol import settings
@@ -74,46 +72,50 @@ class Heap:
             )
         self._arrays_nbytes += nbytes
 
-    @contextlib.contextmanager
     def reserve(
         self, n_parts: int, stride: int, align: int, n_elsewhere: int = 0
-    ) -> Iterator[Extent]:
-        """Find a place for an extent. One member does so, and holds it until all have backed it.
+    ) -> tuple[Extent, int]:
+        """Find a place for an extent. One member does so, and also gets the bytes that it has
+        promised to take; it withdraws that promise once all have backed their parts.
 
         Virtual nodes share the host's memory, so the parts on the others count too.
         """
+
+        def purpose() -> str:
+            return f"{n_parts + n_elsewhere} x {show_size(stride)}"
+
         # The last line holds the count of pins.
         nbytes = round_up(n_parts * stride + CACHE_LINE, mmap.PAGESIZE)
-        purpose = f"{n_parts + n_elsewhere} x {show_size(stride)}"
         if nbytes > _LARGEST_IN_A_SLAB:
-            with self._promise(nbytes + n_elsewhere * stride, purpose):
-                offset = lib.pgas_heap_claim(self.node.core, nbytes)
-                yield Extent(offset, nbytes, offset, nbytes, next(self._ids))
-            return
+            promised = self._promise(nbytes + n_elsewhere * stride, purpose())
+            offset = lib.pgas_heap_claim(self.node.core, nbytes)
+            return Extent(offset, nbytes, offset, nbytes, next(self._ids)), promised
         start = round_up(self._slab_used, align)
         if start + nbytes > _SLAB:
             # Asking how much memory is left takes longer than a small allocation does.
-            with self._promise(_SLAB, f"room for small arrays, such as this one of {purpose}"):
-                self._slab_offset, start = lib.pgas_heap_claim(self.node.core, _SLAB), 0
+            room = f"room for small arrays, such as this one of {purpose()}"
+            self.withdraw_promise(self._promise(_SLAB, room))
+            self._slab_offset, start = lib.pgas_heap_claim(self.node.core, _SLAB), 0
         self._slab_used = start + nbytes
-        yield Extent(self._slab_offset + start, nbytes, self._slab_offset, _SLAB, next(self._ids))
+        offset = self._slab_offset + start
+        return Extent(offset, nbytes, self._slab_offset, _SLAB, next(self._ids)), 0
 
-    @contextlib.contextmanager
-    def _promise(self, nbytes: int, purpose: str) -> Iterator[None]:
+    def _promise(self, nbytes: int, purpose: str) -> int:
         """Check that the memory is there, counting what other teams are about to take."""
         room = available_memory()
         mine = min(nbytes, room.nbytes)  # keeps the shared total within 64 bits
         others = lib.pgas_heap_promise(self.node.core, mine) - mine
-        try:
-            if nbytes > room.nbytes - others:
-                raise OutOfMemoryError(
-                    f"needs {show_size(nbytes)} ({purpose}), and "
-                    f"{show_size(max(0, room.nbytes - others))} is available {room.limited_by}. "
-                    "Free an array, or use smaller ones"
-                )
-            yield
-        finally:
-            lib.pgas_heap_promise(self.node.core, -mine)
+        if nbytes > room.nbytes - others:
+            self.withdraw_promise(mine)
+            raise OutOfMemoryError(
+                f"needs {show_size(nbytes)} ({purpose}), and "
+                f"{show_size(max(0, room.nbytes - others))} is available {room.limited_by}. "
+                "Free an array, or use smaller ones"
+            )
+        return mine
+
+    def withdraw_promise(self, nbytes: int) -> None:
+        lib.pgas_heap_promise(self.node.core, -nbytes)
 
     def attach(self, extent: Extent) -> Pin:
         """Map and pin an extent. Its pages return when the last PE drops the result."""

@@ -7,7 +7,7 @@ import os
 import resource
 import time
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
 from pgas_protocol import __version__, settings
 
@@ -96,33 +96,11 @@ class Network:
         self.node.check(lib.pgas_net_introduce(self.core, pe, data, len(data)))
         self._known.add(pe)
 
-    # Letters
-
-    def send_letter(self, pe: int, allocation_id: int, tag: int, data: Any) -> None:
-        buffer, number = ffi.from_buffer(data), ffi.new("uint64_t *")
-        letter = (self.core, pe, allocation_id, lib.PGAS_LETTER, tag, buffer, len(buffer), number)
-        while (status := lib.pgas_net_send_control(*letter)) == lib.PGAS_NO_ADDRESS:
-            self.introduce(pe)
-        self.node.check(status)
-
     def busy_peers(self) -> list[int]:
         """Those to which this PE has unfinished requests."""
         sequences = ffi.gc(ffi.new("pgas_sequences_t *"), lib.pgas_sequences_clear)
         lib.pgas_net_unfinished(self.core, lib.PGAS_LETTERS_TOO, sequences)
         return pes_in(sequences)
-
-    def take_letter(
-        self, allocation_id: int, pe: int, tag: int, spin: bool, why_gone: CData
-    ) -> Any:
-        """Its contents as a buffer; or else the status that says why there is none."""
-        taken = ffi.new("pgas_letter_t **")
-        status = lib.pgas_net_take_letter(self.core, allocation_id, pe, tag, spin, taken, why_gone)
-        if status != lib.PGAS_OK:
-            return status
-        letter = taken[0]
-        return ffi.buffer(
-            ffi.gc(letter.data, lambda _: lib.pgas_letter_free(letter)), letter.nbytes
-        )
 
     # Memory
 

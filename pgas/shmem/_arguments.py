@@ -6,7 +6,7 @@ from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._internal import ArgumentError, Array, Category, Function, as_method, engine, show
+from .._internal import Array, Category, Function, as_method, engine, show
 from ._errors import RuleError, UnsupportedError, relabel
 
 Integer: TypeAlias = SupportsIndex
@@ -23,7 +23,7 @@ SWAPPED = COUNTED + "fd"
 
 
 as_integer, as_count = engine.shmem_as_integer, engine.shmem_as_count
-as_operand = engine.shmem_as_operand
+as_operand, as_stride = engine.shmem_as_operand, engine.shmem_as_stride
 
 
 def native(
@@ -59,18 +59,10 @@ def as_flat(data: object, name: str, dtypes: str = ANY, *, is_written: bool = Fa
 
 
 def as_pair(target: object, source: object, dtypes: str = ANY) -> tuple[Array, Array]:
-    """Flat views of both. C's characters become small integers, which pgas can compute with."""
     into = as_flat(target, "target", dtypes, is_written=True)
     out_of = as_flat(source, "source", dtypes)
     engine.shmem_check_alike(into, out_of)
-    return (into.view(np.int8), out_of.view(np.int8)) if into.dtype.char == "c" else (into, out_of)
-
-
-def as_stride(stride: Integer, name: str) -> int:
-    step = as_integer(stride, name)
-    if step < 1:
-        raise ArgumentError(f"{name} must be at least 1, not {show(step)}")
-    return step
+    return into, out_of
 
 
 def first(flat: Array, count: int, name: str) -> Array:

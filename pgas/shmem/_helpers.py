@@ -6,10 +6,11 @@ import numpy as np
 
 from .. import DTypeError, PgasError
 from .._internal import ArgumentError, Array, DType, engine, show
-from ._arguments import ANY
+from ._arguments import ANY, REAL, SUMMED, UNSIGNED, as_word
 from ._blocks import not_symmetric
+from ._constants import OP
 from ._errors import RangeError, RuleError, SizeError, UnknownError, UnsupportedError
-from ._handles import is_live, world_pe
+from ._handles import as_team, is_live, world_pe
 from ._locks import destroyed_lock, not_a_lock
 from ._session import world
 from ._signals import signal_parts
@@ -17,6 +18,7 @@ from ._waits import COMPARISONS, as_comparison
 
 __all__ = [
     "as_comparison",
+    "as_team",
     "destroyed_lock",
     "is_live",
     "not_a_lock",
@@ -26,9 +28,17 @@ __all__ = [
     "world_pe",
 ]
 
+_DTYPES_OF = {OP.MAX: REAL, OP.MIN: REAL, OP.SUM: SUMMED, OP.PROD: SUMMED}
+# Each one's name in pgas, and the dtypes that it takes
+_REDUCTIONS = {op.value: (op.value, _DTYPES_OF.get(op, UNSIGNED)) for op in OP}
+
 
 def register() -> None:
-    engine.set_shmem_helpers(sys.modules[__name__], COMPARISONS)
+    engine.set_shmem_helpers(sys.modules[__name__], COMPARISONS, _REDUCTIONS)
+
+
+def as_reduction(op: object) -> tuple[str, str]:
+    return _REDUCTIONS[as_word(op, OP)]
 
 
 def not_an_array(data: object, name: str) -> PgasError:
@@ -69,6 +79,14 @@ def negative_count(count: int, name: str) -> PgasError:
 
 def too_few_elements(count: int, size: int, name: str) -> PgasError:
     return SizeError(f"it takes {show(count)} elements of {name}, which has only {size}")
+
+
+def not_a_stride(stride: int, name: str) -> PgasError:
+    return ArgumentError(f"{name} must be at least 1, not {show(stride)}")
+
+
+def no_equal_blocks(size: int, n_pes: int) -> PgasError:
+    return SizeError(f"{size} elements do not make {n_pes} equal blocks; give size")
 
 
 def out_of_range(number: object, dtype: DType, name: str) -> PgasError:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import strategies as some
 from harness import on_pes
-from pgas._collectives import pieces, staging
+from pgas._binding import engine
 from strategies import disguise, for_examples, random_array
 
 UFUNCS = {
@@ -22,11 +22,14 @@ UFUNCS = {
 OPS_OF_KIND = {"i": list(UFUNCS), "u": list(UFUNCS), "f": list(UFUNCS)[:4], "c": ["sum", "prod"]}
 
 
+LARGE_NBYTES = 300_000  # four times that is more than a window
+
+
 def draw_rows(draw, dtype):
     """A row's shape, and a scale for the number of rows."""
     row = draw(some.shapes(max_dims=2))
     row_nbytes = max(1, int(np.prod(row))) * dtype.itemsize
-    return row, draw(st.sampled_from([1, 1, 900, 900, staging.ROW_NBYTES // 3])) // row_nbytes + 1
+    return row, draw(st.sampled_from([1, 1, 900, 900, 20_000, LARGE_NBYTES])) // row_nbytes + 1
 
 
 def check_call(world, draw, call, value, expected):
@@ -83,7 +86,7 @@ def test_reduce_and_scan(world):
 def test_broadcast_and_collect(world):
     @for_examples(60)
     def check(draw):
-        dtype, rng = draw(st.sampled_from(some.MOVABLE)), draw(some.generators)
+        dtype, rng = draw(st.sampled_from(some.STORABLE)), draw(some.generators)
         (row, scale), me = draw_rows(draw, dtype), world.my_pe
         lengths = [draw(st.integers(0, 4)) * scale for _ in range(world.n_pes)]
         values = [random_array(rng, (n, *row), dtype) for n in lengths]
@@ -106,7 +109,7 @@ def test_broadcast_and_collect(world):
 def test_alltoall(world):
     @for_examples(50)
     def check(draw):
-        dtype, rng = draw(st.sampled_from(some.MOVABLE)), draw(some.generators)
+        dtype, rng = draw(st.sampled_from(some.STORABLE)), draw(some.generators)
         (row, scale), me, n = draw_rows(draw, dtype), world.my_pe, world.n_pes
         equal = draw(st.booleans())
         counts = np.full((n, n), draw(st.integers(0, 2))) if equal else rng.integers(0, 3, (n, n))
@@ -136,7 +139,5 @@ def test_pieces_cover_any_run_of_any_layout():
         start, length = draw(st.integers(0, array.size)), draw(st.integers(0, array.size + 2))
         run = np.arange(array.size)[start : start + length]
         buffer = np.full(length, -1)
-        pieces.read(array, start, buffer)
+        engine.read_piece(array, start, buffer)
         assert buffer.tolist() == [*run, *[-1] * (length - len(run))]
-        pieces.write(array, start, -buffer)
-        assert array.ravel().tolist() == [-i if i in run else i for i in range(array.size)]

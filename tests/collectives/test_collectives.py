@@ -260,7 +260,7 @@ async def test_freeing_different_arrays_is_a_mismatch(world):
 
 REFUSALS = [
     (pgas.DTypeError, "_object", lambda w: w.broadcast("text")),
-    (pgas.DTypeError, "_object", lambda w: w.collect(b"bytes")),
+    (pgas.DTypeError, "_object", lambda w: w.collect(np.array([None]))),
     (pgas.DTypeError, "_object", lambda w: w.collect(["a", "b"])),
     (pgas.DTypeError, "_object", lambda w: w.reduce(None)),
     (pgas.DTypeError, "_object", lambda w: w.reduce({1: 2})),

@@ -131,12 +131,14 @@ typedef enum {
     PGAS_LOCK_QUEUED = -3,
 } pgas_verdict_t;
 
-/* A team's letters. GONE is a PE's last, and holds the `why` of its departure. */
+/* A team's letters. */
 typedef enum {
-    PGAS_TAG_GONE = -1,
-    PGAS_TAG_ROUND = -2,
-    PGAS_TAG_DATA = -3,
-    PGAS_ANY_TAG = -4
+    PGAS_TAG_GONE = -1,   /* is a PE's last, and holds the `why` of its departure */
+    PGAS_TAG_BROKEN = -2, /* the same, and it ends the waits for any other PE's letters too */
+    PGAS_TAG_ROUND = -3,
+    PGAS_TAG_DATA = -4,
+    PGAS_TAG_READY = -5, /* for data */
+    PGAS_ANY_TAG = -6
 } pgas_tag_t;
 
 typedef struct {
@@ -155,8 +157,21 @@ pgas_status_t pgas_net_take_letter(pgas_net_t *net, uint64_t id, int32_t source,
 const uint64_t *pgas_net_letter_count(pgas_net_t *net, uint64_t id);
 void pgas_letter_free(pgas_letter_t *letter);
 
+/* Data for a mailbox on another PE. If that is much, it is read until `lent` has finished. */
+pgas_status_t pgas_net_send_data(pgas_net_t *net, int32_t pe, uint64_t id, const char *data,
+                                 int64_t nbytes, pgas_sequences_t *lent);
+/* Says where the next data from that PE is to land. */
+pgas_status_t pgas_net_expect(pgas_net_t *net, uint64_t id, int32_t source, char *data,
+                              int64_t nbytes);
+/* PGAS_OK once all has landed. Until then it sets `missing` to a source. */
+pgas_status_t pgas_net_poll_expected(pgas_net_t *net, uint64_t id, bool spin, int32_t *missing,
+                                     int64_t *why_gone);
+/* False if some data is still landing. */
+bool pgas_net_expect_nothing(pgas_net_t *net, uint64_t id);
+
 typedef struct {
-    int64_t connections, messages_sent, messages_refused, letters_sent, unfinished_nbytes;
+    int64_t connections, messages_sent, messages_refused, letters_sent, nbytes_sent;
+    int64_t unfinished_nbytes;
 } pgas_net_counts_t;
 
 pgas_net_counts_t pgas_net_counts(pgas_net_t *net);

@@ -39,7 +39,7 @@ def of_collective(name: str, given: Mapping[str, Any]) -> Volume:
     if isinstance(owner, engine.LockBase):
         return NOTHING
     members: Members = getattr(owner, "team", owner)._members
-    root = given.get("root", 0 if name.startswith("broadcast") else None)
+    root = given.get("root", 0 if name.startswith(("broadcast", "scatter")) else None)
     peer = -1 if root is None else members.world_pes[root]
     volume = Volume(_nbytes_of(given.get("value")), peer, members.n_pes)
     if not name.startswith("alltoall") or volume.nbytes <= 0:  # only those say what goes to whom

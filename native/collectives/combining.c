@@ -1,0 +1,223 @@
+/* Plans for reductions and scans. Each element of a result is worked out by one member, and copied
+ * to the others, so all get the very same bits. */
+#include "schedule.h"
+
+/* ---- Reducing within a node: each member combines its own share, and then all gather ---- */
+
+static int64_t share_edge(const pgas_schedule_t *schedule, int64_t nbytes, int64_t part) {
+    return whole_units(schedule, nbytes * part / schedule->team->allocation->n_parts);
+}
+
+static void reduce_piece(pgas_schedule_t *schedule, place_t to, bool gathers, int64_t offset,
+                         int64_t nbytes) {
+    int64_t me = schedule->team->my_part, n_parts = schedule->team->allocation->n_parts;
+    int64_t start = share_edge(schedule, nbytes, me), stop = share_edge(schedule, nbytes, me + 1);
+    take_buffer(schedule, true);
+    char *own = buffer_of(schedule, me);
+    copy(schedule, in_memory(own), in_value(offset), start);
+    copy(schedule, in_memory(own + stop), in_value(offset + stop), nbytes - stop);
+    uint64_t written = pass_mark(schedule, true);
+
+    const char *total = NULL;
+    for (int64_t part = 0; part < n_parts; part++) {
+        await_mark(schedule, part, written);
+        const char *term =
+            part == me ? readable(schedule, offset + start, stop - start, work_buffer(schedule, 0))
+                       : buffer_of(schedule, part) + start;
+        if (part > 0) combine(schedule, own + start, total, term, stop - start);
+        total = part > 0 ? own + start : term;
+    }
+    uint64_t combined = pass_mark(schedule, true);
+
+    for (int64_t i = 0; gathers && i < n_parts; i++) {
+        int64_t part = (me + i) % n_parts, edge = share_edge(schedule, nbytes, part);
+        await_mark(schedule, part, combined);
+        copy(schedule, moved(to, edge), in_memory(buffer_of(schedule, part) + edge),
+             share_edge(schedule, nbytes, part + 1) - edge);
+    }
+    release_buffer(schedule);
+}
+
+static void reduce_here(pgas_schedule_t *schedule, place_t to, bool gathers, int64_t offset,
+                        int64_t nbytes) {
+    int64_t piece = whole_units(schedule, BUFFER_NBYTES);
+    for (int64_t done = 0; done < nbytes; done += piece)
+        reduce_piece(schedule, moved(to, done), gathers, offset + done, least(piece, nbytes - done));
+}
+
+/* ---- Reducing among leaders: Rabenseifner's reduce-scatter and all-gather, on their hops.
+ * No leader sends more than three times the value. ---- */
+
+typedef struct {
+    int64_t start, nbytes;
+} range_t;
+
+typedef struct {
+    const char *ours;
+    char *total;
+    int64_t nbytes;
+    int32_t wanted_by; /* a node, or -1 for all */
+    bool is_first;
+} among_leaders_t;
+
+static bool is_wanted_at(const among_leaders_t *job, int32_t node) {
+    return job->wanted_by < 0 || job->wanted_by == node;
+}
+
+static void take_term(pgas_schedule_t *schedule, among_leaders_t *job, pgas_hop_t hop, range_t kept) {
+    const char *ours = job->ours + kept.start, *theirs = work_buffer(schedule, 2);
+    finish(schedule);
+    combine(schedule, job->total + kept.start, hop.merge == PGAS_BEFORE ? theirs : ours,
+            hop.merge == PGAS_BEFORE ? ours : theirs, kept.nbytes);
+    job->ours = job->total;
+}
+
+static void halve_and_double(pgas_schedule_t *schedule, among_leaders_t *job, const pgas_hop_t *hops) {
+    const pgas_team_t *team = schedule->team;
+    int n_steps = doubling_steps(team);
+    range_t kept[PGAS_MOST_HOPS], given[PGAS_MOST_HOPS], range = {0, job->nbytes};
+    for (int step = 0; step < n_steps; range = kept[step++]) {
+        range_t lower = {range.start, whole_units(schedule, range.nbytes / 2)};
+        range_t upper = {lower.start + lower.nbytes, range.nbytes - lower.nbytes};
+        bool is_lower = hops[step].merge == PGAS_AFTER;
+        kept[step] = is_lower ? lower : upper, given[step] = is_lower ? upper : lower;
+        /* Each needs the other's data to go on, so neither gets far ahead. */
+        expect_from(schedule, hops[step].pe, work_buffer(schedule, 2), kept[step].nbytes, false);
+        send_to(schedule, hops[step].pe, job->ours + given[step].start, given[step].nbytes, false);
+        take_term(schedule, job, hops[step], kept[step]);
+    }
+    bool is_for_all = job->wanted_by < 0;
+    int32_t way = is_for_all ? 0
+                             : doubling_place(team, job->wanted_by) ^
+                                   doubling_place(team, team->my_node);
+    for (int step = n_steps - 1; step >= 0; step--) {
+        bool hands_over = way >> step & 1;
+        if (!hands_over)
+            expect_from(schedule, hops[step].pe, job->total + given[step].start, given[step].nbytes,
+                        false);
+        if (hands_over || is_for_all)
+            send_to(schedule, hops[step].pe, job->total + kept[step].start, kept[step].nbytes, false);
+        finish(schedule);
+        if (hands_over) break;
+    }
+}
+
+static void reduce_among_leaders(pgas_schedule_t *schedule, among_leaders_t job) {
+    const pgas_team_t *team = schedule->team;
+    pgas_hop_t first = team->hops[0];
+    bool is_guest = first.merge == PGAS_INSTEAD, is_host = !first.sends;
+    if (is_guest) {
+        send_to(schedule, first.pe, job.ours, job.nbytes, !job.is_first);
+        finish(schedule);
+        if (is_wanted_at(&job, team->my_node))
+            expect_from(schedule, first.pe, job.total, job.nbytes, false);
+    } else if (is_host) {
+        expect_from(schedule, first.pe, work_buffer(schedule, 2), job.nbytes, !job.is_first);
+        take_term(schedule, &job, first, (range_t){0, job.nbytes});
+    }
+    if (!is_guest) halve_and_double(schedule, &job, &team->hops[is_host]);
+    if (is_host && is_wanted_at(&job, team->my_node + 1))
+        send_to(schedule, first.pe, job.total, job.nbytes, false);
+    finish(schedule);
+}
+
+/* The one member that wants this window, or -1. */
+static int64_t find_sole_receiver(const pgas_schedule_t *schedule, int64_t offset, int64_t nbytes) {
+    const int64_t *edges = schedule->collective->sent;
+    if (edges == NULL) return schedule->collective->root;
+    int64_t pe = 0;
+    while (edges[pe + 1] <= offset) pe++;
+    return offset + nbytes <= edges[pe + 1] ? pe : -1;
+}
+
+void plan_reduce(pgas_schedule_t *schedule) {
+    const pgas_team_t *team = schedule->team;
+    const pgas_allocation_t *allocation = team->allocation;
+    int64_t nbytes,
+        offset = next_window(schedule, schedule->collective->nbytes, WINDOW_NBYTES, &nbytes);
+    if (nbytes == 0) return;
+    int64_t receiver = find_sole_receiver(schedule, offset, nbytes);
+    if (allocation->n_pes == 1) {
+        copy(schedule, in_result(offset), in_value(offset), nbytes);
+        return;
+    }
+    if (team->n_nodes == 1) {
+        bool gathers = receiver < 0 || receiver == allocation->my_pe;
+        reduce_here(schedule, in_result(offset), gathers, offset, nbytes);
+        return;
+    }
+    char *total = writable(schedule, offset, nbytes, work_buffer(schedule, 1));
+    among_leaders_t job = {total, total, nbytes, receiver < 0 ? -1 : node_of(team, receiver),
+                           offset == 0};
+    if (allocation->n_parts > 1)
+        reduce_here(schedule, in_memory(total), team->my_part == 0, offset, nbytes);
+    else
+        job.ours = readable(schedule, offset, nbytes, work_buffer(schedule, 0));
+    if (team->my_part == 0) reduce_among_leaders(schedule, job);
+    if (is_wanted_at(&job, team->my_node)) spread(schedule, 0, in_memory(total), offset, nbytes);
+}
+
+/* ---- Scans: a pipeline from each member to the next ---- */
+
+typedef struct {
+    int64_t offset;     /* of the window */
+    const char *before; /* the window's total so far, if it came from another node */
+    char *after;        /* the same with this member's, if it goes to another node */
+    int64_t earlier_part;
+    bool has_later_part;
+} link_t;
+
+static void scan_slice(pgas_schedule_t *schedule, const link_t *link, int64_t in_window,
+                       int64_t in_buffer, int64_t nbytes) {
+    int64_t offset = link->offset + in_window;
+    bool is_exclusive = schedule->collective->pattern == PGAS_EXCLUSIVE_SCAN;
+    const char *before = link->before ? link->before + in_window : NULL;
+    if (link->earlier_part >= 0) {
+        await_mark(schedule, link->earlier_part, schedule->n_marks + 1);
+        before = buffer_of(schedule, link->earlier_part) + in_buffer;
+    }
+    char *after = link->has_later_part ? buffer_of(schedule, schedule->team->my_part) + in_buffer
+                  : link->after        ? link->after + in_window
+                  : is_exclusive       ? NULL
+                                       : writable(schedule, offset, nbytes, work_buffer(schedule, 1));
+    if (before == NULL)
+        copy(schedule, in_memory(after), in_value(offset), nbytes);
+    else if (after)
+        combine(schedule, after, before, readable(schedule, offset, nbytes, work_buffer(schedule, 0)),
+                nbytes);
+    pass_mark(schedule, link->has_later_part);
+    const char *result = is_exclusive ? before : after;
+    if (result) copy(schedule, in_result(offset), in_memory(result), nbytes);
+}
+
+void plan_scan(pgas_schedule_t *schedule) {
+    const pgas_allocation_t *allocation = schedule->team->allocation;
+    int64_t me = allocation->my_pe, slice = whole_units(schedule, SLICE_NBYTES), nbytes;
+    bool is_last = me + 1 == allocation->n_pes, meets = allocation->n_parts > 1;
+    /* Members that take turns with another node's must not need more than their buffers hold. */
+    int64_t window = schedule->team->members ? BUFFER_NBYTES / 2 : WINDOW_NBYTES;
+    link_t link = {next_window(schedule, schedule->collective->nbytes, window, &nbytes),
+                   .earlier_part = me > 0 ? allocation->parts[me - 1] : -1,
+                   .has_later_part = !is_last && pgas_is_local(allocation, me + 1)};
+    if (me > 0 && link.earlier_part < 0) {
+        expect_from(schedule, allocation->world_pes[me - 1], work_buffer(schedule, 2), nbytes,
+                    link.offset > 0);
+        finish(schedule);
+        link.before = work_buffer(schedule, 2);
+    }
+    if (!is_last && !link.has_later_part) {
+        bool is_result = schedule->collective->pattern == PGAS_SCAN;
+        link.after = is_result ? writable(schedule, link.offset, nbytes, work_buffer(schedule, 1))
+                               : work_buffer(schedule, 1);
+    }
+    for (int64_t done = 0; done < nbytes;) {
+        if (meets) take_buffer(schedule, link.has_later_part);
+        for (int64_t at = 0; at + slice <= BUFFER_NBYTES && done < nbytes; at += slice, done += slice)
+            scan_slice(schedule, &link, done, at, least(slice, nbytes - done));
+        if (meets) release_buffer(schedule);
+    }
+    if (link.after) {
+        send_to(schedule, allocation->world_pes[me + 1], link.after, nbytes, link.offset > 0);
+        finish(schedule);
+    }
+}

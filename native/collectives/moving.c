@@ -1,0 +1,206 @@
+/* Plans for the collectives that only move data: broadcast, collect and deal. */
+#include "schedule.h"
+
+static int32_t world_pe(const pgas_team_t *team, int64_t pe) {
+    return team->allocation->world_pes[pe];
+}
+
+/* The member that sends and receives for a node. */
+static int64_t speaker_of(const pgas_schedule_t *schedule, int32_t node) {
+    int64_t root = schedule->collective->root;
+    bool has_root = root >= 0 && node_of(schedule->team, root) == node;
+    return has_root ? root : member_at(schedule->team, node, 0);
+}
+
+/* Of the block's part that lies in a window. */
+static int64_t within(const int64_t *edges, int64_t pe, int64_t offset, int64_t window) {
+    return most(0, least(length_at(edges, pe) - offset, window));
+}
+
+/* Any number of members may be sending to one, and it may be busy with another. */
+static bool must_ask(const pgas_schedule_t *schedule, int64_t offset, int64_t nbytes) {
+    return offset > 0 || nbytes * schedule->team->allocation->n_pes > UNASKED_NBYTES;
+}
+
+/* ---- Broadcast: down a binary tree of nodes, so no PE sends more than twice the value ---- */
+
+void plan_broadcast(pgas_schedule_t *schedule) {
+    const pgas_team_t *team = schedule->team;
+    const pgas_collective_t *collective = schedule->collective;
+    int32_t n_nodes = team->n_nodes, top = node_of(team, collective->root);
+    int32_t position = (team->my_node - top + n_nodes) % n_nodes;
+    /* In a deeper tree, shorter windows keep all its levels busy. */
+    int64_t nbytes, offset = next_window(schedule, collective->nbytes,
+                                         n_nodes > 3 ? WINDOW_NBYTES / 4 : WINDOW_NBYTES, &nbytes);
+    int64_t speaker = speaker_of(schedule, team->my_node);
+    place_t from = in_value(offset);
+    if (speaker == team->allocation->my_pe && n_nodes > 1) {
+        char *spare = work_buffer(schedule, 0);
+        from = in_memory(position ? writable(schedule, offset, nbytes, spare)
+                                  : readable(schedule, offset, nbytes, spare));
+        if (position > 0) {
+            int64_t parent = speaker_of(schedule, (top + (position - 1) / 2) % n_nodes);
+            expect_from(schedule, world_pe(team, parent), from.memory, nbytes, offset > 0);
+            finish(schedule);
+        }
+        for (int32_t child = 2 * position + 1; child <= 2 * position + 2 && child < n_nodes; child++)
+            send_to(schedule, world_pe(team, speaker_of(schedule, (top + child) % n_nodes)),
+                    from.memory, nbytes, offset > 0);
+    }
+    spread(schedule, team->allocation->parts[speaker], from, offset, nbytes);
+    finish(schedule);
+}
+
+/* ---- Collect: each node gets each value once ---- */
+
+static void collect_here(pgas_schedule_t *schedule, int64_t start, int64_t window) {
+    const pgas_team_t *team = schedule->team;
+    const int64_t *edges = schedule->collective->received;
+    int64_t me = team->allocation->my_pe, root = schedule->collective->root;
+    int64_t n_parts = team->allocation->n_parts, piece = whole_units(schedule, BUFFER_NBYTES / 2);
+    if (root >= 0 && !pgas_is_local(team->allocation, root)) return;
+    if (n_parts == 1) {
+        copy(schedule, in_result(edges[me] + start), in_value(start),
+             within(edges, me, start, window));
+        return;
+    }
+    for (int64_t offset = start; offset < start + window; offset += piece) {
+        int64_t length = least(piece, start + window - offset);
+        int64_t own = within(edges, me, offset, length), shared = me == root ? 0 : own;
+        take_buffer(schedule, shared > 0);
+        copy(schedule, in_memory(buffer_of(schedule, team->my_part)), in_value(offset), shared);
+        uint64_t written = pass_mark(schedule, shared > 0);
+        copy(schedule, in_result(edges[me] + offset), in_value(offset), own);
+        for (int64_t i = 1; i < n_parts && (root < 0 || root == me); i++) {
+            int64_t part = (team->my_part + i) % n_parts, pe = member_at(team, team->my_node, part);
+            int64_t nbytes = within(edges, pe, offset, length);
+            if (nbytes > 0) await_mark(schedule, part, written);
+            copy(schedule, in_result(edges[pe] + offset), in_memory(buffer_of(schedule, part)),
+                 nbytes);
+        }
+        release_buffer(schedule);
+    }
+}
+
+/* Its members send to the node `shift` further on, and it gets the values of the one as far back.
+ * All go by the order of their parts, so that no two wait for each other. */
+static void collect_across(pgas_schedule_t *schedule, int64_t offset, int64_t window) {
+    const pgas_team_t *team = schedule->team;
+    const int64_t *edges = schedule->collective->received;
+    int64_t me = team->allocation->my_pe, root = schedule->collective->root;
+    int32_t ahead = (int32_t)((team->my_node + schedule->shift) % team->n_nodes);
+    int32_t behind = (int32_t)((team->my_node + team->n_nodes - schedule->shift) % team->n_nodes);
+    bool sends = root < 0 || node_of(team, root) == ahead, receives = root < 0 || root == me;
+    bool speaks = speaker_of(schedule, team->my_node) == me;
+    int64_t n_sources = receives ? size_of_node(team, behind) : 0;
+    for (int64_t part = 0; part < n_sources || part <= team->my_part; part++) {
+        int64_t pe = part < n_sources ? member_at(team, behind, part) : -1;
+        int64_t nbytes = pe < 0 ? 0 : within(edges, pe, offset, window);
+        int64_t own = sends && part == team->my_part ? within(edges, me, offset, window) : 0;
+        char *landing = NULL;
+        if (nbytes > 0 && speaks) {
+            landing = writable(schedule, edges[pe] + offset, nbytes, work_buffer(schedule, 1));
+            expect_from(schedule, world_pe(team, pe), landing, nbytes,
+                        must_ask(schedule, offset, nbytes));
+        }
+        if (own > 0)
+            send_to(schedule, world_pe(team, speaker_of(schedule, ahead)),
+                    readable(schedule, offset, own, work_buffer(schedule, 0)), own,
+                    must_ask(schedule, offset, own));
+        if (landing || own > 0) finish(schedule);
+        if (nbytes > 0 && root < 0)
+            spread(schedule, 0, in_memory(landing), edges[pe] + offset, nbytes);
+        else if (nbytes > 0)
+            copy(schedule, in_result(edges[pe] + offset), in_memory(landing), nbytes);
+    }
+}
+
+void plan_collect(pgas_schedule_t *schedule) {
+    int64_t window,
+        offset = next_window(schedule, schedule->collective->longest, WINDOW_NBYTES, &window);
+    (schedule->shift ? collect_across : collect_here)(schedule, offset, window);
+    if (schedule->is_last_window && ++schedule->shift < schedule->team->n_nodes)
+        schedule->offset = 0, schedule->is_last_window = false;
+}
+
+/* ---- Deal: each pair exchanges its blocks ---- */
+
+/* A buffer has a lane for each other member on the node. */
+static void deal_here(pgas_schedule_t *schedule) {
+    const pgas_team_t *team = schedule->team;
+    const int64_t *sent = schedule->collective->sent, *received = schedule->collective->received;
+    int64_t me = team->allocation->my_pe, n_parts = team->allocation->n_parts;
+    int64_t lane = n_parts == 1 ? WINDOW_NBYTES : BUFFER_NBYTES / most(2, n_parts - 1);
+    int64_t offset = next_window(schedule, schedule->collective->longest, lane, &lane);
+    if (n_parts > 1) take_buffer(schedule, true);
+    for (int64_t i = 1; i < n_parts; i++) {
+        int64_t pe = member_at(team, team->my_node, (team->my_part + i) % n_parts);
+        copy(schedule, in_memory(buffer_of(schedule, team->my_part) + (i - 1) * lane),
+             in_value(sent[pe] + offset), within(sent, pe, offset, lane));
+    }
+    uint64_t written = pass_mark(schedule, n_parts > 1);
+    copy(schedule, in_result(received[me] + offset), in_value(sent[me] + offset),
+         within(sent, me, offset, lane));
+    for (int64_t i = 1; i < n_parts; i++) {
+        int64_t part = (team->my_part + n_parts - i) % n_parts;
+        int64_t pe = member_at(team, team->my_node, part), nbytes = within(received, pe, offset, lane);
+        if (nbytes > 0) await_mark(schedule, part, written);
+        copy(schedule, in_result(received[pe] + offset),
+             in_memory(buffer_of(schedule, part) + (i - 1) * lane), nbytes);
+    }
+    if (n_parts > 1) release_buffer(schedule);
+}
+
+/* In exchange number e, members i and j are a pair if i + j = e, modulo the team's size. So a block
+ * is replaced by the one that it is sent for, and a value can be its own result. Gives the number
+ * of exchanges, which are in flight together. */
+static int64_t deal_across(pgas_schedule_t *schedule, int64_t first) {
+    enum { MOST_IN_FLIGHT = 4 };
+    const pgas_collective_t *collective = schedule->collective;
+    const pgas_allocation_t *allocation = schedule->team->allocation;
+    const int64_t *sent = collective->sent, *received = collective->received;
+    int64_t n_pes = allocation->n_pes, n_exchanges = least(MOST_IN_FLIGHT, n_pes - first);
+    int64_t pes[MOST_IN_FLIGHT], n_pairs = 0, longest = 0;
+    for (int64_t exchange = first; exchange < first + n_exchanges; exchange++) {
+        int64_t pe = (exchange + n_pes - allocation->my_pe) % n_pes;
+        if (pgas_is_local(allocation, pe)) continue;
+        pes[n_pairs++] = pe;
+        longest = most(longest, most(length_at(sent, pe), length_at(received, pe)));
+    }
+    /* Both of a pair cut their blocks alike, whatever else each has in flight. */
+    int64_t piece = whole_units(schedule, WINDOW_NBYTES / least(MOST_IN_FLIGHT, n_pes - 1)), unused;
+    int64_t offset = next_window(schedule, longest, piece, &unused);
+    char *landings[MOST_IN_FLIGHT];
+    for (int64_t i = 0; i < n_pairs; i++) {
+        int64_t pe = pes[i], nbytes = within(received, pe, offset, piece);
+        char *spare = work_buffer(schedule, 1) + i * piece;
+        bool is_in_place = collective->value == collective->result;
+        landings[i] = is_in_place ? spare : writable(schedule, received[pe] + offset, nbytes, spare);
+        expect_from(schedule, allocation->world_pes[pe], landings[i], nbytes,
+                    must_ask(schedule, offset, nbytes));
+    }
+    for (int64_t i = 0; i < n_pairs; i++) {
+        int64_t pe = pes[i], nbytes = within(sent, pe, offset, piece);
+        if (nbytes == 0) continue;
+        const char *from = readable(schedule, sent[pe] + offset, nbytes, work_buffer(schedule, 0) + i * piece);
+        send_to(schedule, allocation->world_pes[pe], from, nbytes,
+                must_ask(schedule, offset, nbytes));
+    }
+    finish(schedule);
+    for (int64_t i = 0; i < n_pairs; i++)
+        copy(schedule, in_result(received[pes[i]] + offset), in_memory(landings[i]),
+             within(received, pes[i], offset, piece));
+    return n_exchanges;
+}
+
+void plan_deal(pgas_schedule_t *schedule) {
+    const pgas_team_t *team = schedule->team;
+    int64_t n_taken = 1;
+    if (schedule->shift == 0)
+        deal_here(schedule);
+    else
+        n_taken = deal_across(schedule, schedule->shift - 1);
+    if (!schedule->is_last_window || team->n_nodes == 1) return;
+    schedule->shift += n_taken;
+    schedule->offset = 0, schedule->is_last_window = schedule->shift > team->allocation->n_pes;
+}

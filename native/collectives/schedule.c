@@ -1,0 +1,173 @@
+/* Running a schedule: one step after another, and then the next window's. */
+#include "schedule.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "../core/spin.h"
+
+/* ---- Choices that all members make alike ---- */
+
+int64_t pgas_schedule_most_carried(const pgas_team_t *team, pgas_pattern_t pattern,
+                                   bool has_one_sender) {
+    enum {
+        IN_A_SLOT = 1792,
+        IN_A_LETTER = 63 << 10, /* a longer one needs a rendezvous */
+        ONE_NUMBER = 32,
+    };
+    int64_t n_pes = team->allocation->n_pes;
+    if (team->n_nodes == 1) return IN_A_SLOT;
+    if (has_one_sender) return IN_A_LETTER / doubling_steps(team);
+    /* Every member gets all members' values. That is no waste only in a collect. */
+    int64_t limit = pattern == PGAS_COLLECT ? (512 << 10) / n_pes
+                                            : most((256 << 10) / n_pes / n_pes, (8 << 10) / n_pes);
+    bool is_chain = pattern == PGAS_SCAN || pattern == PGAS_EXCLUSIVE_SCAN;
+    return least(IN_A_LETTER, most(limit, is_chain ? ONE_NUMBER : 0));
+}
+
+bool pgas_schedule_needs_scratch(const pgas_team_t *team, const pgas_collective_t *collective) {
+    return !collective->carried && team->n_nodes < team->allocation->n_pes;
+}
+
+/* ---- Steps ---- */
+
+static pgas_status_t await_marks(pgas_schedule_t *schedule, const step_t *step, bool spin) {
+    pgas_team_t *team = schedule->team;
+    bool is_for_all = step->peer < 0;
+    int64_t stop = is_for_all ? team->allocation->n_parts : step->peer + 1;
+    for (int64_t part = is_for_all ? 0 : step->peer; part < stop; part++) {
+        pgas_status_t status = mark_poll(team, part, step->mark, spin);
+        if (status == PGAS_OK) continue;
+        team->awaited = team->allocation->world_pes[member_at(team, team->my_node, part)];
+        return status;
+    }
+    if (is_for_all) schedule->all_have_reached = step->mark;
+    return PGAS_OK;
+}
+
+/* A step is taken again after PGAS_NO_ADDRESS, so each of these two notes what it has done. */
+
+static pgas_status_t expect(pgas_schedule_t *schedule, step_t *step) {
+    const pgas_allocation_t *allocation = schedule->team->allocation;
+    pgas_net_t *net = allocation->node->net;
+    int32_t pe = (int32_t)step->peer;
+    pgas_status_t status =
+        step->to ? pgas_net_expect(net, allocation->id, pe, step->to, step->nbytes) : PGAS_OK;
+    step->to = NULL, schedule->unknown_pe = pe;
+    if (status != PGAS_OK || !step->asks_first) return status;
+    return pgas_net_send_control(net, pe, allocation->id, PGAS_LETTER, PGAS_TAG_READY, "", 0,
+                                 &(uint64_t){0});
+}
+
+static pgas_status_t send_data(pgas_schedule_t *schedule, step_t *step, bool spin) {
+    pgas_team_t *team = schedule->team;
+    pgas_net_t *net = team->allocation->node->net;
+    int32_t pe = team->awaited = schedule->unknown_pe = (int32_t)step->peer;
+    if (step->asks_first) {
+        pgas_letter_t *ready;
+        pgas_status_t status = pgas_net_take_letter(net, team->allocation->id, pe, PGAS_TAG_READY,
+                                                    spin, &ready, &team->why_gone);
+        if (status != PGAS_OK) return status;
+        pgas_letter_free(ready);
+        step->asks_first = false;
+    }
+    return pgas_net_send_data(net, pe, team->allocation->id, step->from, step->nbytes,
+                              &schedule->lent);
+}
+
+static pgas_status_t await_network(pgas_schedule_t *schedule, bool spin) {
+    pgas_team_t *team = schedule->team;
+    pgas_net_t *net = team->allocation->node->net;
+    pgas_status_t status =
+        pgas_net_poll_expected(net, team->allocation->id, spin, &team->awaited, &team->why_gone);
+    if (status != PGAS_OK || schedule->lent.count == 0) return status;
+    team->awaited = pgas_sequences_items(&schedule->lent)->pe;
+    return pgas_net_poll(net, &schedule->lent, spin);
+}
+
+static pgas_status_t take_step(pgas_schedule_t *schedule, step_t *step, bool spin) {
+    pgas_collective_t *collective = schedule->collective;
+    bool is_sound = true;
+    switch (step->action) {
+    case COPY: memcpy(step->to, step->from, (size_t)step->nbytes); break;
+    case LOAD: is_sound = collective->load(collective, step->offset, step->to, step->nbytes); break;
+    case STORE:
+        is_sound = collective->store(collective, step->offset, step->from, step->nbytes);
+        break;
+    case COMBINE:
+        collective->combine(collective, step->to, step->from, step->later,
+                            step->nbytes / collective->unit);
+        break;
+    case REACH: mark_reach(schedule->team, step->mark); break;
+    case AWAIT: return await_marks(schedule, step, spin);
+    case EXPECT: return expect(schedule, step);
+    case SEND: return send_data(schedule, step, spin);
+    case FINISH: return await_network(schedule, spin);
+    }
+    return is_sound ? PGAS_OK : PGAS_BROKEN_OFF;
+}
+
+/* ---- Windows ---- */
+
+void pgas_schedule_begin(pgas_schedule_t *schedule, pgas_collective_t *collective) {
+    schedule->collective = collective;
+    schedule->offset = schedule->shift = schedule->next_step = schedule->steps.nbytes = 0;
+    schedule->is_last_window = false;
+    /* A deal has several blocks in one buffer. Pages that are not touched cost nothing. */
+    int64_t needed = collective->pattern == PGAS_DEAL && !collective->carried
+                         ? WINDOW_NBYTES
+                         : least(most(collective->nbytes, collective->longest), WINDOW_NBYTES);
+    schedule->work_stride = (needed / PGAS_CACHE_LINE + 1) * PGAS_CACHE_LINE;
+    if (schedule->work.capacity >= 3 * schedule->work_stride) return;
+    free(schedule->work.data);
+    schedule->work = (pgas_buffer_t){0};
+    schedule->is_out_of_memory = !buffer_grow(&schedule->work, 3 * schedule->work_stride);
+}
+
+static bool plan_window(pgas_schedule_t *schedule) {
+    static void (*const planners[])(pgas_schedule_t *) = {
+        [PGAS_BROADCAST] = plan_broadcast, [PGAS_COLLECT] = plan_collect,
+        [PGAS_DEAL] = plan_deal,           [PGAS_REDUCE] = plan_reduce,
+        [PGAS_SCAN] = plan_scan,           [PGAS_EXCLUSIVE_SCAN] = plan_scan};
+    const pgas_collective_t *collective = schedule->collective;
+    schedule->next_step = schedule->steps.nbytes = 0;
+    if (!schedule->is_out_of_memory)
+        (collective->carried ? plan_carried : planners[collective->pattern])(schedule);
+    return !schedule->is_out_of_memory;
+}
+
+pgas_status_t pgas_schedule_poll(pgas_schedule_t *schedule, bool spin, int64_t *deadline) {
+    schedule->is_busy = false;
+    for (bool is_first = true;; is_first = false) {
+        pgas_status_t status = pgas_check_open(schedule->team->allocation);
+        while (status == PGAS_OK && schedule->next_step < schedule->steps.nbytes) {
+            status = take_step(schedule, (step_t *)(schedule->steps.data + schedule->next_step), spin);
+            if (status == PGAS_OK) schedule->next_step += (int64_t)sizeof(step_t);
+        }
+        if (status != PGAS_OK) return status;
+        schedule->team->awaited = -1;
+        if (schedule->is_last_window) return PGAS_OK;
+        if (!is_first && pgas_time_slice_is_over(deadline)) {
+            schedule->is_busy = true;
+            return PGAS_PENDING;
+        }
+        if (!plan_window(schedule)) return PGAS_NO_MEMORY;
+    }
+}
+
+bool pgas_schedule_abandon(pgas_schedule_t *schedule) {
+    const pgas_allocation_t *allocation = schedule->team->allocation;
+    pgas_net_t *net = allocation->node->net;
+    if (!allocation->spans_nodes ||
+        (pgas_net_expect_nothing(net, allocation->id) && pgas_net_has_finished(net, &schedule->lent)))
+        return true;
+    schedule->work = (pgas_buffer_t){0}; /* it is the network's now */
+    return false;
+}
+
+void pgas_schedule_close(pgas_schedule_t *schedule) {
+    free(schedule->steps.data);
+    free(schedule->work.data);
+    schedule->steps = schedule->work = (pgas_buffer_t){0};
+    pgas_sequences_clear(&schedule->lent);
+}

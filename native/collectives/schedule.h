@@ -1,0 +1,97 @@
+/* What the planners share: the steps that they add, and the places that those name. */
+#ifndef PGAS_SCHEDULE_H
+#define PGAS_SCHEDULE_H
+
+#include "team.h"
+
+enum {
+    N_BUFFERS = 4, /* into which a member's scratch is cut. Only it writes them, and by turns. */
+    BUFFER_NBYTES = PGAS_SCRATCH_NBYTES / N_BUFFERS,
+    SLICE_NBYTES = 32 << 10, /* that a reader may start on while the next is written */
+    WINDOW_NBYTES = 1 << 20,
+    /* What a member may be sent before it has asked for it */
+    UNASKED_NBYTES = 4 << 20,
+};
+
+typedef enum { COPY, LOAD, STORE, COMBINE, REACH, AWAIT, EXPECT, SEND, FINISH } action_t;
+
+typedef struct {
+    action_t action;
+    bool asks_first; /* a SEND waits for its EXPECT */
+    char *to;
+    const char *from, *later;
+    int64_t nbytes;
+    int64_t peer; /* a part to AWAIT, or -1 for all; else a PE of the world */
+    union {
+        int64_t offset; /* to LOAD or STORE at */
+        uint64_t mark;
+    };
+} step_t;
+
+typedef enum { IN_MEMORY, IN_VALUE, IN_RESULT } space_t;
+
+typedef struct {
+    space_t space;
+    char *memory; /* NULL for nowhere */
+    int64_t offset;
+} place_t;
+
+static inline place_t in_memory(const char *memory) { return (place_t){IN_MEMORY, (char *)memory, 0}; }
+static inline place_t in_value(int64_t offset) { return (place_t){IN_VALUE, NULL, offset}; }
+static inline place_t in_result(int64_t offset) { return (place_t){IN_RESULT, NULL, offset}; }
+
+static inline place_t moved(place_t place, int64_t by) {
+    place.offset += by;
+    return place;
+}
+
+static inline int64_t length_at(const int64_t *edges, int64_t pe) {
+    return edges[pe + 1] - edges[pe];
+}
+
+/* ---- steps.c: adding steps ---- */
+
+/* The most whole units in so many bytes. */
+static inline int64_t whole_units(const pgas_schedule_t *schedule, int64_t nbytes) {
+    return nbytes - nbytes % schedule->collective->unit;
+}
+
+/* Takes the next window of data with that length. Gives its offset. */
+int64_t next_window(pgas_schedule_t *schedule, int64_t length, int64_t window, int64_t *nbytes);
+/* Three private buffers, each as long as a window. */
+char *work_buffer(const pgas_schedule_t *schedule, int which);
+
+/* What is not for this member's result is left out. */
+void copy(pgas_schedule_t *schedule, place_t to, place_t from, int64_t nbytes);
+/* That part of the value; in `spare`, if it must be loaded. */
+const char *readable(pgas_schedule_t *schedule, int64_t offset, int64_t nbytes, char *spare);
+/* That part of the result, or else `spare`. A copy from there into the result must follow. */
+char *writable(const pgas_schedule_t *schedule, int64_t offset, int64_t nbytes, char *spare);
+void combine(pgas_schedule_t *schedule, char *to, const char *earlier, const char *later,
+             int64_t nbytes);
+
+/* Every member on the node takes, and releases, the same buffers, and passes the same marks. */
+void take_buffer(pgas_schedule_t *schedule, bool writes);
+char *buffer_of(const pgas_schedule_t *schedule, int64_t part);
+void release_buffer(pgas_schedule_t *schedule);
+uint64_t pass_mark(pgas_schedule_t *schedule, bool shows_it);
+void await_mark(pgas_schedule_t *schedule, int64_t part, uint64_t mark);
+/* From one member on this node into the results of all. `from` is that member's. */
+void spread(pgas_schedule_t *schedule, int64_t part, place_t from, int64_t offset, int64_t nbytes);
+
+/* To and from PEs of the world. Both buffers are in use until `finish`. */
+void send_to(pgas_schedule_t *schedule, int32_t pe, const char *from, int64_t nbytes,
+             bool asks_first);
+void expect_from(pgas_schedule_t *schedule, int32_t pe, char *to, int64_t nbytes, bool asks_first);
+void finish(pgas_schedule_t *schedule);
+
+/* ---- The planners. Each adds the steps for the next window. ---- */
+
+void plan_carried(pgas_schedule_t *schedule);
+void plan_broadcast(pgas_schedule_t *schedule);
+void plan_collect(pgas_schedule_t *schedule);
+void plan_deal(pgas_schedule_t *schedule);
+void plan_reduce(pgas_schedule_t *schedule);
+void plan_scan(pgas_schedule_t *schedule);
+
+#endif

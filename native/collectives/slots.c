@@ -1,0 +1,160 @@
+/* What a team's members on one node share: slots in which they meet, marks, and departures.
+ *
+ * A member may be W meetings ahead of the oldest that it has not read. Then 2W slots are enough: it
+ * posts meeting m only after it has seen everybody's m - W, and they posted that after reading
+ * m - 2W. For calls, W is PGAS_CALLS_AHEAD, and for sequels it is 1.
+ */
+#include <string.h>
+
+#include "../core/spin.h"
+#include "team.h"
+
+typedef struct {
+    /* The member stores it (seq_cst) after filling the slot; readers load it before the rest.
+     * A short message shares its cache line. */
+    _Atomic uint64_t number;
+    int64_t nbytes;
+    char message[];
+} slot_t;
+
+typedef struct {
+    alignas(PGAS_CACHE_LINE) _Atomic uint64_t mark;
+    /* The member stores it after its last post and its last mark. */
+    alignas(PGAS_CACHE_LINE) _Atomic int64_t departed; /* why; 0 until then */
+    alignas(PGAS_CACHE_LINE) char calls[2 * PGAS_CALLS_AHEAD][sizeof(slot_t) + CALL_CAPACITY];
+    char sequels[2][sizeof(slot_t) + SEQUEL_CAPACITY];
+} member_t;
+
+int64_t pgas_team_part_nbytes(void) { return sizeof(member_t); }
+
+static member_t *member(const pgas_team_t *team, int64_t part) {
+    return (member_t *)(team->allocation->base + part * team->allocation->stride);
+}
+
+/* ---- Meetings ---- */
+
+pgas_meeting_t meeting_for_call(uint64_t number) {
+    size_t slot = offsetof(member_t, calls[number % (2 * (uint64_t)PGAS_CALLS_AHEAD)]);
+    return (pgas_meeting_t){(int64_t)slot, number, 0};
+}
+
+pgas_meeting_t meeting_for_sequel(uint64_t number) {
+    return (pgas_meeting_t){(int64_t)offsetof(member_t, sequels[number % 2]), number, 0};
+}
+
+int64_t meeting_capacity(const pgas_meeting_t *meeting) {
+    return meeting->slot < (int64_t)offsetof(member_t, sequels) ? CALL_CAPACITY : SEQUEL_CAPACITY;
+}
+
+static slot_t *slot_of(const pgas_team_t *team, const pgas_meeting_t *meeting, int64_t part) {
+    return (slot_t *)((char *)member(team, part) + meeting->slot);
+}
+
+static bool has_posted(const pgas_team_t *team, const pgas_meeting_t *meeting, int64_t part) {
+    return atomic_load(&slot_of(team, meeting, part)->number) == meeting->number;
+}
+
+static bool all_have_posted(const pgas_team_t *team, pgas_meeting_t *meeting) {
+    int64_t n_parts = team->allocation->n_parts;
+    while (meeting->missing < n_parts && has_posted(team, meeting, meeting->missing))
+        meeting->missing++;
+    return meeting->missing == n_parts;
+}
+
+void meeting_post(const pgas_team_t *team, pgas_meeting_t *meeting, const pgas_message_t *message,
+                  int64_t nbytes) {
+    slot_t *mine = slot_of(team, meeting, team->my_part);
+    int64_t capacity = meeting_capacity(meeting), head = least(message->head_nbytes, capacity);
+    int64_t body = least(message->body_nbytes, capacity - head);
+    /* The first line goes last, since the others keep taking it to look at the number. */
+    int64_t in_first_line = least(body, most(0, PGAS_CACHE_LINE - (int64_t)sizeof *mine - head));
+    if (body > in_first_line)
+        memcpy(mine->message + head + in_first_line, (const char *)message->body + in_first_line,
+               (size_t)(body - in_first_line));
+    if (head > 0) memcpy(mine->message, message->head, (size_t)head);
+    if (in_first_line > 0) memcpy(mine->message + head, message->body, (size_t)in_first_line);
+    mine->nbytes = nbytes;
+    atomic_store(&mine->number, meeting->number);
+    /* The last member to post is sure to see all the others, so it alone need ring. */
+    if (all_have_posted(team, meeting)) pgas_allocation_ring_all(team->allocation);
+}
+
+static pgas_status_t poll_meeting(void *subject) {
+    pgas_team_t *team = subject;
+    const pgas_node_t *node = team->allocation->node;
+    /* A PE that exits in good order has done its part, but other nodes may not know that yet. */
+    bool hopeless =
+        team->allocation->spans_nodes ? pgas_peer_failed(node) : pgas_peer_dropped_out(node);
+    if (all_have_posted(team, &team->meeting)) return PGAS_OK;
+    if (hopeless) return PGAS_PEER_FAILED;
+    team->why_gone = atomic_load(&member(team, team->meeting.missing)->departed);
+    return team->why_gone && !meeting_has_seen(team, team->meeting.missing) ? PGAS_MEMBER_GONE
+                                                                            : PGAS_PENDING;
+}
+
+pgas_status_t meeting_poll(pgas_team_t *team, bool spin) {
+    return pgas_poll(team->allocation->node, poll_meeting, team, spin);
+}
+
+bool meeting_has_seen(const pgas_team_t *team, int64_t part) {
+    return has_posted(team, &team->meeting, part);
+}
+
+pgas_run_t meeting_message(const pgas_team_t *team, int64_t part) {
+    const slot_t *slot = slot_of(team, &team->meeting, part);
+    return (pgas_run_t){slot->message, slot->nbytes, part, 1};
+}
+
+/* ---- Marks ---- */
+
+void mark_reach(const pgas_team_t *team, uint64_t mark) {
+    atomic_store(&member(team, team->my_part)->mark, mark);
+    pgas_allocation_ring_all(team->allocation);
+}
+
+typedef struct {
+    pgas_team_t *team;
+    const member_t *member;
+    uint64_t mark;
+} awaited_mark_t;
+
+/* A member may finish and exit while others go on, so only its own departure or a failure counts. */
+static pgas_status_t poll_mark(void *subject) {
+    const awaited_mark_t *awaited = subject;
+    int64_t why_gone = atomic_load(&awaited->member->departed);
+    bool hopeless = pgas_peer_failed(awaited->team->allocation->node);
+    if (atomic_load(&awaited->member->mark) >= awaited->mark) return PGAS_OK;
+    awaited->team->why_gone = why_gone;
+    return hopeless ? PGAS_PEER_FAILED : why_gone ? PGAS_MEMBER_GONE : PGAS_PENDING;
+}
+
+pgas_status_t mark_poll(pgas_team_t *team, int64_t part, uint64_t mark, bool spin) {
+    return pgas_poll(team->allocation->node, poll_mark,
+                     &(awaited_mark_t){team, member(team, part), mark}, spin);
+}
+
+/* ---- Departures ---- */
+
+void slots_depart(const pgas_team_t *team, int64_t why) {
+    atomic_store(&member(team, team->my_part)->departed, why);
+    pgas_allocation_ring_all(team->allocation);
+}
+
+bool pgas_team_has_departed(const pgas_team_t *team, int64_t part) {
+    return atomic_load(&member(team, part)->departed);
+}
+
+/* A PE that exits in good order has departed too, so only a failure ends this wait. */
+static pgas_status_t poll_departures(void *subject) {
+    const pgas_team_t *team = subject;
+    bool hopeless = pgas_peer_failed(team->allocation->node);
+    for (int64_t part = 0; part < team->allocation->n_parts; part++)
+        if (!pgas_team_has_departed(team, part)) return hopeless ? PGAS_PEER_FAILED : PGAS_PENDING;
+    return PGAS_OK;
+}
+
+pgas_status_t pgas_team_poll_departures(pgas_team_t *team, bool spin) {
+    pgas_status_t status = pgas_check_open(team->allocation);
+    if (status != PGAS_OK) return status;
+    return pgas_poll(team->allocation->node, poll_departures, team, spin);
+}

@@ -1,0 +1,149 @@
+/* Adding steps to a schedule. One that would do nothing is left out. */
+#include "schedule.h"
+
+static void add(pgas_schedule_t *schedule, step_t step) {
+    pgas_buffer_t *steps = &schedule->steps;
+    if (buffer_reserve(steps, steps->nbytes + (int64_t)sizeof step)) {
+        *(step_t *)(steps->data + steps->nbytes) = step;
+        steps->nbytes += (int64_t)sizeof step;
+    } else {
+        schedule->is_out_of_memory = true;
+    }
+}
+
+int64_t next_window(pgas_schedule_t *schedule, int64_t length, int64_t window, int64_t *nbytes) {
+    int64_t offset = schedule->offset;
+    *nbytes = length - offset <= window ? length - offset : whole_units(schedule, window);
+    schedule->offset += *nbytes;
+    schedule->is_last_window = schedule->offset == length;
+    return offset;
+}
+
+char *work_buffer(const pgas_schedule_t *schedule, int which) {
+    return schedule->work.data + which * schedule->work_stride;
+}
+
+/* ---- Private memory ---- */
+
+/* The range of the whole result that this member gets. */
+static void find_own_range(const pgas_schedule_t *schedule, int64_t *start, int64_t *stop) {
+    const pgas_collective_t *collective = schedule->collective;
+    int64_t me = schedule->team->allocation->my_pe;
+    bool is_cut = collective->pattern == PGAS_REDUCE && collective->sent;
+    *start = is_cut ? collective->sent[me] : 0;
+    *stop = !collective->has_result ? *start : is_cut ? collective->sent[me + 1] : INT64_MAX;
+}
+
+static const char *address_of(const pgas_collective_t *collective, place_t place) {
+    const char *base = place.space == IN_MEMORY  ? place.memory
+                       : place.space == IN_VALUE ? collective->value
+                                                 : collective->result;
+    return base ? base + place.offset : NULL;
+}
+
+void copy(pgas_schedule_t *schedule, place_t to, place_t from, int64_t nbytes) {
+    if (to.space == IN_RESULT) {
+        int64_t start, stop;
+        find_own_range(schedule, &start, &stop);
+        int64_t skipped = most(0, start - to.offset);
+        nbytes = least(nbytes, stop - to.offset) - skipped;
+        to.offset += skipped - start, from.offset += skipped;
+    }
+    if (nbytes <= 0 || (to.space == IN_MEMORY && to.memory == NULL)) return;
+    char *target = (char *)address_of(schedule->collective, to);
+    const char *source = address_of(schedule->collective, from);
+    if (source == NULL) {
+        char *loaded = target ? target : work_buffer(schedule, 0);
+        add(schedule, (step_t){LOAD, .to = loaded, .nbytes = nbytes, .offset = from.offset});
+        source = loaded;
+    }
+    if (target != source)
+        add(schedule, (step_t){target ? COPY : STORE, .to = target, .from = source,
+                               .nbytes = nbytes, .offset = to.offset});
+}
+
+const char *readable(pgas_schedule_t *schedule, int64_t offset, int64_t nbytes, char *spare) {
+    if (schedule->collective->value) return schedule->collective->value + offset;
+    copy(schedule, in_memory(spare), in_value(offset), nbytes);
+    return spare;
+}
+
+char *writable(const pgas_schedule_t *schedule, int64_t offset, int64_t nbytes, char *spare) {
+    int64_t start, stop;
+    find_own_range(schedule, &start, &stop);
+    char *result = schedule->collective->result;
+    return result && offset >= start && offset + nbytes <= stop ? result + (offset - start) : spare;
+}
+
+void combine(pgas_schedule_t *schedule, char *to, const char *earlier, const char *later,
+             int64_t nbytes) {
+    if (nbytes > 0)
+        add(schedule, (step_t){COMBINE, .to = to, .from = earlier, later, .nbytes = nbytes});
+}
+
+/* ---- The node ---- */
+
+void take_buffer(pgas_schedule_t *schedule, bool writes) {
+    uint64_t released = schedule->released[++schedule->n_buffers % N_BUFFERS];
+    if (writes) await_mark(schedule, -1, released);
+}
+
+char *buffer_of(const pgas_schedule_t *schedule, int64_t part) {
+    return schedule->scratch->base + part * schedule->scratch->stride +
+           schedule->n_buffers % N_BUFFERS * BUFFER_NBYTES;
+}
+
+void release_buffer(pgas_schedule_t *schedule) {
+    _Static_assert(sizeof schedule->released == N_BUFFERS * sizeof(uint64_t), "one for each");
+    schedule->released[schedule->n_buffers % N_BUFFERS] = pass_mark(schedule, true);
+}
+
+uint64_t pass_mark(pgas_schedule_t *schedule, bool shows_it) {
+    schedule->n_marks++;
+    if (shows_it) add(schedule, (step_t){REACH, .mark = schedule->n_marks});
+    return schedule->n_marks;
+}
+
+void await_mark(pgas_schedule_t *schedule, int64_t part, uint64_t mark) {
+    if (part != schedule->team->my_part && mark > schedule->all_have_reached)
+        add(schedule, (step_t){AWAIT, .peer = part, .mark = mark});
+}
+
+/* A pipeline: the others read one slice while the next is written. */
+void spread(pgas_schedule_t *schedule, int64_t part, place_t from, int64_t offset, int64_t nbytes) {
+    if (schedule->team->allocation->n_parts == 1) {
+        copy(schedule, in_result(offset), from, nbytes);
+        return;
+    }
+    bool writes = part == schedule->team->my_part;
+    int64_t slice = whole_units(schedule, SLICE_NBYTES);
+    for (int64_t done = 0; done < nbytes; release_buffer(schedule)) {
+        take_buffer(schedule, writes);
+        for (int64_t at = 0; at + slice <= BUFFER_NBYTES && done < nbytes; at += slice) {
+            int64_t length = least(slice, nbytes - done);
+            place_t shared = in_memory(buffer_of(schedule, part) + at), own = moved(from, done);
+            if (writes) copy(schedule, shared, own, length);
+            await_mark(schedule, part, pass_mark(schedule, writes));
+            bool has_own = writes && address_of(schedule->collective, own);
+            copy(schedule, in_result(offset + done), has_own ? own : shared, length);
+            done += length;
+        }
+    }
+}
+
+/* ---- The network ---- */
+
+void send_to(pgas_schedule_t *schedule, int32_t pe, const char *from, int64_t nbytes,
+             bool asks_first) {
+    if (nbytes > 0)
+        add(schedule, (step_t){SEND, asks_first, .from = from, .nbytes = nbytes, .peer = pe});
+}
+
+void expect_from(pgas_schedule_t *schedule, int32_t pe, char *to, int64_t nbytes, bool asks_first) {
+    if (nbytes > 0)
+        add(schedule, (step_t){EXPECT, asks_first, .to = to, .nbytes = nbytes, .peer = pe});
+}
+
+void finish(pgas_schedule_t *schedule) {
+    if (schedule->team->n_nodes > 1) add(schedule, (step_t){.action = FINISH});
+}

@@ -1,0 +1,80 @@
+/* Schedules: how a collective's data moves, once the members have agreed on their calls.
+ *
+ * A schedule is a list of steps, which is planned for one *window* of the data at a time. So the
+ * working memory is the same at any size. The order of combining depends only on the team's layout,
+ * so floats are repeatable. */
+#ifndef PGAS_SCHEDULE_API_H
+#define PGAS_SCHEDULE_API_H
+
+#include "team.h"
+
+#define PGAS_SCRATCH_NBYTES 1048576 /* of each member's part */
+#define PGAS_LARGEST_UNIT 256
+
+typedef enum {
+    PGAS_BROADCAST,
+    PGAS_COLLECT,
+    PGAS_DEAL, /* each member has a block for each */
+    PGAS_REDUCE,
+    PGAS_SCAN,
+    PGAS_EXCLUSIVE_SCAN, /* which leaves member 0's result as it is */
+} pgas_pattern_t;
+
+typedef struct pgas_collective pgas_collective_t;
+
+/* Data is counted in bytes, as it travels, and is cut only at multiples of `unit`. The members give
+ * the same up to `longest`, and all have `carried` or none. */
+struct pgas_collective {
+    pgas_pattern_t pattern;
+    int64_t unit;
+    int64_t root;   /* that has a broadcast's value, or alone gets a result; or -1 */
+    int64_t nbytes; /* of each value, to broadcast, reduce or scan */
+    int64_t longest; /* of all members' values, to collect; of all their blocks, to deal */
+    /* Where each member's block begins, and the last one ends: in a value that is dealt, and in a
+     * result that is collected or dealt. With `sent`, a reduction is for each member's own block. */
+    const int64_t *sent, *received;
+    /* What each member has for this one, if that has come with the calls. */
+    const char *const *carried;
+
+    /* Aligned. Either is NULL if it is reached only by `load` or `store`. They do not overlap,
+     * unless the value is its own place in the result. */
+    const char *value;
+    char *result;
+    bool has_result;
+    /* These two give false to break the collective off. */
+    bool (*load)(pgas_collective_t *self, int64_t offset, char *to, int64_t nbytes);
+    bool (*store)(pgas_collective_t *self, int64_t offset, const char *from, int64_t nbytes);
+    /* `to` may be either of the others. */
+    void (*combine)(pgas_collective_t *self, char *to, const char *earlier, const char *later,
+                    int64_t count);
+};
+
+/* A team has one, which serves its collectives in turn. It starts as zeros, but for the team. */
+typedef struct {
+    pgas_team_t *team;
+    const pgas_allocation_t *scratch; /* of the team; once it is needed */
+    bool is_busy;                     /* its poll has stopped only for lack of time */
+    int32_t unknown_pe;               /* the PE of the world, with PGAS_NO_ADDRESS */
+
+    pgas_collective_t *collective;
+    int64_t offset, shift; /* of the next window */
+    bool is_last_window, is_out_of_memory;
+    pgas_buffer_t steps, work;
+    int64_t next_step, work_stride;
+    uint64_t n_marks, n_buffers, all_have_reached, released[4];
+    pgas_sequences_t lent;
+} pgas_schedule_t;
+
+/* The most bytes of a value that had better travel with its call. */
+int64_t pgas_schedule_most_carried(const pgas_team_t *team, pgas_pattern_t pattern, bool has_one_sender);
+/* All members get the same answer. */
+bool pgas_schedule_needs_scratch(const pgas_team_t *team, const pgas_collective_t *collective);
+void pgas_schedule_begin(pgas_schedule_t *schedule, pgas_collective_t *collective);
+/* After PGAS_NO_ADDRESS, introduce the PE and call again. It stops between two windows once its
+ * time slice is over, which starts when it finds `deadline` at 0. */
+pgas_status_t pgas_schedule_poll(pgas_schedule_t *schedule, bool spin, int64_t *deadline);
+/* After a failure. False if the network may still touch the value and the result. */
+bool pgas_schedule_abandon(pgas_schedule_t *schedule);
+void pgas_schedule_close(pgas_schedule_t *schedule);
+
+#endif

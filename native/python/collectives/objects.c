@@ -1,0 +1,127 @@
+/* The collectives on objects. Each is one of moving.c's, on the bytes of pickles. */
+#include "collective.h"
+
+static PyObject *dumps, *loads, *protocol;
+
+bool objects_prepare(void) {
+    PyObject *pickle = PyImport_ImportModule("pickle");
+    bool is_found = pickle && (dumps = PyObject_GetAttrString(pickle, "dumps")) &&
+                    (loads = PyObject_GetAttrString(pickle, "loads")) &&
+                    (protocol = PyObject_GetAttrString(pickle, "HIGHEST_PROTOCOL"));
+    Py_XDECREF(pickle);
+    return is_found;
+}
+
+/* ---- Pickling ---- */
+
+static PyObject *pickled(PyObject *object) {
+    PyObject *bytes = PyObject_Vectorcall(dumps, (PyObject *[]){object, protocol}, 2, NULL);
+    return bytes ? bytes : refuse("cannot_pickle", "(ON)", object, take_exception());
+}
+
+/* Steals the bytes. */
+static bool bind_bytes(collective_t *collective, PyObject *bytes) {
+    if (bytes == NULL) return false;
+    PyArray_Descr *dtype = PyArray_DescrFromType(NPY_UINT8);
+    npy_intp nbytes = PyBytes_GET_SIZE(bytes);
+    PyArrayObject *array = new_view(dtype, 1, &nbytes, NULL, PyBytes_AS_STRING(bytes), bytes);
+    Py_DECREF(dtype);
+    Py_DECREF(bytes);
+    return bind_array(collective, array);
+}
+
+static bool bind_one_for_each(collective_t *collective, PyObject *given) {
+    npy_intp n_pes = n_pes_of(collective);
+    bool is_list = PySequence_Check(given) || PyIter_Check(given);
+    PyObject *items = is_list ? PySequence_List(given) : refuse("not_a_list", "(O)", given);
+    if (items && PyList_GET_SIZE(items) != n_pes)
+        Py_SETREF(items, refuse("not_an_object_for_each", "(nn)", PyList_GET_SIZE(items), n_pes));
+    if (items && !(collective->counts = (PyArrayObject *)PyArray_SimpleNew(1, &n_pes, NPY_INT64)))
+        Py_CLEAR(items);
+    for (npy_intp pe = 0; items && pe < n_pes; pe++) {
+        PyObject *bytes = pickled(PyList_GET_ITEM(items, pe));
+        if (bytes) *(npy_intp *)PyArray_GETPTR1(collective->counts, pe) = PyBytes_GET_SIZE(bytes);
+        if (bytes == NULL || PyList_SetItem(items, pe, bytes) < 0) Py_CLEAR(items);
+    }
+    PyObject *nothing = items ? PyBytes_FromString("") : NULL,
+             *joined = nothing ? PyObject_CallMethodOneArg(nothing, WORD("join"), items) : NULL;
+    Py_XDECREF(nothing);
+    Py_XDECREF(items);
+    return bind_bytes(collective, joined);
+}
+
+bool bind_broadcast_object(collective_t *collective, PyObject *const *given) {
+    enum { OBJ, ROOT };
+    return bind_root(collective, given[ROOT], false) &&
+           (!is_root(collective) || bind_bytes(collective, pickled(given[OBJ])));
+}
+
+bool bind_collect_objects(collective_t *collective, PyObject *const *given) {
+    enum { OBJ, ROOT };
+    return bind_bytes(collective, pickled(given[OBJ])) && bind_root(collective, given[ROOT], true);
+}
+
+bool bind_scatter_objects(collective_t *collective, PyObject *const *given) {
+    enum { OBJS, ROOT };
+    return bind_root(collective, given[ROOT], false) &&
+           (!is_root(collective) || bind_one_for_each(collective, given[OBJS]));
+}
+
+bool bind_alltoall_objects(collective_t *collective, PyObject *const *given) {
+    return bind_one_for_each(collective, given[0]);
+}
+
+bool bind_reduce_objects(collective_t *collective, PyObject *const *given) {
+    enum { OBJ, OP, ROOT };
+    if (!PyCallable_Check(given[OP])) return refuse("not_a_function", "(O)", given[OP]);
+    collective->function = Py_NewRef(given[OP]);
+    return bind_collect_objects(collective, (PyObject *[]){given[OBJ], given[ROOT]});
+}
+
+/* ---- Unpickling ---- */
+
+/* A pickle that names no class or function runs no Python. Raising the shield would take longer
+ * than loading a short one. */
+static bool may_run_python(const char *data, npy_intp nbytes) {
+    enum { SHORT = 1 << 16 };
+    static const char naming[] = {'\x93', '\x82', '\x83', '\x84'}; /* STACK_GLOBAL; EXT1, 2 and 4 */
+    bool may = nbytes > SHORT;
+    for (size_t i = 0; !may && i < sizeof naming; i++) may = memchr(data, naming[i], (size_t)nbytes);
+    return may;
+}
+
+static PyObject *unpickled(collective_t *collective, char *data, npy_intp nbytes) {
+    if (may_run_python(data, nbytes)) queue_raise_shield(collective->queue);
+    PyObject *view = PyMemoryView_FromMemory(data, nbytes, PyBUF_READ);
+    if (view) Py_SETREF(view, PyObject_CallOneArg(loads, view));
+    return view;
+}
+
+PyObject *conclude_object(collective_t *collective) {
+    return unpickled(collective, PyArray_BYTES(collective->result), PyArray_SIZE(collective->result));
+}
+
+PyObject *conclude_objects(collective_t *collective) {
+    if (!gets_result(collective)) Py_RETURN_NONE;
+    const npy_intp *lengths = PyArray_DATA(collective->counts);
+    char *data = PyArray_BYTES(collective->result);
+    PyObject *objects = PyList_New(0);
+    for (int64_t pe = 0; objects && pe < n_pes_of(collective); data += lengths[pe++]) {
+        PyObject *object = unpickled(collective, data, lengths[pe]);
+        if (object == NULL || PyList_Append(objects, object) < 0) Py_CLEAR(objects);
+        Py_XDECREF(object);
+    }
+    return objects;
+}
+
+PyObject *conclude_reduce_objects(collective_t *collective) {
+    PyObject *objects = conclude_objects(collective);
+    if (objects == NULL || objects == Py_None) return objects;
+    queue_raise_shield(collective->queue);
+    PyObject *total = Py_NewRef(PyList_GET_ITEM(objects, 0));
+    for (Py_ssize_t pe = 1; total && pe < PyList_GET_SIZE(objects); pe++)
+        Py_SETREF(total, PyObject_CallFunctionObjArgs(collective->function, total,
+                                                      PyList_GET_ITEM(objects, pe), NULL));
+    Py_DECREF(objects);
+    return total;
+}

@@ -1,0 +1,245 @@
+/* reduce, reduce_scatter and scan. NumPy's own inner loops do the arithmetic. */
+#include "collective.h"
+
+const char *const op_names[] = {"sum", "prod", "min", "max", "and", "or", "xor", NULL};
+
+static const struct {
+    const char *ufunc, *kinds; /* of dtype, that it takes */
+} ops[FUNCTION] = {
+    [SUM] = {"add", "biufc"},       [PROD] = {"multiply", "biufc"}, [MIN] = {"minimum", "biuf"},
+    [MAX] = {"maximum", "biuf"},    [AND] = {"bitwise_and", "biu"}, [OR] = {"bitwise_or", "biu"},
+    [XOR] = {"bitwise_xor", "biu"},
+};
+
+static PyObject *ufuncs[FUNCTION];
+static PyArray_Descr *dtypes[NPY_HALF + 1];
+
+bool reductions_prepare(void) {
+    PyObject *numpy = PyImport_ImportModule("numpy");
+    for (int op = SUM; numpy && op < FUNCTION; op++)
+        if ((ufuncs[op] = PyObject_GetAttrString(numpy, ops[op].ufunc)) == NULL) Py_CLEAR(numpy);
+    for (int type = 0; type <= NPY_HALF; type++)
+        if (PyTypeNum_ISNUMBER(type)) dtypes[type] = PyArray_DescrFromType(type);
+    return discard(numpy);
+}
+
+/* ---- Loops and dtypes ---- */
+
+/* The one from two of that type to one more; or -1. */
+static int find_loop(PyObject *function, int type) {
+    const PyUFuncObject *ufunc = (PyUFuncObject *)function;
+    if (!Py_IS_TYPE(function, Py_TYPE(ufuncs[SUM])) || ufunc->nin != 2 || ufunc->nout != 1 ||
+        ufunc->core_enabled || !PyTypeNum_ISNUMBER(type))
+        return -1;
+    for (int i = 0; i < ufunc->ntypes; i++) {
+        const char *types = ufunc->types + (ptrdiff_t)3 * i;
+        if (types[0] == type && types[1] == type && types[2] == type && ufunc->functions[i]) return i;
+    }
+    return -1;
+}
+
+static void combine(pgas_collective_t *core, char *to, const char *earlier, const char *later,
+                    int64_t count) {
+    collective_t *collective = (collective_t *)core;
+    if (collective->objection) return;
+    collective->loop((char *[]){(char *)earlier, (char *)later, to}, &count,
+                     (npy_intp[]){core->unit, core->unit, core->unit}, collective->loop_data);
+    if (collective->function && PyErr_Occurred()) collective->objection = take_exception();
+}
+
+static bool counts(const collective_t *collective) {
+    return collective->header.op == SUM || collective->header.op == PROD;
+}
+
+/* Booleans are counted, as NumPy's are. Borrowed. */
+static PyArray_Descr *resulting_dtype(const collective_t *collective, PyArray_Descr *dtype) {
+    return dtype->type_num == NPY_BOOL && counts(collective) ? dtypes[NPY_INT64] : dtype;
+}
+
+/* As np.sum does, it works in a wider `out`, and never in float16. No other op would notice. */
+PyArray_Descr *working_dtype_for(const collective_t *collective, uint8_t out_type) {
+    PyArray_Descr *dtype = resulting_dtype(collective, collective->dtype);
+    if (!is_numeric(dtype) || !(counts(collective) || collective->function)) return dtype;
+    if (dtypes[out_type] && out_type != type_number_of(dtype) && casts_safely(dtype, dtypes[out_type]))
+        dtype = dtypes[out_type];
+    return dtype->type_num == NPY_HALF && counts(collective) ? dtypes[NPY_FLOAT32] : dtype;
+}
+
+/* ---- Binding ---- */
+
+static bool bind_op(collective_t *collective, PyObject *op) {
+    int word = op == NULL ? 0 : find_word(op, op_names);
+    collective->header.op = word >= 0 ? SUM + word : FUNCTION;
+    if (word >= 0) return true;
+    if (!PyCallable_Check(op)) return refuse("no_such_op", "(ON)", op, list_of_words(op_names));
+    collective->function = Py_NewRef(op);
+    PyObject *name = PyObject_GetAttr(op, WORD("__name__"));
+    if (name == NULL && !PyErr_ExceptionMatches(PyExc_AttributeError)) return false;
+    PyErr_Clear();
+    if (name == NULL || !PyUnicode_Check(name)) Py_XSETREF(name, PyType_GetName(Py_TYPE(op)));
+    collective->terms = name ? PyUnicode_AsEncodedString(name, "unicode_escape", NULL) : NULL;
+    Py_XDECREF(name);
+    return collective->terms != NULL;
+}
+
+static bool bind_terms(collective_t *collective, PyObject *value, PyObject *op, PyObject *out) {
+    if (!bind_op(collective, op)) return false;
+    header_t *header = &collective->header;
+    if (Py_IS_TYPE(value, &PyBoolArrType_Type) && counts(collective))
+        value = PyObject_IsTrue(value) ? Py_True : Py_False;
+    if (!bind_value(collective, value, false) || !bind_out(collective, out)) return false;
+    collective->gives_scalar = header->ndim == A_SCALAR;
+    if (collective->function) return true;
+    if (header->origin == EMPTY_LIST && !strchr(ops[header->op].kinds, 'f')) {
+        Py_SETREF(collective->own_dtype, NEW_REF(dtypes[NPY_INT64]));
+        header->type = NPY_INT64;
+    }
+    return (is_numeric(collective->own_dtype) &&
+            strchr(ops[header->op].kinds, collective->own_dtype->kind)) ||
+           refuse("op_is_not_defined", "(sO)", op_names[header->op - SUM], collective->own_dtype);
+}
+
+static bool admit_reduced(collective_t *collective, npy_intp length) {
+    header_t *header = &collective->header;
+    if (collective->out && gets_result(collective))
+        header->out_type = type_number_of(PyArray_DESCR(collective->out));
+    bool keeps_type = header->out_type == NPY_VOID || header->out_type == header->type;
+    if (collective->function && keeps_type && find_loop(collective->function, header->type) >= 0)
+        header->flags |= IS_ELEMENTWISE;
+    return admit_out(collective, resulting_dtype(collective, collective->own_dtype), length);
+}
+
+bool bind_reduce(collective_t *collective, PyObject *const *given) {
+    enum { VALUE, OP, ROOT, OUT };
+    return bind_terms(collective, given[VALUE], given[OP], given[OUT]) &&
+           bind_root(collective, given[ROOT], true) && admit_reduced(collective, AS_THE_VALUE);
+}
+
+npy_intp own_block_edge(const collective_t *collective, int which) {
+    return split_edge(value_shape(collective)[0], n_pes_of(collective), my_pe_of(collective) + which);
+}
+
+bool bind_reduce_scatter(collective_t *collective, PyObject *const *given) {
+    enum { VALUE, OP, OUT };
+    if (!bind_terms(collective, given[VALUE], given[OP], given[OUT])) return false;
+    if (value_ndim(collective) == 0) return refuse("has_no_rows", "(O)", given[VALUE]);
+    return admit_reduced(collective, own_block_edge(collective, 1) - own_block_edge(collective, 0));
+}
+
+bool bind_scan(collective_t *collective, PyObject *const *given) {
+    enum { VALUE, OP, EXCLUSIVE, OUT };
+    PyObject *exclusive = given[EXCLUSIVE] ? given[EXCLUSIVE] : Py_False;
+    if (!bind_terms(collective, given[VALUE], given[OP], given[OUT]) ||
+        !admit_reduced(collective, AS_THE_VALUE))
+        return false;
+    if (!PyLong_Check(exclusive) && !PyArray_IsScalar(exclusive, Bool))
+        return refuse("not_a_truth", "(Os)", exclusive, "exclusive");
+    int is_exclusive = PyObject_IsTrue(exclusive);
+    collective->header.is_exclusive = is_exclusive > 0;
+    return is_exclusive == 0 ||
+           (is_exclusive > 0 && (collective->function == NULL || refuse("has_no_identity", "()")));
+}
+
+/* ---- Member 0 of an exclusive scan ---- */
+
+static void write_identity(reduction_op_t op, pgas_type_t type, char *element) {
+    uint64_t ones = type.kind == 'b' ? 1 : UINT64_MAX;
+    uint64_t sign = type.kind == 'i' ? UINT64_C(1) << (8 * type.size - 1) : 0;
+    if (type.kind == 'f' || type.kind == 'c') {
+        double real = op == MIN ? INFINITY : op == MAX ? -INFINITY : (double)(op == PROD);
+        number_convert((const char *)&real, (pgas_type_t){'f', sizeof real}, type, element);
+    } else {
+        pgas_bits_store(element, type.size,
+                        op == MIN ? ones ^ sign : op == MAX ? sign : op == AND ? ones : op == PROD);
+    }
+}
+
+static bool fill_with_identity(collective_t *collective) {
+    char *element = collective->resulting_number.bytes;
+    write_identity(collective->header.op, type_of(collective->result_dtype), element);
+    if (collective->result == NULL) return true;
+    PyArrayObject *identity = new_view(collective->result_dtype, 0, NULL, NULL, element, NULL);
+    if (identity == NULL || PyArray_CopyInto(collective->result, identity) < 0) keep_error(collective);
+    Py_XDECREF(identity);
+    return true;
+}
+
+/* ---- Planning ---- */
+
+bool prepare_reduced(collective_t *collective, PyArray_Descr *dtype) {
+    int ndim = value_ndim(collective);
+    if (collective->header.kind != REDUCE_SCATTER)
+        return prepare_result(collective, ndim, value_shape(collective), dtype);
+    npy_intp shape[PGAS_MAX_DIMS] = {own_block_edge(collective, 1) - own_block_edge(collective, 0)};
+    for (int axis = 1; axis < ndim; axis++) shape[axis] = value_shape(collective)[axis];
+    return prepare_result(collective, ndim, shape, dtype);
+}
+
+static void cut_into_blocks(collective_t *collective, int64_t itemsize) {
+    const npy_intp *shape = value_shape(collective);
+    int64_t n_pes = n_pes_of(collective), row = size_of(value_ndim(collective) - 1, shape + 1) * itemsize;
+    for (int64_t pe = 0; pe <= n_pes; pe++)
+        collective->queue->sent[pe] = split_edge(shape[0], n_pes, pe) * row;
+    collective->core.sent = collective->queue->sent;
+}
+
+static bool end_passes(collective_t *collective) {
+    if (collective->function) return after_vote(collective, NULL);
+    return !collective->header.is_exclusive || my_pe_of(collective) > 0 || fill_with_identity(collective);
+}
+
+/* Members whose `out` differs may need different working dtypes. Each of those takes a pass. The
+ * value's own comes last, since a member may write that result over its value. */
+static bool next_pass(collective_t *collective) {
+    if (collective->passes == 0) return end_passes(collective);
+    const header_t *header = &collective->header;
+    uint32_t plain = 1U << type_number_of(working_dtype_for(collective, NPY_VOID));
+    int type = __builtin_ctz(collective->passes == plain ? plain : collective->passes & ~plain);
+    collective->passes &= ~(1U << type);
+    PyArray_Descr *own = working_dtype_for(collective, header->out_type);
+    bool receives = type_number_of(own) == type, is_cut = header->kind == REDUCE_SCATTER;
+    PyArray_Descr *dtype = receives ? own : dtypes[type];
+
+    pgas_collective_t *core = &collective->core;
+    core->pattern = header->is_exclusive ? PGAS_EXCLUSIVE_SCAN : collective->kind->pattern;
+    core->root = header->root, core->combine = combine;
+    if (__builtin_mul_overflow(size_of(value_ndim(collective), value_shape(collective)),
+                               PyDataType_ELSIZE(dtype), &core->nbytes))
+        return PyErr_NoMemory();
+    if (is_cut) cut_into_blocks(collective, PyDataType_ELSIZE(dtype));
+    if (core->nbytes == 0) return end_passes(collective);
+    PyObject *ufunc = collective->function ? collective->function : ufuncs[header->op];
+    int loop = find_loop(ufunc, type);
+    if (loop < 0) return refuse_malformed();
+    collective->loop = ((PyUFuncObject *)ufunc)->functions[loop];
+    collective->loop_data = ((PyUFuncObject *)ufunc)->data ? ((PyUFuncObject *)ufunc)->data[loop] : NULL;
+    return find_carried(collective, dtype) &&
+           lay_out(collective, dtype, true, receives, is_cut ? -own_block_edge(collective, 0) : 0) &&
+           after_schedule(collective, next_pass);
+}
+
+/* Leaders keep the members' order only if those are numbered node after node. */
+static bool goes_by_element(const collective_t *collective) {
+    bool does = collective->is_carried || collective->queue->team.members == NULL;
+    FOR_EACH_RUN (run, collective) {
+        const header_t *theirs = announcement_in(collective, run).header;
+        does &= theirs->flags & IS_ELEMENTWISE && theirs->type == collective->header.type;
+    }
+    return does;
+}
+
+static void add_pass(collective_t *collective, const header_t *receivers) {
+    collective->passes |= 1U << type_number_of(working_dtype_for(collective, receivers->out_type));
+}
+
+bool plan_reduction(collective_t *collective) {
+    if (collective->function && !goes_by_element(collective)) return plan_function(collective);
+    if (collective->is_carried) /* each member works by itself */
+        add_pass(collective, &collective->header);
+    else if (collective->header.root >= 0)
+        add_pass(collective, announcement_of(collective, collective->header.root).header);
+    else
+        FOR_EACH_RUN (run, collective) add_pass(collective, announcement_in(collective, run).header);
+    return prepare_reduced(collective, resulting_dtype(collective, collective->dtype)) &&
+           next_pass(collective);
+}

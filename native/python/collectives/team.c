@@ -1,0 +1,162 @@
+/* TeamBase, and its methods that are collectives: from a call to a place in the team's queue. */
+#include "collective.h"
+
+static bool bind_barrier(collective_t *collective, PyObject *const *Py_UNUSED(given)) {
+    return nothing_to_complete() ||
+           (collective->prerequisite = complete_everything(WORD("barrier"), PGAS_FOR_BARRIER));
+}
+
+static PyObject *conclude_barrier(collective_t *Py_UNUSED(collective)) {
+    return none_if(unraised_are_none() || unraised_check(Py_None));
+}
+
+/* clang-format off */
+const collective_kind_t collective_kinds[N_KINDS] = {
+    [BARRIER] = {"barrier", bind_barrier, .conclude = conclude_barrier},
+    [SYNC] = {.name = "sync"},
+    [BROADCAST] = {"broadcast", bind_broadcast, plan_broadcast_of_value, deliver,
+                   PGAS_BROADCAST, SAME_SHAPES, true},
+    [COLLECT] = {"collect", bind_collect, plan_collect_of_rows, deliver,
+                 PGAS_COLLECT, SAME_ROWS, false},
+    [SCATTER] = {"scatter", bind_scatter, plan_scatter, deliver,
+                 PGAS_DEAL, SAME_SHAPES, true},
+    [ALLTOALL] = {"alltoall", bind_alltoall, plan_alltoall, deliver,
+                  PGAS_DEAL, SAME_SHAPES, false},
+    [ALLTOALLV] = {"alltoallv", bind_alltoallv, plan_alltoallv, conclude_alltoallv,
+                   PGAS_DEAL, SAME_ROWS, false},
+    [REDUCE] = {"reduce", bind_reduce, plan_reduction, deliver,
+                PGAS_REDUCE, SAME_SHAPES, false},
+    [REDUCE_SCATTER] = {"reduce_scatter", bind_reduce_scatter, plan_reduction, deliver,
+                        PGAS_REDUCE, SAME_SHAPES, false},
+    [SCAN] = {"scan", bind_scan, plan_reduction, deliver,
+              PGAS_SCAN, SAME_SHAPES, false},
+    [BROADCAST_OBJECT] = {"broadcast_object", bind_broadcast_object, plan_broadcast_of_value,
+                          conclude_object, PGAS_BROADCAST, SAME_SHAPES, true},
+    [COLLECT_OBJECTS] = {"collect_objects", bind_collect_objects, plan_collect_of_rows,
+                         conclude_objects, PGAS_COLLECT, SAME_ROWS, false},
+    [SCATTER_OBJECTS] = {"scatter_objects", bind_scatter_objects, plan_scatter,
+                         conclude_object, PGAS_DEAL, SAME_SHAPES, true},
+    [ALLTOALL_OBJECTS] = {"alltoall_objects", bind_alltoall_objects, plan_alltoallv,
+                          conclude_objects, PGAS_DEAL, SAME_ROWS, false},
+    [REDUCE_OBJECTS] = {"reduce_objects", bind_reduce_objects, plan_collect_of_rows,
+                        conclude_reduce_objects, PGAS_COLLECT, SAME_ROWS, false},
+    [PROCEDURE] = {"", .conclude = conclude_procedure},
+    [REFUSAL] = {.name = ""},
+};
+/* clang-format on */
+
+static bool check_takes_calls(const queue_t *queue) {
+    pgas_status_t status = queue->allocation->core.node->forked ? PGAS_FORKED : queue->state;
+    return status == PGAS_OK || refuse_status(status, "team");
+}
+
+static collective_t *bind(queue_t *queue, kind_number_t kind, PyObject *const *given) {
+    collective_t *collective = collective_new(queue, kind);
+    if (collective == NULL) return NULL;
+    if (collective->kind->bind == NULL || collective->kind->bind(collective, given)) {
+        decide_on_carrying(collective);
+        return collective;
+    }
+    PyObject *error = take_exception();
+    collective_free(collective);
+    return raise_exception(error);
+}
+
+/* Takes the turn of a call that has refused its own arguments, and tells the others why. */
+static bool decline(queue_t *queue, PyObject *name, PyObject *error) {
+    collective_t *refusal = collective_new(queue, REFUSAL);
+    if (refusal && !(refusal->terms = call_shielded(mismatches, "declining", "(OO)", name, error))) {
+        collective_free(refusal);
+        return false;
+    }
+    if (refusal) decide_on_carrying(refusal);
+    return refusal && discard(queue_submit(refusal, WORD(""))); /* nobody awaits it */
+}
+
+/* An argument's own code has raised; or else a signal handler has, and the call has not started.
+ * Binding it again behind the shield tells which. */
+static bool fails_again(queue_t *queue, kind_number_t kind, PyObject *const *given) {
+    shield_raise();
+    collective_t *collective = bind(queue, kind, given);
+    PyErr_Clear();
+    if (collective) collective_free(collective);
+    shield_lower();
+    return collective == NULL;
+}
+
+static PGAS_OUT_OF_LINE PyObject *refuse_call(queue_t *queue, const call_t *call) {
+    if (!PyErr_ExceptionMatches(PyExc_Exception)) return NULL;
+    PyObject *error = take_exception();
+    bool is_refusal = is_pgas_error(error) ||
+                      fails_again(queue, call->method->spec->variant, call->given + 1);
+    if (is_refusal && queue->state == PGAS_OK && !decline(queue, call->method->operation, error))
+        PyErr_WriteUnraisable(error);
+    return raise_exception(error);
+}
+
+static PyObject *start(call_t *call) {
+    queue_t *queue = (queue_t *)((team_t *)call->given[0])->queue;
+    if (!check_takes_calls(queue)) return NULL;
+    collective_t *collective = bind(queue, call->method->spec->variant, call->given + 1);
+    if (collective == NULL) return refuse_call(queue, call);
+    /* It is checked again, since binding may have let other threads run. */
+    if (!note_overtaking() ||
+        !check_takes_calls(queue)) {
+        collective_free(collective);
+        return NULL;
+    }
+    return queue_submit(collective, call->method->operation);
+}
+
+#define COLLECTIVE(name, kind) {"Team." name, start, &TeamBaseType, .variant = kind}
+
+const method_spec_t team_methods[] = {
+    COLLECTIVE("barrier", BARRIER),
+    COLLECTIVE("sync", SYNC),
+    COLLECTIVE("broadcast", BROADCAST),
+    COLLECTIVE("collect", COLLECT),
+    COLLECTIVE("scatter", SCATTER),
+    COLLECTIVE("alltoall", ALLTOALL),
+    COLLECTIVE("alltoallv", ALLTOALLV),
+    COLLECTIVE("reduce", REDUCE),
+    COLLECTIVE("reduce_scatter", REDUCE_SCATTER),
+    COLLECTIVE("scan", SCAN),
+    COLLECTIVE("broadcast_object", BROADCAST_OBJECT),
+    COLLECTIVE("collect_objects", COLLECT_OBJECTS),
+    COLLECTIVE("scatter_objects", SCATTER_OBJECTS),
+    COLLECTIVE("alltoall_objects", ALLTOALL_OBJECTS),
+    COLLECTIVE("reduce_objects", REDUCE_OBJECTS),
+    {0},
+};
+
+/* ---- The type ---- */
+
+static PyObject *team_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
+    PyObject *queue, *more;
+    team_t *team = PyArg_ParseTuple(args, "O!O", &QueueBaseType, &queue, &more)
+                       ? (team_t *)type->tp_alloc(type, 0)
+                       : NULL;
+    if (team) team->queue = Py_NewRef(queue), team->allocation = ((queue_t *)queue)->allocation;
+    return (PyObject *)team;
+}
+
+static void team_dealloc(PyObject *self) {
+    Py_DECREF(((team_t *)self)->queue);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *py_decline(PyObject *self, PyObject *args) {
+    PyObject *name, *error;
+    return none_if(PyArg_ParseTuple(args, "UO", &name, &error) &&
+                   decline((queue_t *)((team_t *)self)->queue, name, error));
+}
+
+PyTypeObject TeamBaseType = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "pgas._engine.TeamBase",
+    .tp_basicsize = sizeof(team_t),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_new = team_new,
+    .tp_dealloc = team_dealloc,
+    .tp_methods = (PyMethodDef[]){{"_decline", py_decline, METH_VARARGS, NULL}, {0}},
+};

@@ -1,0 +1,57 @@
+"""Other libraries' arrays: those that NumPy can view or convert, and those that it must not."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from . import refusals
+from .values import Array
+
+_NUMPY_PROTOCOLS = ("__array_interface__", "__array_struct__", "__array__")
+# DLPack's kDLCPU, and the pinned kDLCUDAHost and kDLROCMHost
+_HOST_MEMORY = (1, 3, 11)
+
+
+def check_unmasked(array: Array) -> None:
+    masked = sys.modules.get("numpy.ma")  # NumPy loads it only on demand
+    if masked is None or not isinstance(array, masked.MaskedArray):
+        return
+    if np.ascontiguousarray(masked.getmask(array)).view(bool).any():  # a record has one for each field
+        raise refusals.masked_elements()
+
+
+def foreign_array(value: Any, in_place: bool) -> Array | None:
+    """None if it is no array; or, with `in_place`, if NumPy gets only a copy of it."""
+    if isinstance(value, type):
+        return None
+    try:
+        is_on_device = _is_on_device(value)
+        array = None if is_on_device else _convert(value)
+        # Two copies would lie apart.
+        if array is not None and in_place and array.size > 0:
+            array = array if _address(_convert(value)) == _address(array) else None
+    except (TypeError, ValueError, BufferError):
+        return None
+    if is_on_device:
+        raise refusals.on_a_device(value)
+    if array is None:
+        return None
+    check_unmasked(array)
+    return np.asarray(array)
+
+
+def _is_on_device(value: Any) -> bool:
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] not in _HOST_MEMORY
+    return hasattr(value, "__cuda_array_interface__")
+
+
+def _convert(value: Any) -> Array | None:
+    if any(hasattr(value, name) for name in _NUMPY_PROTOCOLS):
+        return np.asanyarray(value)
+    return np.from_dlpack(value) if hasattr(value, "__dlpack__") else None
+
+
+def _address(array: Array | None) -> object:
+    return None if array is None else array.__array_interface__["data"][0]
