@@ -62,6 +62,7 @@ class QueueBase:
         node_starts: _Array,
         members: _Array | None,
         ranks: _Array | None,
+        copies_once: bool,
         /,
     ) -> None: ...
     def first_request(self) -> Request[Any] | None: ...

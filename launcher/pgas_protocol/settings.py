@@ -12,6 +12,7 @@ VIRTUAL_NODES = "PGAS_VIRTUAL_NODES"
 HEAP_SIZE = "PGAS_HEAP_SIZE"
 CHAOS = "PGAS_CHAOS"
 TRACE = "PGAS_TRACE"
+SINGLE_COPY = "PGAS_SINGLE_COPY"
 PEER_TIMEOUT = "PGAS_PEER_TIMEOUT"
 LAUNCH_TIMEOUT = "PGAS_LAUNCH_TIMEOUT"
 # Set only for a PE that is bound to a core: all that it could have used, as in "0,1,2,3".
@@ -47,6 +48,12 @@ def parse_seed(text: str) -> int:
     if not re.fullmatch(r"\s*[0-9]{1,20}\s*", text):
         raise ValueError(f"must be a whole number of up to 20 digits, not {text!r}")
     return int(text)
+
+
+def parse_switch(text: str) -> bool:
+    if text.strip() not in ("0", "1"):
+        raise ValueError(f"must be 0 or 1, not {text!r}")
+    return text.strip() == "1"
 
 
 def parse_virtual_nodes(text: str) -> list[int]:

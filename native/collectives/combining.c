@@ -4,10 +4,6 @@
 
 /* ---- Reducing within a node: each member combines its own share, and then all gather ---- */
 
-static int64_t share_edge(const pgas_schedule_t *schedule, int64_t nbytes, int64_t part) {
-    return whole_units(schedule, nbytes * part / schedule->team->allocation->n_parts);
-}
-
 static void reduce_piece(pgas_schedule_t *schedule, place_t to, bool gathers, int64_t offset,
                          int64_t nbytes) {
     int64_t me = schedule->team->my_part, n_parts = schedule->team->allocation->n_parts;

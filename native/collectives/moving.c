@@ -12,11 +12,6 @@ static int64_t speaker_of(const pgas_schedule_t *schedule, int32_t node) {
     return has_root ? root : member_at(schedule->team, node, 0);
 }
 
-/* Of the block's part that lies in a window. */
-static int64_t within(const int64_t *edges, int64_t pe, int64_t offset, int64_t window) {
-    return most(0, least(length_at(edges, pe) - offset, window));
-}
-
 /* Any number of members may be sending to one, and it may be busy with another. */
 static bool must_ask(const pgas_schedule_t *schedule, int64_t offset, int64_t nbytes) {
     return offset > 0 || nbytes * schedule->team->allocation->n_pes > UNASKED_NBYTES;

@@ -1,6 +1,7 @@
 /* Running a schedule: one step after another, and then the next window's. */
 #include "schedule.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -43,6 +44,14 @@ static pgas_status_t await_marks(pgas_schedule_t *schedule, const step_t *step, 
     }
     if (is_for_all) schedule->all_have_reached = step->mark;
     return PGAS_OK;
+}
+
+/* The other member waits for this one, so it has left only if its memory is no longer to be trusted. */
+static pgas_status_t copy_once(pgas_schedule_t *schedule, const step_t *step) {
+    bool is_copied = single_copy(step->pid, step->action == PUSH, step->to, step->from, step->nbytes);
+    if (!is_copied && errno == ESRCH) return PGAS_PEER_LOST;
+    pgas_status_t status = mark_poll(schedule->team, step->peer, UINT64_MAX, false);
+    return status != PGAS_PENDING ? status : is_copied ? PGAS_OK : PGAS_UNREACHABLE;
 }
 
 /* A step is taken again after PGAS_NO_ADDRESS, so each of these two notes what it has done. */
@@ -94,6 +103,8 @@ static pgas_status_t take_step(pgas_schedule_t *schedule, step_t *step, bool spi
     case STORE:
         is_sound = collective->store(collective, step->offset, step->from, step->nbytes);
         break;
+    case PULL:
+    case PUSH: return copy_once(schedule, step);
     case COMBINE:
         collective->combine(collective, step->to, step->from, step->later,
                             step->nbytes / collective->unit);
@@ -113,6 +124,7 @@ void pgas_schedule_begin(pgas_schedule_t *schedule, pgas_collective_t *collectiv
     schedule->collective = collective;
     schedule->offset = schedule->shift = schedule->next_step = schedule->steps.nbytes = 0;
     schedule->is_last_window = false;
+    schedule->plan = collective->carried ? plan_carried : is_worth_an_offer(schedule) ? plan_offer : NULL;
     /* A deal has several blocks in one buffer. Pages that are not touched cost nothing. */
     int64_t needed = collective->pattern == PGAS_DEAL && !collective->carried
                          ? WINDOW_NBYTES
@@ -129,10 +141,9 @@ static bool plan_window(pgas_schedule_t *schedule) {
         [PGAS_BROADCAST] = plan_broadcast, [PGAS_COLLECT] = plan_collect,
         [PGAS_DEAL] = plan_deal,           [PGAS_REDUCE] = plan_reduce,
         [PGAS_SCAN] = plan_scan,           [PGAS_EXCLUSIVE_SCAN] = plan_scan};
-    const pgas_collective_t *collective = schedule->collective;
     schedule->next_step = schedule->steps.nbytes = 0;
     if (!schedule->is_out_of_memory)
-        (collective->carried ? plan_carried : planners[collective->pattern])(schedule);
+        (schedule->plan ? schedule->plan : planners[schedule->collective->pattern])(schedule);
     return !schedule->is_out_of_memory;
 }
 
@@ -158,8 +169,8 @@ pgas_status_t pgas_schedule_poll(pgas_schedule_t *schedule, bool spin, int64_t *
 bool pgas_schedule_abandon(pgas_schedule_t *schedule) {
     const pgas_allocation_t *allocation = schedule->team->allocation;
     pgas_net_t *net = allocation->node->net;
-    if (!allocation->spans_nodes ||
-        (pgas_net_expect_nothing(net, allocation->id) && pgas_net_has_finished(net, &schedule->lent)))
+    if (!allocation->spans_nodes) return schedule->plan == NULL || schedule->plan == plan_carried;
+    if (pgas_net_expect_nothing(net, allocation->id) && pgas_net_has_finished(net, &schedule->lent))
         return true;
     schedule->work = (pgas_buffer_t){0}; /* it is the network's now */
     return false;

@@ -13,7 +13,7 @@ enum {
     UNASKED_NBYTES = 4 << 20,
 };
 
-typedef enum { COPY, LOAD, STORE, COMBINE, REACH, AWAIT, EXPECT, SEND, FINISH } action_t;
+typedef enum { COPY, LOAD, STORE, PULL, PUSH, COMBINE, REACH, AWAIT, EXPECT, SEND, FINISH } action_t;
 
 typedef struct {
     action_t action;
@@ -21,10 +21,11 @@ typedef struct {
     char *to;
     const char *from, *later;
     int64_t nbytes;
-    int64_t peer; /* a part to AWAIT, or -1 for all; else a PE of the world */
+    int64_t peer; /* a part, or -1 to AWAIT all; for the network, a PE of the world */
     union {
         int64_t offset; /* to LOAD or STORE at */
         uint64_t mark;
+        int32_t pid; /* whose memory `from` is in, to PULL from or to PUSH to */
     };
 } step_t;
 
@@ -49,11 +50,22 @@ static inline int64_t length_at(const int64_t *edges, int64_t pe) {
     return edges[pe + 1] - edges[pe];
 }
 
+/* Of the block's part that lies in a window. */
+static inline int64_t within(const int64_t *edges, int64_t pe, int64_t offset, int64_t window) {
+    return most(0, least(length_at(edges, pe) - offset, window));
+}
+
 /* ---- steps.c: adding steps ---- */
 
 /* The most whole units in so many bytes. */
 static inline int64_t whole_units(const pgas_schedule_t *schedule, int64_t nbytes) {
     return nbytes - nbytes % schedule->collective->unit;
+}
+
+/* Where the share begins that a member on this node combines. */
+static inline int64_t share_edge(const pgas_schedule_t *schedule, int64_t nbytes, int64_t part) {
+    int64_t n_parts = schedule->team->allocation->n_parts;
+    return part == n_parts ? nbytes : whole_units(schedule, nbytes / n_parts * part);
 }
 
 /* Takes the next window of data with that length. Gives its offset. */
@@ -79,6 +91,9 @@ void await_mark(pgas_schedule_t *schedule, int64_t part, uint64_t mark);
 /* From one member on this node into the results of all. `from` is that member's. */
 void spread(pgas_schedule_t *schedule, int64_t part, place_t from, int64_t offset, int64_t nbytes);
 
+void copy_across(pgas_schedule_t *schedule, int64_t part, int32_t pid, bool writes, char *own,
+                 const char *theirs, int64_t nbytes);
+
 /* To and from PEs of the world. Both buffers are in use until `finish`. */
 void send_to(pgas_schedule_t *schedule, int32_t pe, const char *from, int64_t nbytes,
              bool asks_first);
@@ -93,5 +108,11 @@ void plan_collect(pgas_schedule_t *schedule);
 void plan_deal(pgas_schedule_t *schedule);
 void plan_reduce(pgas_schedule_t *schedule);
 void plan_scan(pgas_schedule_t *schedule);
+
+/* ---- single_copy.c ---- */
+
+bool is_worth_an_offer(const pgas_schedule_t *schedule);
+void plan_offer(pgas_schedule_t *schedule);
+bool single_copy(int32_t pid, bool writes, char *own, const char *theirs, int64_t nbytes);
 
 #endif

@@ -131,6 +131,12 @@ void spread(pgas_schedule_t *schedule, int64_t part, place_t from, int64_t offse
     }
 }
 
+void copy_across(pgas_schedule_t *schedule, int64_t part, int32_t pid, bool writes, char *own,
+                 const char *theirs, int64_t nbytes) {
+    add(schedule, (step_t){writes ? PUSH : PULL, .to = own, .from = theirs, .nbytes = nbytes,
+                           .peer = part, .pid = pid});
+}
+
 /* ---- The network ---- */
 
 void send_to(pgas_schedule_t *schedule, int32_t pe, const char *from, int64_t nbytes,

@@ -3,6 +3,9 @@
 import contextlib
 from typing import Any
 
+from pgas_protocol import settings
+
+from .._arguments.plain import setting
 from .._binding import Request, engine, ffi, lib
 from .._errors import MismatchError, PeerError, PgasError
 from .._runtime.allocation import Allocation
@@ -14,7 +17,8 @@ from .procedure import Done, Procedure, Stage, Undo
 class CollectiveQueue(engine.QueueBase):
     def __init__(self, allocation: Allocation) -> None:
         self.members = members = allocation.members
-        super().__init__(allocation, *members.layout())
+        copies_once = setting(settings.SINGLE_COPY, settings.parse_switch, True)
+        super().__init__(allocation, *members.layout(), copies_once)
         self.allocation, self.runtime = allocation, allocation.runtime
         self.topics: int = allocation.topic | bool(self.runtime.network) * lib.PGAS_NET_TOPIC
         self.core = ffi.cast("pgas_team_t *", self._team_address())

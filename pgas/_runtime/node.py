@@ -2,6 +2,8 @@
 
 import os
 
+from pgas_protocol import settings
+
 from .._binding import ffi, lib
 from .._bootstrap.placement import Placement
 from .._errors import FreedError, OutOfMemoryError, PeerError, PgasError, StateError
@@ -55,9 +57,14 @@ class Node:
         if status == lib.PGAS_FORKED:
             return StateError(FORKED)
         if status == lib.PGAS_NO_MEMORY:
-            return OutOfMemoryError("there is no memory left for a message to another node")
+            return OutOfMemoryError("there is no memory left for a message or its buffer")
         if status == lib.PGAS_PEER_LOST:
             return PeerError("a PE that this needs has failed, or the connection to it has broken")
+        if status == lib.PGAS_UNREACHABLE:
+            return PeerError(
+                "the system would not copy to or from another PE's memory, as it did before. "
+                f"{settings.SINGLE_COPY}=0 does without that"
+            )
         if status == lib.PGAS_PEER_FAILED:
             note = ffi.new("const char **")
             pe = lib.pgas_node_dropout(self.core, note)

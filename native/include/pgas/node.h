@@ -25,6 +25,7 @@ typedef enum {
     PGAS_NO_ADDRESS, /* the PE must be introduced first */
     PGAS_NO_MEMORY,
     PGAS_PEER_LOST,
+    PGAS_UNREACHABLE, /* another process's memory */
     PGAS_BROKEN_OFF, /* by a callback, which knows why */
 } pgas_status_t;
 

@@ -40,7 +40,7 @@ struct pgas_collective {
      * unless the value is its own place in the result. */
     const char *value;
     char *result;
-    bool has_result;
+    bool has_value, has_result;
     /* These two give false to break the collective off. */
     bool (*load)(pgas_collective_t *self, int64_t offset, char *to, int64_t nbytes);
     bool (*store)(pgas_collective_t *self, int64_t offset, const char *from, int64_t nbytes);
@@ -49,8 +49,23 @@ struct pgas_collective {
                     int64_t count);
 };
 
-/* A team has one, which serves its collectives in turn. It starts as zeros, but for the team. */
+typedef enum { PGAS_UNTRIED, PGAS_ALLOWED, PGAS_FORBIDDEN } pgas_access_t;
+
+/* What lets the other members copy to and from this one's own memory. */
 typedef struct {
+    pgas_access_t access; /* of this process to the others'. The caller may forbid it. */
+    int32_t pid;
+    int64_t nonce;
+    const int64_t *nonce_address;
+    const char *value;
+    char *result;
+    bool will_do;
+} pgas_offer_t;
+
+typedef struct pgas_schedule pgas_schedule_t;
+
+/* A team has one, which serves its collectives in turn. It starts as zeros, but for the team. */
+struct pgas_schedule {
     pgas_team_t *team;
     const pgas_allocation_t *scratch; /* of the team; once it is needed */
     bool is_busy;                     /* its poll has stopped only for lack of time */
@@ -63,7 +78,10 @@ typedef struct {
     int64_t next_step, work_stride;
     uint64_t n_marks, n_buffers, all_have_reached, released[4];
     pgas_sequences_t lent;
-} pgas_schedule_t;
+    void (*plan)(pgas_schedule_t *schedule); /* NULL for the pattern's ordinary one */
+    pgas_offer_t offer;
+    bool is_single_copy_forbidden;
+};
 
 /* The most bytes of a value that had better travel with its call. */
 int64_t pgas_schedule_most_carried(const pgas_team_t *team, pgas_pattern_t pattern, bool has_one_sender);
@@ -73,7 +91,7 @@ void pgas_schedule_begin(pgas_schedule_t *schedule, pgas_collective_t *collectiv
 /* After PGAS_NO_ADDRESS, introduce the PE and call again. It stops between two windows once its
  * time slice is over, which starts when it finds `deadline` at 0. */
 pgas_status_t pgas_schedule_poll(pgas_schedule_t *schedule, bool spin, int64_t *deadline);
-/* After a failure. False if the network may still touch the value and the result. */
+/* After a failure. False if the network or another member may still touch the value and the result. */
 bool pgas_schedule_abandon(pgas_schedule_t *schedule);
 void pgas_schedule_close(pgas_schedule_t *schedule);
 

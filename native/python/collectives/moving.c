@@ -273,7 +273,7 @@ static bool deal_counts(collective_t *collective) {
                                            .received = queue->received,
                                            .value = PyArray_DATA(own),
                                            .result = PyArray_DATA(collective->result),
-                                           .has_result = true};
+                                           .has_value = true, .has_result = true};
     return after_schedule(collective, deal_by_counts);
 }
 

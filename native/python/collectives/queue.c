@@ -150,7 +150,7 @@ static PGAS_OUT_OF_LINE void fail(collective_t *collective, bool is_over) {
     bool is_midway = !is_over && collective->waits == FOR_THE_SCHEDULE;
     bool breaks = is_midway || (!is_over && !is_pgas_error(error));
     if (is_midway && !pgas_schedule_abandon(&queue->schedule)) {
-        Py_XINCREF(collective->loaded); /* for good, since the network may yet touch them */
+        Py_XINCREF(collective->loaded); /* for good, since others may yet touch them */
         Py_XINCREF(collective->result);
     }
     if (!discard(call_shielded((PyObject *)queue, "_fail", "(OOOO)", collective->request, error,
@@ -299,14 +299,16 @@ static int queue_init(PyObject *self, PyObject *args, PyObject *Py_UNUSED(kwargs
     queue_t *queue = (queue_t *)self;
     PyArrayObject *node_starts;
     PyObject *members, *ranks;
-    if (!PyArg_ParseTuple(args, "O!O!OO", &AllocationBaseType, &queue->allocation, &PyArray_Type,
-                          &node_starts, &members, &ranks))
+    int copies_once;
+    if (!PyArg_ParseTuple(args, "O!O!OOp", &AllocationBaseType, &queue->allocation, &PyArray_Type,
+                          &node_starts, &members, &ranks, &copies_once))
         return -1;
     queue->layout = Py_NewRef(args);
     queue->team = (pgas_team_t){&queue->allocation->core, (int32_t)PyArray_SIZE(node_starts) - 1,
                                 PyArray_DATA(node_starts), .members = table_in(members),
                                 .ranks = table_in(ranks)};
     queue->schedule.team = &queue->team;
+    queue->schedule.offer.access = copies_once ? PGAS_UNTRIED : PGAS_FORBIDDEN;
     size_t n_edges = (size_t)queue->allocation->core.n_pes + 1; /* not touched until needed */
     queue->sent = PyMem_Malloc(2 * n_edges * sizeof *queue->sent);
     queue->received = queue->sent ? queue->sent + n_edges : NULL;

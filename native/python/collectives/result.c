@@ -168,7 +168,7 @@ bool lay_out(collective_t *collective, PyArray_Descr *dtype, bool sends, bool re
     collective->travels_as_bytes = PyDataType_ELSIZE(dtype) > PGAS_LARGEST_UNIT;
     core->unit = collective->travels_as_bytes ? 1 : PyDataType_ELSIZE(dtype);
     core->load = load, core->store = store;
-    core->value = core->result = NULL, core->has_result = false;
+    core->value = core->result = NULL, core->has_value = sends, core->has_result = false;
     return (!sends || core->carried || lay_out_value(collective, dtype, own_row)) &&
            (!receives || lay_out_result(collective, dtype));
 }

@@ -1,0 +1,201 @@
+/* Plans that copy a large value once, from one process's memory into another's.
+ *
+ * A scratch buffer's lines travel between cores twice, which is slow if those share no cache. But
+ * containers often forbid these system calls, so they are only an extra. The members first show
+ * each other their *offers*, and take the ordinary plan unless all of those will do.
+ */
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "../core/spin.h"
+#include "schedule.h"
+
+enum {
+    SMALLEST = 16 << 10, /* block, that pays for its system call */
+    PIECE = 128 << 10,   /* that is still in the cache when it is combined */
+};
+
+bool single_copy(int32_t pid, bool writes, char *own, const char *theirs, int64_t nbytes) {
+    struct iovec here = {own, (size_t)nbytes}, there = {(void *)theirs, (size_t)nbytes};
+    return (writes ? process_vm_writev : process_vm_readv)(pid, &here, 1, &there, 1, 0) == nbytes;
+}
+
+static int64_t size_of_team(const pgas_schedule_t *schedule) {
+    return schedule->team->allocation->n_pes;
+}
+
+static const pgas_offer_t *offer_of(const pgas_schedule_t *schedule, int64_t pe) {
+    return (const pgas_offer_t *)buffer_of(schedule, pe);
+}
+
+/* ---- Moving ---- */
+
+static void pull(pgas_schedule_t *schedule, int64_t pe, char *to, int64_t offset, int64_t nbytes) {
+    const pgas_offer_t *theirs = offer_of(schedule, pe);
+    if (to && nbytes > 0) copy_across(schedule, pe, theirs->pid, false, to, theirs->value + offset, nbytes);
+}
+
+static void push(pgas_schedule_t *schedule, int64_t pe, const char *from, int64_t offset, int64_t nbytes) {
+    const pgas_offer_t *theirs = offer_of(schedule, pe);
+    if (theirs->result && nbytes > 0)
+        copy_across(schedule, pe, theirs->pid, true, (char *)from, theirs->result + offset, nbytes);
+}
+
+static char *own_result(const pgas_schedule_t *schedule, int64_t offset) {
+    return schedule->offer.result ? schedule->offer.result + offset : NULL;
+}
+
+/* The root writes the first part of each result, and so has as much to do as the others. */
+static void broadcast(pgas_schedule_t *schedule) {
+    int64_t root = schedule->collective->root, n_pes = size_of_team(schedule), nbytes;
+    int64_t offset = next_window(schedule, schedule->collective->nbytes, 4 * WINDOW_NBYTES, &nbytes);
+    const pgas_offer_t *roots = offer_of(schedule, root);
+    bool copies_too = roots->result && roots->result != roots->value;
+    int64_t pushed = nbytes / (copies_too ? 2 * n_pes : n_pes);
+    if (root != schedule->team->my_part) {
+        pull(schedule, root, own_result(schedule, offset + pushed), offset + pushed, nbytes - pushed);
+        return;
+    }
+    for (int64_t i = 1; i < n_pes; i++)
+        push(schedule, (root + i) % n_pes, roots->value + offset, offset, pushed);
+    copy(schedule, in_result(offset), in_value(offset), nbytes);
+}
+
+static void move_blocks(pgas_schedule_t *schedule) {
+    const pgas_collective_t *collective = schedule->collective;
+    const int64_t *edges = collective->received;
+    int64_t me = schedule->team->my_part, n_pes = size_of_team(schedule), window;
+    int64_t offset = next_window(schedule, collective->longest, most(PIECE, 4 * WINDOW_NBYTES / n_pes), &window);
+    bool is_deal = collective->pattern == PGAS_DEAL, is_gathered = !is_deal && collective->root >= 0;
+    for (int64_t i = 0; i < (is_gathered ? 1 : n_pes); i++) {
+        int64_t pe = (me + i) % n_pes, nbytes = within(edges, pe, offset, window);
+        int64_t start = offset + (is_deal ? ((const int64_t *)(offer_of(schedule, pe) + 1))[me] : 0);
+        if (is_gathered && me != collective->root)
+            push(schedule, collective->root, collective->value + offset, edges[me] + offset, nbytes);
+        else if (pe == me)
+            copy(schedule, in_result(edges[pe] + offset), in_value(start), nbytes);
+        else
+            pull(schedule, pe, own_result(schedule, edges[pe] + offset), start, nbytes);
+    }
+}
+
+/* ---- Combining: each member reads its share of all values, and writes that of all results ---- */
+
+static void hand_to(pgas_schedule_t *schedule, int64_t pe, const char *total, int64_t offset, int64_t nbytes) {
+    if (pe == schedule->team->my_part)
+        copy(schedule, in_result(offset), in_memory(total), nbytes);
+    else
+        push(schedule, pe, total, offset, nbytes);
+}
+
+static void combine_piece(pgas_schedule_t *schedule, int64_t offset, int64_t nbytes) {
+    const pgas_collective_t *collective = schedule->collective;
+    int64_t me = schedule->team->my_part, n_pes = size_of_team(schedule);
+    bool is_exclusive = collective->pattern == PGAS_EXCLUSIVE_SCAN;
+    const char *total = NULL;
+    for (int64_t pe = 0; pe < n_pes; pe++) {
+        bool is_last = pe + 1 == n_pes, is_needed = !is_last || !is_exclusive;
+        char *spare = work_buffer(schedule, pe > 0);
+        const char *term = pe == me ? collective->value + offset : spare;
+        if (pe != me && is_needed) pull(schedule, pe, spare, offset, nbytes);
+        /* This member's result may be its value, which must be read first. */
+        if (is_exclusive && pe > 0 && pe == me && is_needed)
+            copy(schedule, in_memory(term = spare), in_value(offset), nbytes);
+        if (is_exclusive && pe > 0) hand_to(schedule, pe, total, offset, nbytes);
+        bool ends_here = is_last && (collective->pattern == PGAS_REDUCE || pe == me);
+        char *next = ends_here ? writable(schedule, offset, nbytes, work_buffer(schedule, 0))
+                               : work_buffer(schedule, 0);
+        if (pe > 0 && is_needed) combine(schedule, next, total, term, nbytes);
+        total = pe > 0 ? next : term;
+        if (collective->pattern == PGAS_SCAN) hand_to(schedule, pe, total, offset, nbytes);
+    }
+    for (int64_t i = 0; collective->pattern == PGAS_REDUCE && i < (collective->sent ? 1 : n_pes); i++)
+        hand_to(schedule, (me + i) % n_pes, total, offset, nbytes);
+}
+
+static void combine_share(pgas_schedule_t *schedule) {
+    const int64_t *blocks = schedule->collective->sent;
+    int64_t me = schedule->team->my_part, whole = schedule->collective->nbytes, nbytes;
+    int64_t start = blocks ? blocks[me] : share_edge(schedule, whole, me);
+    int64_t stop = blocks ? blocks[me + 1] : share_edge(schedule, whole, me + 1);
+    int64_t offset = next_window(schedule, stop - start, PIECE, &nbytes);
+    if (nbytes > 0) combine_piece(schedule, start + offset, nbytes);
+}
+
+static void plan_single_copy(pgas_schedule_t *schedule) {
+    pgas_pattern_t pattern = schedule->collective->pattern;
+    (pattern == PGAS_BROADCAST ? broadcast : pattern >= PGAS_REDUCE ? combine_share : move_blocks)(schedule);
+    if (!schedule->is_last_window) return;
+    release_buffer(schedule);
+    await_mark(schedule, -1, schedule->n_marks); /* until then, others use this member's memory */
+}
+
+/* ---- Offers ---- */
+
+bool is_worth_an_offer(const pgas_schedule_t *schedule) {
+    const pgas_collective_t *collective = schedule->collective;
+    if (collective->carried || schedule->team->n_nodes > 1 || size_of_team(schedule) == 1 ||
+        schedule->is_single_copy_forbidden)
+        return false;
+    bool moves_blocks = collective->pattern == PGAS_COLLECT || collective->pattern == PGAS_DEAL;
+    return (moves_blocks ? collective->longest : collective->nbytes / size_of_team(schedule)) >= SMALLEST;
+}
+
+static void show_offer(pgas_schedule_t *schedule) {
+    take_buffer(schedule, true);
+    place_t buffer = in_memory(buffer_of(schedule, schedule->team->my_part));
+    copy(schedule, buffer, in_memory((const char *)&schedule->offer), sizeof schedule->offer);
+    if (schedule->collective->pattern == PGAS_DEAL) /* and where each one's block begins */
+        copy(schedule, moved(buffer, sizeof schedule->offer),
+             in_memory((const char *)schedule->collective->sent),
+             size_of_team(schedule) * (int64_t)sizeof(int64_t));
+    await_mark(schedule, -1, pass_mark(schedule, true));
+}
+
+/* A process in another PID namespace may have that number, so it must hold the member's nonce. */
+static bool can_reach_all(const pgas_schedule_t *schedule) {
+    for (int64_t pe = 0; pe < size_of_team(schedule); pe++) {
+        const pgas_offer_t *theirs = offer_of(schedule, pe);
+        int64_t nonce;
+        const char *address = (const char *)theirs->nonce_address;
+        if (theirs->access == PGAS_FORBIDDEN ||
+            !single_copy(theirs->pid, false, (char *)&nonce, address, sizeof nonce) ||
+            nonce != theirs->nonce || !single_copy(theirs->pid, true, (char *)&nonce, address, sizeof nonce))
+            return false;
+    }
+    return true;
+}
+
+static void weigh_offers(pgas_schedule_t *schedule) {
+    bool is_untried = false, will_do = true;
+    for (int64_t pe = 0; pe < size_of_team(schedule); pe++) {
+        const pgas_offer_t *theirs = offer_of(schedule, pe);
+        schedule->is_single_copy_forbidden |= theirs->access == PGAS_FORBIDDEN;
+        is_untried |= theirs->access == PGAS_UNTRIED;
+        will_do &= theirs->will_do;
+    }
+    if (schedule->is_single_copy_forbidden || !will_do) {
+        release_buffer(schedule);
+        schedule->plan = NULL;
+    } else if (is_untried) {
+        schedule->offer.access = can_reach_all(schedule) ? PGAS_ALLOWED : PGAS_FORBIDDEN;
+        release_buffer(schedule);
+        show_offer(schedule);
+    } else {
+        schedule->plan = plan_single_copy;
+        plan_single_copy(schedule);
+    }
+}
+
+void plan_offer(pgas_schedule_t *schedule) {
+    const pgas_collective_t *collective = schedule->collective;
+    pgas_offer_t *offer = &schedule->offer;
+    if (offer->pid == 0)
+        offer->pid = getpid(), offer->nonce = pgas_nanoseconds(), offer->nonce_address = &offer->nonce;
+    offer->value = collective->value, offer->result = collective->has_result ? collective->result : NULL;
+    bool overwrites = collective->pattern == PGAS_DEAL && offer->result && offer->result == offer->value;
+    offer->will_do = !overwrites && (offer->value || !collective->has_value) &&
+                     (offer->result || !collective->has_result);
+    show_offer(schedule);
+    schedule->plan = weigh_offers;
+}
