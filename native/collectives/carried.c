@@ -6,6 +6,10 @@ static void fold(pgas_schedule_t *schedule, int64_t n_terms) {
     const char *const *terms = schedule->collective->carried;
     int64_t nbytes,
         offset = next_window(schedule, schedule->collective->nbytes, WINDOW_NBYTES, &nbytes);
+    if (n_terms == 0) {
+        fill(schedule, offset, nbytes);
+        return;
+    }
     const char *total = terms[0] + offset;
     for (int64_t pe = 1; pe < n_terms; pe++) {
         combine(schedule, work_buffer(schedule, 0), total, terms[pe] + offset, nbytes);
@@ -32,7 +36,6 @@ void plan_carried(pgas_schedule_t *schedule) {
         break;
     case PGAS_REDUCE: fold(schedule, n_pes); break;
     case PGAS_SCAN: fold(schedule, me + 1); break;
-    case PGAS_EXCLUSIVE_SCAN:
-        if (me > 0) fold(schedule, me);
+    case PGAS_EXCLUSIVE_SCAN: fold(schedule, me);
     }
 }

@@ -7,7 +7,7 @@
 static void reduce_piece(pgas_schedule_t *schedule, place_t to, bool gathers, int64_t offset,
                          int64_t nbytes) {
     int64_t me = schedule->team->my_part, n_parts = schedule->team->allocation->n_parts;
-    int64_t start = share_edge(schedule, nbytes, me), stop = share_edge(schedule, nbytes, me + 1);
+    int64_t start = share_edge(schedule, nbytes, me, n_parts), stop = share_edge(schedule, nbytes, me + 1, n_parts);
     take_buffer(schedule, true);
     char *own = buffer_of(schedule, me);
     copy(schedule, in_memory(own), in_value(offset), start);
@@ -26,10 +26,10 @@ static void reduce_piece(pgas_schedule_t *schedule, place_t to, bool gathers, in
     uint64_t combined = pass_mark(schedule, true);
 
     for (int64_t i = 0; gathers && i < n_parts; i++) {
-        int64_t part = (me + i) % n_parts, edge = share_edge(schedule, nbytes, part);
+        int64_t part = (me + i) % n_parts, edge = share_edge(schedule, nbytes, part, n_parts);
         await_mark(schedule, part, combined);
         copy(schedule, moved(to, edge), in_memory(buffer_of(schedule, part) + edge),
-             share_edge(schedule, nbytes, part + 1) - edge);
+             share_edge(schedule, nbytes, part + 1, n_parts) - edge);
     }
     release_buffer(schedule);
 }
@@ -129,8 +129,8 @@ static int64_t find_sole_receiver(const pgas_schedule_t *schedule, int64_t offse
 void plan_reduce(pgas_schedule_t *schedule) {
     const pgas_team_t *team = schedule->team;
     const pgas_allocation_t *allocation = team->allocation;
-    int64_t nbytes,
-        offset = next_window(schedule, schedule->collective->nbytes, WINDOW_NBYTES, &nbytes);
+    int64_t window = team->n_nodes > 1 ? NETWORK_WINDOW_NBYTES : WINDOW_NBYTES;
+    int64_t nbytes, offset = next_window(schedule, schedule->collective->nbytes, window, &nbytes);
     if (nbytes == 0) return;
     int64_t receiver = find_sole_receiver(schedule, offset, nbytes);
     if (allocation->n_pes == 1) {
@@ -183,7 +183,16 @@ static void scan_slice(pgas_schedule_t *schedule, const link_t *link, int64_t in
                 nbytes);
     pass_mark(schedule, link->has_later_part);
     const char *result = is_exclusive ? before : after;
-    if (result) copy(schedule, in_result(offset), in_memory(result), nbytes);
+    if (result)
+        copy(schedule, in_result(offset), in_memory(result), nbytes);
+    else
+        fill(schedule, offset, nbytes);
+}
+
+static void pass_on(pgas_schedule_t *schedule, const char *total, int64_t offset, int64_t nbytes) {
+    const pgas_allocation_t *allocation = schedule->team->allocation;
+    send_to(schedule, allocation->world_pes[allocation->my_pe + 1], total, nbytes, offset > 0);
+    finish(schedule);
 }
 
 void plan_scan(pgas_schedule_t *schedule) {
@@ -191,29 +200,33 @@ void plan_scan(pgas_schedule_t *schedule) {
     int64_t me = allocation->my_pe, slice = whole_units(schedule, SLICE_NBYTES), nbytes;
     bool is_last = me + 1 == allocation->n_pes, meets = allocation->n_parts > 1;
     /* Members that take turns with another node's must not need more than their buffers hold. */
-    int64_t window = schedule->team->members ? BUFFER_NBYTES / 2 : WINDOW_NBYTES;
+    int64_t window = schedule->team->members        ? BUFFER_NBYTES / 2
+                     : schedule->team->n_nodes == 2 ? NETWORK_WINDOW_NBYTES
+                                                    : WINDOW_NBYTES;
     link_t link = {next_window(schedule, schedule->collective->nbytes, window, &nbytes),
                    .earlier_part = me > 0 ? allocation->parts[me - 1] : -1,
                    .has_later_part = !is_last && pgas_is_local(allocation, me + 1)};
+    const pgas_collective_t *collective = schedule->collective;
+    bool is_exclusive = collective->pattern == PGAS_EXCLUSIVE_SCAN;
     if (me > 0 && link.earlier_part < 0) {
-        expect_from(schedule, allocation->world_pes[me - 1], work_buffer(schedule, 2), nbytes,
-                    link.offset > 0);
+        char *landing = work_buffer(schedule, 2);
+        if (is_exclusive && collective->result != collective->value)
+            landing = writable(schedule, link.offset, nbytes, landing);
+        expect_from(schedule, allocation->world_pes[me - 1], landing, nbytes, link.offset > 0);
         finish(schedule);
-        link.before = work_buffer(schedule, 2);
+        link.before = landing;
     }
-    if (!is_last && !link.has_later_part) {
-        bool is_result = schedule->collective->pattern == PGAS_SCAN;
-        link.after = is_result ? writable(schedule, link.offset, nbytes, work_buffer(schedule, 1))
-                               : work_buffer(schedule, 1);
-    }
+    bool sends = !is_last && !link.has_later_part;
+    char *spare = work_buffer(schedule, 1);
+    if (sends && me == 0)
+        pass_on(schedule, readable(schedule, link.offset, nbytes, spare), link.offset, nbytes);
+    else if (sends)
+        link.after = is_exclusive ? spare : writable(schedule, link.offset, nbytes, spare);
     for (int64_t done = 0; done < nbytes;) {
         if (meets) take_buffer(schedule, link.has_later_part);
         for (int64_t at = 0; at + slice <= BUFFER_NBYTES && done < nbytes; at += slice, done += slice)
             scan_slice(schedule, &link, done, at, least(slice, nbytes - done));
         if (meets) release_buffer(schedule);
     }
-    if (link.after) {
-        send_to(schedule, allocation->world_pes[me + 1], link.after, nbytes, link.offset > 0);
-        finish(schedule);
-    }
+    if (link.after) pass_on(schedule, link.after, link.offset, nbytes);
 }

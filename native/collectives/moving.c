@@ -25,8 +25,8 @@ void plan_broadcast(pgas_schedule_t *schedule) {
     int32_t n_nodes = team->n_nodes, top = node_of(team, collective->root);
     int32_t position = (team->my_node - top + n_nodes) % n_nodes;
     /* In a deeper tree, shorter windows keep all its levels busy. */
-    int64_t nbytes, offset = next_window(schedule, collective->nbytes,
-                                         n_nodes > 3 ? WINDOW_NBYTES / 4 : WINDOW_NBYTES, &nbytes);
+    int64_t window = n_nodes > 3 ? WINDOW_NBYTES / 4 : n_nodes > 1 ? NETWORK_WINDOW_NBYTES : WINDOW_NBYTES;
+    int64_t nbytes, offset = next_window(schedule, collective->nbytes, window, &nbytes);
     int64_t speaker = speaker_of(schedule, team->my_node);
     place_t from = in_value(offset);
     if (speaker == team->allocation->my_pe && n_nodes > 1) {
@@ -111,8 +111,8 @@ static void collect_across(pgas_schedule_t *schedule, int64_t offset, int64_t wi
 }
 
 void plan_collect(pgas_schedule_t *schedule) {
-    int64_t window,
-        offset = next_window(schedule, schedule->collective->longest, WINDOW_NBYTES, &window);
+    int64_t window = schedule->shift ? NETWORK_WINDOW_NBYTES : WINDOW_NBYTES;
+    int64_t offset = next_window(schedule, schedule->collective->longest, window, &window);
     (schedule->shift ? collect_across : collect_here)(schedule, offset, window);
     if (schedule->is_last_window && ++schedule->shift < schedule->team->n_nodes)
         schedule->offset = 0, schedule->is_last_window = false;
@@ -163,7 +163,7 @@ static int64_t deal_across(pgas_schedule_t *schedule, int64_t first) {
         longest = most(longest, most(length_at(sent, pe), length_at(received, pe)));
     }
     /* Both of a pair cut their blocks alike, whatever else each has in flight. */
-    int64_t piece = whole_units(schedule, WINDOW_NBYTES / least(MOST_IN_FLIGHT, n_pes - 1)), unused;
+    int64_t piece = whole_units(schedule, NETWORK_WINDOW_NBYTES / least(MOST_IN_FLIGHT, n_pes - 1)), unused;
     int64_t offset = next_window(schedule, longest, piece, &unused);
     char *landings[MOST_IN_FLIGHT];
     for (int64_t i = 0; i < n_pairs; i++) {

@@ -161,6 +161,8 @@ static pgas_status_t hop(pgas_team_t *team, bool spin) {
                 pgas_net_send_control(net, next.pe, allocation->id, PGAS_LETTER, PGAS_TAG_ROUND,
                                       team->known.data, team->known.nbytes, &(uint64_t){0});
         if (status != PGAS_OK) return status;
+        /* A send takes so long that the other's letter is often here by now. */
+        if (!team->has_sent && next.sends && next.merge != PGAS_NOWHERE) pgas_net_attend(net);
         team->has_sent = true;
         if (next.merge == PGAS_NOWHERE) continue;
 

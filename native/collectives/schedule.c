@@ -32,6 +32,15 @@ bool pgas_schedule_needs_scratch(const pgas_team_t *team, const pgas_collective_
 
 /* ---- Steps ---- */
 
+static void repeat(char *to, const char *unit, int64_t unit_nbytes, int64_t nbytes) {
+    enum { STAYS_IN_THE_CACHE = 8 << 10 };
+    memcpy(to, unit, (size_t)unit_nbytes);
+    for (int64_t done = unit_nbytes, length = 0; done < nbytes; done += length) {
+        length = least(done <= STAYS_IN_THE_CACHE ? done : length, nbytes - done);
+        memcpy(to + done, to, (size_t)length);
+    }
+}
+
 static pgas_status_t await_marks(pgas_schedule_t *schedule, const step_t *step, bool spin) {
     pgas_team_t *team = schedule->team;
     bool is_for_all = step->peer < 0;
@@ -99,6 +108,7 @@ static pgas_status_t take_step(pgas_schedule_t *schedule, step_t *step, bool spi
     bool is_sound = true;
     switch (step->action) {
     case COPY: memcpy(step->to, step->from, (size_t)step->nbytes); break;
+    case FILL: repeat(step->to, collective->identity, collective->unit, step->nbytes); break;
     case LOAD: is_sound = collective->load(collective, step->offset, step->to, step->nbytes); break;
     case STORE:
         is_sound = collective->store(collective, step->offset, step->from, step->nbytes);
@@ -126,9 +136,10 @@ void pgas_schedule_begin(pgas_schedule_t *schedule, pgas_collective_t *collectiv
     schedule->is_last_window = false;
     schedule->plan = collective->carried ? plan_carried : is_worth_an_offer(schedule) ? plan_offer : NULL;
     /* A deal has several blocks in one buffer. Pages that are not touched cost nothing. */
+    int64_t window = schedule->team->n_nodes > 1 && !collective->carried ? NETWORK_WINDOW_NBYTES : WINDOW_NBYTES;
     int64_t needed = collective->pattern == PGAS_DEAL && !collective->carried
-                         ? WINDOW_NBYTES
-                         : least(most(collective->nbytes, collective->longest), WINDOW_NBYTES);
+                         ? window
+                         : least(most(collective->nbytes, collective->longest), window);
     schedule->work_stride = (needed / PGAS_CACHE_LINE + 1) * PGAS_CACHE_LINE;
     if (schedule->work.capacity >= 3 * schedule->work_stride) return;
     free(schedule->work.data);

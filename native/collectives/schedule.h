@@ -9,11 +9,12 @@ enum {
     BUFFER_NBYTES = PGAS_SCRATCH_NBYTES / N_BUFFERS,
     SLICE_NBYTES = 32 << 10, /* that a reader may start on while the next is written */
     WINDOW_NBYTES = 1 << 20,
+    NETWORK_WINDOW_NBYTES = 4 << 20, /* longer, since the connection runs dry after each */
     /* What a member may be sent before it has asked for it */
     UNASKED_NBYTES = 4 << 20,
 };
 
-typedef enum { COPY, LOAD, STORE, PULL, PUSH, COMBINE, REACH, AWAIT, EXPECT, SEND, FINISH } action_t;
+typedef enum { COPY, FILL, LOAD, STORE, PULL, PUSH, COMBINE, REACH, AWAIT, EXPECT, SEND, FINISH } action_t;
 
 typedef struct {
     action_t action;
@@ -62,10 +63,10 @@ static inline int64_t whole_units(const pgas_schedule_t *schedule, int64_t nbyte
     return nbytes - nbytes % schedule->collective->unit;
 }
 
-/* Where the share begins that a member on this node combines. */
-static inline int64_t share_edge(const pgas_schedule_t *schedule, int64_t nbytes, int64_t part) {
-    int64_t n_parts = schedule->team->allocation->n_parts;
-    return part == n_parts ? nbytes : whole_units(schedule, nbytes / n_parts * part);
+/* Where one of the shares begins into which so many bytes are cut. */
+static inline int64_t share_edge(const pgas_schedule_t *schedule, int64_t nbytes, int64_t share,
+                                 int64_t n_shares) {
+    return share == n_shares ? nbytes : whole_units(schedule, nbytes / n_shares * share);
 }
 
 /* Takes the next window of data with that length. Gives its offset. */
@@ -79,6 +80,8 @@ void copy(pgas_schedule_t *schedule, place_t to, place_t from, int64_t nbytes);
 const char *readable(pgas_schedule_t *schedule, int64_t offset, int64_t nbytes, char *spare);
 /* That part of the result, or else `spare`. A copy from there into the result must follow. */
 char *writable(const pgas_schedule_t *schedule, int64_t offset, int64_t nbytes, char *spare);
+/* That part of the result gets the identity. */
+void fill(pgas_schedule_t *schedule, int64_t offset, int64_t nbytes);
 void combine(pgas_schedule_t *schedule, char *to, const char *earlier, const char *later,
              int64_t nbytes);
 

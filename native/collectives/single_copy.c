@@ -95,12 +95,10 @@ static void combine_piece(pgas_schedule_t *schedule, int64_t offset, int64_t nby
     const char *total = NULL;
     for (int64_t pe = 0; pe < n_pes; pe++) {
         bool is_last = pe + 1 == n_pes, is_needed = !is_last || !is_exclusive;
-        char *spare = work_buffer(schedule, pe > 0);
+        char *spare = is_exclusive && pe == 0 && me == 1 ? own_result(schedule, offset) : NULL;
+        if (spare == NULL) spare = work_buffer(schedule, pe > 0);
         const char *term = pe == me ? collective->value + offset : spare;
         if (pe != me && is_needed) pull(schedule, pe, spare, offset, nbytes);
-        /* This member's result may be its value, which must be read first. */
-        if (is_exclusive && pe > 0 && pe == me && is_needed)
-            copy(schedule, in_memory(term = spare), in_value(offset), nbytes);
         if (is_exclusive && pe > 0) hand_to(schedule, pe, total, offset, nbytes);
         bool ends_here = is_last && (collective->pattern == PGAS_REDUCE || pe == me);
         char *next = ends_here ? writable(schedule, offset, nbytes, work_buffer(schedule, 0))
@@ -113,13 +111,18 @@ static void combine_piece(pgas_schedule_t *schedule, int64_t offset, int64_t nby
         hand_to(schedule, (me + i) % n_pes, total, offset, nbytes);
 }
 
+/* In an exclusive scan, member 0 has no share, since it has its own result to fill. */
 static void combine_share(pgas_schedule_t *schedule) {
-    const int64_t *blocks = schedule->collective->sent;
-    int64_t me = schedule->team->my_part, whole = schedule->collective->nbytes, nbytes;
-    int64_t start = blocks ? blocks[me] : share_edge(schedule, whole, me);
-    int64_t stop = blocks ? blocks[me + 1] : share_edge(schedule, whole, me + 1);
-    int64_t offset = next_window(schedule, stop - start, PIECE, &nbytes);
-    if (nbytes > 0) combine_piece(schedule, start + offset, nbytes);
+    const pgas_collective_t *collective = schedule->collective;
+    const int64_t *blocks = collective->sent, first = collective->pattern == PGAS_EXCLUSIVE_SCAN;
+    int64_t share = schedule->team->my_part - first, n_shares = size_of_team(schedule) - first;
+    int64_t whole = collective->nbytes, start = 0, stop = whole, nbytes;
+    if (share >= 0) {
+        start = blocks ? blocks[share] : share_edge(schedule, whole, share, n_shares);
+        stop = blocks ? blocks[share + 1] : share_edge(schedule, whole, share + 1, n_shares);
+    }
+    int64_t offset = start + next_window(schedule, stop - start, PIECE, &nbytes);
+    if (nbytes > 0) (share < 0 ? fill : combine_piece)(schedule, offset, nbytes);
 }
 
 static void plan_single_copy(pgas_schedule_t *schedule) {
@@ -193,7 +196,8 @@ void plan_offer(pgas_schedule_t *schedule) {
     if (offer->pid == 0)
         offer->pid = getpid(), offer->nonce = pgas_nanoseconds(), offer->nonce_address = &offer->nonce;
     offer->value = collective->value, offer->result = collective->has_result ? collective->result : NULL;
-    bool overwrites = collective->pattern == PGAS_DEAL && offer->result && offer->result == offer->value;
+    bool overwrites = offer->result && offer->result == offer->value &&
+                      (collective->pattern == PGAS_DEAL || collective->pattern == PGAS_EXCLUSIVE_SCAN);
     offer->will_do = !overwrites && (offer->value || !collective->has_value) &&
                      (offer->result || !collective->has_result);
     show_offer(schedule);

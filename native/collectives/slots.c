@@ -76,7 +76,14 @@ void meeting_post(const pgas_team_t *team, pgas_meeting_t *meeting, const pgas_m
     mine->nbytes = nbytes;
     atomic_store(&mine->number, meeting->number);
     /* The last member to post is sure to see all the others, so it alone need ring. */
-    if (all_have_posted(team, meeting)) pgas_allocation_ring_all(team->allocation);
+    if (all_have_posted(team, meeting)) {
+        pgas_allocation_ring_all(team->allocation);
+        return;
+    }
+    /* Members in step are only a cache miss apart, which is less than it costs to stop and wait. */
+    enum { GLANCES = 16 };
+    if (team->allocation->node->pes_per_core == 1)
+        for (int i = 0; i < GLANCES && !all_have_posted(team, meeting); i++) pgas_relax();
 }
 
 static pgas_status_t poll_meeting(void *subject) {

@@ -75,6 +75,12 @@ char *writable(const pgas_schedule_t *schedule, int64_t offset, int64_t nbytes, 
     return result && offset >= start && offset + nbytes <= stop ? result + (offset - start) : spare;
 }
 
+void fill(pgas_schedule_t *schedule, int64_t offset, int64_t nbytes) {
+    char *to = writable(schedule, offset, nbytes, work_buffer(schedule, 1));
+    if (nbytes > 0) add(schedule, (step_t){FILL, .to = to, .nbytes = nbytes});
+    copy(schedule, in_result(offset), in_memory(to), nbytes);
+}
+
 void combine(pgas_schedule_t *schedule, char *to, const char *earlier, const char *later,
              int64_t nbytes) {
     if (nbytes > 0)

@@ -7,23 +7,16 @@
 
 enum {
     EAGER_POLLS = 128, /* a few microseconds' worth, before the first system call */
+    EAGER_NETWORK_NANOSECONDS = 20000, /* a round trip, in which a yield would only delay */
     /* Longer than a wake-up. Otherwise two PEs that have both slept once never catch each other
      * spinning again. */
     SPIN_NANOSECONDS = 200000,
-    BUSY_NETWORK_NANOSECONDS = 1000000, /* a spin goes on for this long while data is moving */
+    BUSY_NETWORK_NANOSECONDS = 2000000, /* a spin goes on for this long while data is moving */
     MAX_TURNS = 32,
     MAX_SKIPPED_SPINS = 255,
 };
 
 static _Thread_local unsigned spins_to_skip, next_penalty;
-
-static inline void relax(void) {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
-}
 
 int64_t pgas_nanoseconds(void) {
     struct timespec now;
@@ -34,7 +27,7 @@ int64_t pgas_nanoseconds(void) {
 static pgas_status_t keep_polling(const pgas_node_t *node, pgas_poller_t poll, void *subject) {
     pgas_status_t status = PGAS_PENDING;
     for (int i = 0; node->pes_per_core == 1 && !node->net && i < EAGER_POLLS; i++) {
-        relax();
+        pgas_relax();
         status = poll(subject);
         if (status != PGAS_PENDING) return status;
     }
@@ -42,13 +35,16 @@ static pgas_status_t keep_polling(const pgas_node_t *node, pgas_poller_t poll, v
     int64_t turns = node->pes_per_core < MAX_TURNS ? node->pes_per_core : MAX_TURNS;
     int64_t now = pgas_nanoseconds(), deadline = now + turns * SPIN_NANOSECONDS;
     int64_t last_extension = now + BUSY_NETWORK_NANOSECONDS;
+    int64_t first_yield = node->net && turns == 1 ? now + EAGER_NETWORK_NANOSECONDS : now;
     do {
         bool worked = node->net && pgas_net_attend(node->net);
-        if (!worked) sched_yield();
-        if (now < last_extension && (worked || (node->net && pgas_net_is_moving_much(node->net))))
+        if (!worked && now >= first_yield) sched_yield();
+        if ((status = poll(subject)) != PGAS_PENDING) break;
+        bool may_extend = now < last_extension;
+        now = pgas_nanoseconds(); /* one step of the network may take as long as a whole spin */
+        if (may_extend && (worked || (node->net && pgas_net_is_moving_much(node->net))))
             deadline = now + turns * SPIN_NANOSECONDS;
-        status = poll(subject);
-    } while (status == PGAS_PENDING && (now = pgas_nanoseconds()) < deadline);
+    } while (now < deadline);
     return status;
 }
 

@@ -7,6 +7,14 @@ typedef pgas_status_t (*pgas_poller_t)(void *subject);
 
 int64_t pgas_nanoseconds(void);
 
+static inline void pgas_relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 /* Long work stops now and then, so that other tasks can run. A deadline of 0 starts a slice. */
 static inline bool pgas_time_slice_is_over(int64_t *deadline) {
     enum { SLICE = 2000000 };

@@ -17,7 +17,7 @@ expectation_t *expectation_for(exposure_t *exposure, int32_t source, int64_t tag
 void expectation_meet(pgas_net_t *net, exposure_t *exposure, expectation_t *expectation,
                       const char *data, int64_t nbytes) {
     if (data) memcpy(expectation->next, data, (size_t)nbytes);
-    expectation->next += nbytes, expectation->nbytes -= nbytes;
+    expectation->next += nbytes, expectation->nbytes -= nbytes, net->expected_nbytes -= nbytes;
     if (expectation->nbytes > 0) return;
     TAILQ_REMOVE(&exposure->expectations, expectation, in_queue);
     free(expectation);
@@ -27,6 +27,7 @@ void expectation_meet(pgas_net_t *net, exposure_t *exposure, expectation_t *expe
 void expectations_drop(exposure_t *exposure) {
     for (expectation_t *each = TAILQ_FIRST(&exposure->expectations), *next; each; each = next) {
         next = TAILQ_NEXT(each, in_queue);
+        exposure->net->expected_nbytes -= each->nbytes;
         free(each);
     }
     TAILQ_INIT(&exposure->expectations);
@@ -35,7 +36,7 @@ void expectations_drop(exposure_t *exposure) {
 static pgas_status_t expect(pgas_net_t *net, exposure_t *exposure, expectation_t wanted) {
     expectation_t *expectation = malloc(sizeof *expectation);
     if (expectation == NULL) return PGAS_NO_MEMORY;
-    *expectation = wanted;
+    *expectation = wanted, net->expected_nbytes += wanted.nbytes;
     TAILQ_INSERT_TAIL(&exposure->expectations, expectation, in_queue);
     letter_t *early;
     while ((early = letter_find(exposure, wanted.source, PGAS_TAG_DATA)) &&

@@ -31,7 +31,8 @@ void net_leave(pgas_net_t *net) {
 }
 
 bool net_step(pgas_net_t *net) {
-    bool worked = net->transport->poll(net->transport);
+    bool worked = serve_postponed(net);
+    worked |= net->transport->poll(net->transport);
     if (!worked) peers_check_pulse(net); /* an answer may be among what is still unread */
     if (net->starved) {
         net->starved = false;

@@ -46,6 +46,7 @@ typedef struct {
     uint64_t n_letters;           /* that have ever come; it is read without the lock */
     TAILQ_HEAD(, waiter) waiters; /* if it is a lock's home */
     int32_t deserter;
+    pgas_net_t *net;
 } exposure_t;
 
 exposure_t *exposure_find(pgas_net_t *net, uint64_t id);
@@ -90,6 +91,7 @@ struct frame {
     exposure_t *exposure; /* that the bulk data moves into or out of */
     letter_t *letter;     /* that holds it */
     frame_t *request;     /* that a reply's bulk data is for */
+    bool has_waited;
 
     /* Only for the REQUESTS that this PE sends */
     STAILQ_ENTRY(frame) in_queue;
@@ -125,9 +127,9 @@ struct peer {
     void *address;
     pgas_connection_t *connection;
     LIST_ENTRY(peer) in_busy;
-    SLIST_ENTRY(peer) in_dirty, in_owed, in_connected;
+    SLIST_ENTRY(peer) in_dirty, in_owed, in_postponed, in_connected;
     int32_t pe;
-    bool lost, is_dirty, is_owed, is_landing;
+    bool lost, is_dirty, is_owed, is_postponed, is_landing;
     bool is_addressed;     /* by the transfer that is being sent */
     int64_t silent_checks; /* since its last message */
 
@@ -174,6 +176,8 @@ pgas_status_t requests_add_control(pgas_net_t *net, int32_t pe, wire_record_t re
 
 void serve_receive(frame_t *requests);
 void serve_held(peer_t *peer);
+/* Whether there were any. */
+bool serve_postponed(pgas_net_t *net);
 /* Sends the acknowledgements for which no other message has come along. */
 void serve_pay_debts(pgas_net_t *net);
 void serve_control(pgas_net_t *net, int32_t source, const wire_record_t *record, const char *data);
@@ -202,9 +206,10 @@ struct pgas_net {
     LIST_HEAD(, peer) busy;   /* with unfinished requests */
     SLIST_HEAD(, peer) dirty; /* added to since the last flush */
     SLIST_HEAD(, peer) owed;  /* an acknowledgement, perhaps */
+    SLIST_HEAD(, peer) postponed; /* whose next request waits for one step */
     SLIST_HEAD(, peer) connected;
     int64_t check_interval, next_check; /* in nanoseconds; an interval of 0 turns checks off */
-    _Atomic int64_t charge;
+    _Atomic int64_t charge, expected_nbytes;
     void *exposures; /* a tsearch tree */
     exposure_t *latest_exposure;
 

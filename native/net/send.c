@@ -63,7 +63,9 @@ static inline void count_element(sender_t *sender) {
     net_step(sender->net);
 }
 
-bool pgas_net_is_moving_much(const pgas_net_t *net) { return net->charge >= SMALLEST_BULK; }
+bool pgas_net_is_moving_much(const pgas_net_t *net) {
+    return net->charge + net->expected_nbytes >= SMALLEST_BULK;
+}
 
 /* A run of bytes that no message holds. */
 static pgas_status_t send_in_pieces(sender_t *sender, peer_t *peer, pgas_cursor_t start) {

@@ -295,14 +295,40 @@ static void serve(frame_t *frame) {
 
 /* ---- In order ---- */
 
+/* A collective's data follows the round on which its receiver decides where to put it, and often
+ * comes in the same step. By the next step it is expected, and need not be copied twice. */
+static bool had_better_wait(frame_t *frame) {
+    reader_t reader = reader_of(frame);
+    const wire_record_t *record = &reader.record;
+    if (frame->offer == NULL || frame->has_waited || !read_record(&reader)) return false;
+    frame->has_waited = true;
+    return record->op == PGAS_LETTER && record->offset == PGAS_TAG_DATA &&
+           !expectation_of(exposure_find(frame->net, record->allocation), frame->peer->pe, record);
+}
+
 void serve_held(peer_t *peer) {
-    while (peer->connection && !peer->is_landing) {
+    while (peer->connection && !peer->is_landing && !peer->is_postponed) {
         frame_t **next = &peer->held[(peer->n_served + 1) % WIRE_WINDOW], *frame = *next;
         if (frame == NULL) return;
+        if ((peer->is_postponed = had_better_wait(frame))) {
+            SLIST_INSERT_HEAD(&peer->net->postponed, peer, in_postponed);
+            return;
+        }
         *next = NULL;
         peer->n_served++;
         serve(frame);
     }
+}
+
+bool serve_postponed(pgas_net_t *net) {
+    peer_t *first = SLIST_FIRST(&net->postponed);
+    SLIST_INIT(&net->postponed);
+    for (peer_t *peer = first, *next; peer; peer = next) {
+        next = SLIST_NEXT(peer, in_postponed);
+        peer->is_postponed = false;
+        serve_held(peer);
+    }
+    return first != NULL;
 }
 
 void serve_receive(frame_t *requests) {

@@ -17,7 +17,8 @@ typedef struct {
 
 static PyObject *drivers; /* by their loops */
 static PyObject *get_running_loop;
-static double nap; /* of the next timer */
+static double nap;     /* of the next timer */
+static bool has_rung; /* this PE's own bell, which no loop has read since */
 
 PyObject *running_loop(void) { return PyObject_CallNoArgs(get_running_loop); }
 
@@ -34,8 +35,8 @@ static PyMethodDef bell_callback = {"on_bell", on_bell, METH_NOARGS, NULL},
 /* ---- Turns ---- */
 
 static bool ask_for_turn(driver_t *driver, const PyObject *own_loop) {
-    if (driver->turn_is_due && driver->is_python)
-        eventfd_write(bell_fd(), 1); /* which cannot be lost */
+    if (driver->turn_is_due && driver->is_python && !has_rung)
+        has_rung = eventfd_write(bell_fd(), 1) == 0; /* which cannot be lost */
     if (driver->turn_is_due) return true;
     driver->turn_is_due = true;
     PyObject *callback = PyCFunction_New(&turn_callback, (PyObject *)driver);
@@ -101,6 +102,7 @@ static PyObject *on_turn_due(PyObject *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyObject *on_bell(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    has_rung = false;
     eventfd_read(bell_fd(), &(eventfd_t){0}); /* which fails if another loop was quicker */
     return take_turn((driver_t *)self, true, false);
 }

@@ -23,7 +23,7 @@ class ArraySpec(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
     def __str__(self) -> str:
-        shape = f"({', '.join(map(show, self.shape))}{',' * (len(self.shape) == 1)})"
+        shape = str(self.shape) if max(self.shape, default=0) < 1 << 64 else show(self.shape)
         dtype = str(self.dtype) if self.dtype.kind == "V" else _name_of(self.dtype)
         return f"shape={shape}, dtype={dtype}, align={self.align}"
 

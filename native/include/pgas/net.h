@@ -53,7 +53,7 @@ void pgas_net_drop_out(pgas_net_t *net, bool orderly, const char *note);
 
 /* A waiting thread drives the network, and hands it over before it sleeps. */
 bool pgas_net_attend(pgas_net_t *net);
-/* Whether this PE's unfinished requests are so large that their peers are silent for a while. */
+/* Whether so much data is on its way, to or from this PE, that its peers are silent for a while. */
 bool pgas_net_is_moving_much(const pgas_net_t *net);
 void pgas_net_hand_over(pgas_net_t *net);
 

@@ -17,7 +17,7 @@ typedef enum {
     PGAS_DEAL, /* each member has a block for each */
     PGAS_REDUCE,
     PGAS_SCAN,
-    PGAS_EXCLUSIVE_SCAN, /* which leaves member 0's result as it is */
+    PGAS_EXCLUSIVE_SCAN,
 } pgas_pattern_t;
 
 typedef struct pgas_collective pgas_collective_t;
@@ -35,6 +35,7 @@ struct pgas_collective {
     const int64_t *sent, *received;
     /* What each member has for this one, if that has come with the calls. */
     const char *const *carried;
+    const char *identity; /* one unit, which fills member 0's result in an exclusive scan */
 
     /* Aligned. Either is NULL if it is reached only by `load` or `store`. They do not overlap,
      * unless the value is its own place in the result. */

@@ -129,7 +129,7 @@ struct collective {
             PyArray_Descr *result_dtype, *working_dtype;
         };
     };
-    number_t number, resulting_number;
+    number_t number, resulting_number, identity;
 };
 
 /* ---- queue.c ---- */

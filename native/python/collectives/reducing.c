@@ -154,16 +154,6 @@ static void write_identity(reduction_op_t op, pgas_type_t type, char *element) {
     }
 }
 
-static bool fill_with_identity(collective_t *collective) {
-    char *element = collective->resulting_number.bytes;
-    write_identity(collective->header.op, type_of(collective->result_dtype), element);
-    if (collective->result == NULL) return true;
-    PyArrayObject *identity = new_view(collective->result_dtype, 0, NULL, NULL, element, NULL);
-    if (identity == NULL || PyArray_CopyInto(collective->result, identity) < 0) keep_error(collective);
-    Py_XDECREF(identity);
-    return true;
-}
-
 /* ---- Planning ---- */
 
 bool prepare_reduced(collective_t *collective, PyArray_Descr *dtype) {
@@ -184,8 +174,7 @@ static void cut_into_blocks(collective_t *collective, int64_t itemsize) {
 }
 
 static bool end_passes(collective_t *collective) {
-    if (collective->function) return after_vote(collective, NULL);
-    return !collective->header.is_exclusive || my_pe_of(collective) > 0 || fill_with_identity(collective);
+    return collective->function == NULL || after_vote(collective, NULL);
 }
 
 /* Members whose `out` differs may need different working dtypes. Each of those takes a pass. The
@@ -208,6 +197,8 @@ static bool next_pass(collective_t *collective) {
         return PyErr_NoMemory();
     if (is_cut) cut_into_blocks(collective, PyDataType_ELSIZE(dtype));
     if (core->nbytes == 0) return end_passes(collective);
+    core->identity = collective->identity.bytes;
+    if (header->is_exclusive) write_identity(header->op, type_of(dtype), collective->identity.bytes);
     PyObject *ufunc = collective->function ? collective->function : ufuncs[header->op];
     int loop = find_loop(ufunc, type);
     if (loop < 0) return refuse_malformed();
