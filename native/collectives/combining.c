@@ -7,7 +7,8 @@
 static void reduce_piece(pgas_schedule_t *schedule, place_t to, bool gathers, int64_t offset,
                          int64_t nbytes) {
     int64_t me = schedule->team->my_part, n_parts = schedule->team->allocation->n_parts;
-    int64_t start = share_edge(schedule, nbytes, me, n_parts), stop = share_edge(schedule, nbytes, me + 1, n_parts);
+    int64_t start = share_edge(schedule, nbytes, me, n_parts),
+            stop = share_edge(schedule, nbytes, me + 1, n_parts);
     take_buffer(schedule, true);
     char *own = buffer_of(schedule, me);
     copy(schedule, in_memory(own), in_value(offset), start);
@@ -38,7 +39,8 @@ static void reduce_here(pgas_schedule_t *schedule, place_t to, bool gathers, int
                         int64_t nbytes) {
     int64_t piece = whole_units(schedule, BUFFER_NBYTES);
     for (int64_t done = 0; done < nbytes; done += piece)
-        reduce_piece(schedule, moved(to, done), gathers, offset + done, least(piece, nbytes - done));
+        reduce_piece(schedule, moved(to, done), gathers, offset + done,
+                     least(piece, nbytes - done));
 }
 
 /* ---- Reducing among leaders: Rabenseifner's reduce-scatter and all-gather, on their hops.
@@ -60,7 +62,8 @@ static bool is_wanted_at(const among_leaders_t *job, int32_t node) {
     return job->wanted_by < 0 || job->wanted_by == node;
 }
 
-static void take_term(pgas_schedule_t *schedule, among_leaders_t *job, pgas_hop_t hop, range_t kept) {
+static void take_term(pgas_schedule_t *schedule, among_leaders_t *job, pgas_hop_t hop,
+                      range_t kept) {
     const char *ours = job->ours + kept.start, *theirs = work_buffer(schedule, 2);
     finish(schedule);
     combine(schedule, job->total + kept.start, hop.merge == PGAS_BEFORE ? theirs : ours,
@@ -68,11 +71,12 @@ static void take_term(pgas_schedule_t *schedule, among_leaders_t *job, pgas_hop_
     job->ours = job->total;
 }
 
-static void halve_and_double(pgas_schedule_t *schedule, among_leaders_t *job, const pgas_hop_t *hops) {
+static void halve_and_double(pgas_schedule_t *schedule, among_leaders_t *job,
+                             const pgas_hop_t *hops) {
     const pgas_team_t *team = schedule->team;
-    int n_steps = doubling_steps(team);
+    int step = 0, n_steps = doubling_steps(team);
     range_t kept[PGAS_MOST_HOPS], given[PGAS_MOST_HOPS], range = {0, job->nbytes};
-    for (int step = 0; step < n_steps; range = kept[step++]) {
+    for (; step < n_steps; range = kept[step++]) {
         range_t lower = {range.start, whole_units(schedule, range.nbytes / 2)};
         range_t upper = {lower.start + lower.nbytes, range.nbytes - lower.nbytes};
         bool is_lower = hops[step].merge == PGAS_AFTER;
@@ -83,16 +87,16 @@ static void halve_and_double(pgas_schedule_t *schedule, among_leaders_t *job, co
         take_term(schedule, job, hops[step], kept[step]);
     }
     bool is_for_all = job->wanted_by < 0;
-    int32_t way = is_for_all ? 0
-                             : doubling_place(team, job->wanted_by) ^
-                                   doubling_place(team, team->my_node);
-    for (int step = n_steps - 1; step >= 0; step--) {
+    int32_t way =
+        is_for_all ? 0 : doubling_place(team, job->wanted_by) ^ doubling_place(team, team->my_node);
+    while (step-- > 0) {
         bool hands_over = way >> step & 1;
         if (!hands_over)
             expect_from(schedule, hops[step].pe, job->total + given[step].start, given[step].nbytes,
                         false);
         if (hands_over || is_for_all)
-            send_to(schedule, hops[step].pe, job->total + kept[step].start, kept[step].nbytes, false);
+            send_to(schedule, hops[step].pe, job->total + kept[step].start, kept[step].nbytes,
+                    false);
         finish(schedule);
         if (hands_over) break;
     }
@@ -175,12 +179,12 @@ static void scan_slice(pgas_schedule_t *schedule, const link_t *link, int64_t in
     char *after = link->has_later_part ? buffer_of(schedule, schedule->team->my_part) + in_buffer
                   : link->after        ? link->after + in_window
                   : is_exclusive       ? NULL
-                                       : writable(schedule, offset, nbytes, work_buffer(schedule, 1));
+                                 : writable(schedule, offset, nbytes, work_buffer(schedule, 1));
     if (before == NULL)
         copy(schedule, in_memory(after), in_value(offset), nbytes);
     else if (after)
-        combine(schedule, after, before, readable(schedule, offset, nbytes, work_buffer(schedule, 0)),
-                nbytes);
+        combine(schedule, after, before,
+                readable(schedule, offset, nbytes, work_buffer(schedule, 0)), nbytes);
     pass_mark(schedule, link->has_later_part);
     const char *result = is_exclusive ? before : after;
     if (result)
@@ -224,7 +228,8 @@ void plan_scan(pgas_schedule_t *schedule) {
         link.after = is_exclusive ? spare : writable(schedule, link.offset, nbytes, spare);
     for (int64_t done = 0; done < nbytes;) {
         if (meets) take_buffer(schedule, link.has_later_part);
-        for (int64_t at = 0; at + slice <= BUFFER_NBYTES && done < nbytes; at += slice, done += slice)
+        for (int64_t at = 0; at + slice <= BUFFER_NBYTES && done < nbytes;
+             at += slice, done += slice)
             scan_slice(schedule, &link, done, at, least(slice, nbytes - done));
         if (meets) release_buffer(schedule);
     }

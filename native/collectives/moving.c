@@ -25,7 +25,9 @@ void plan_broadcast(pgas_schedule_t *schedule) {
     int32_t n_nodes = team->n_nodes, top = node_of(team, collective->root);
     int32_t position = (team->my_node - top + n_nodes) % n_nodes;
     /* In a deeper tree, shorter windows keep all its levels busy. */
-    int64_t window = n_nodes > 3 ? WINDOW_NBYTES / 4 : n_nodes > 1 ? NETWORK_WINDOW_NBYTES : WINDOW_NBYTES;
+    int64_t window = n_nodes > 3   ? WINDOW_NBYTES / 4
+                     : n_nodes > 1 ? NETWORK_WINDOW_NBYTES
+                                   : WINDOW_NBYTES;
     int64_t nbytes, offset = next_window(schedule, collective->nbytes, window, &nbytes);
     int64_t speaker = speaker_of(schedule, team->my_node);
     place_t from = in_value(offset);
@@ -38,7 +40,8 @@ void plan_broadcast(pgas_schedule_t *schedule) {
             expect_from(schedule, world_pe(team, parent), from.memory, nbytes, offset > 0);
             finish(schedule);
         }
-        for (int32_t child = 2 * position + 1; child <= 2 * position + 2 && child < n_nodes; child++)
+        for (int32_t child = 2 * position + 1; child <= 2 * position + 2 && child < n_nodes;
+             child++)
             send_to(schedule, world_pe(team, speaker_of(schedule, (top + child) % n_nodes)),
                     from.memory, nbytes, offset > 0);
     }
@@ -138,7 +141,8 @@ static void deal_here(pgas_schedule_t *schedule) {
          within(sent, me, offset, lane));
     for (int64_t i = 1; i < n_parts; i++) {
         int64_t part = (team->my_part + n_parts - i) % n_parts;
-        int64_t pe = member_at(team, team->my_node, part), nbytes = within(received, pe, offset, lane);
+        int64_t pe = member_at(team, team->my_node, part),
+                nbytes = within(received, pe, offset, lane);
         if (nbytes > 0) await_mark(schedule, part, written);
         copy(schedule, in_result(received[pe] + offset),
              in_memory(buffer_of(schedule, part) + (i - 1) * lane), nbytes);
@@ -163,21 +167,24 @@ static int64_t deal_across(pgas_schedule_t *schedule, int64_t first) {
         longest = most(longest, most(length_at(sent, pe), length_at(received, pe)));
     }
     /* Both of a pair cut their blocks alike, whatever else each has in flight. */
-    int64_t piece = whole_units(schedule, NETWORK_WINDOW_NBYTES / least(MOST_IN_FLIGHT, n_pes - 1)), unused;
+    int64_t piece = whole_units(schedule, NETWORK_WINDOW_NBYTES / least(MOST_IN_FLIGHT, n_pes - 1)),
+            unused;
     int64_t offset = next_window(schedule, longest, piece, &unused);
     char *landings[MOST_IN_FLIGHT];
     for (int64_t i = 0; i < n_pairs; i++) {
         int64_t pe = pes[i], nbytes = within(received, pe, offset, piece);
         char *spare = work_buffer(schedule, 1) + i * piece;
         bool is_in_place = collective->value == collective->result;
-        landings[i] = is_in_place ? spare : writable(schedule, received[pe] + offset, nbytes, spare);
+        landings[i] =
+            is_in_place ? spare : writable(schedule, received[pe] + offset, nbytes, spare);
         expect_from(schedule, allocation->world_pes[pe], landings[i], nbytes,
                     must_ask(schedule, offset, nbytes));
     }
     for (int64_t i = 0; i < n_pairs; i++) {
         int64_t pe = pes[i], nbytes = within(sent, pe, offset, piece);
         if (nbytes == 0) continue;
-        const char *from = readable(schedule, sent[pe] + offset, nbytes, work_buffer(schedule, 0) + i * piece);
+        const char *from =
+            readable(schedule, sent[pe] + offset, nbytes, work_buffer(schedule, 0) + i * piece);
         send_to(schedule, allocation->world_pes[pe], from, nbytes,
                 must_ask(schedule, offset, nbytes));
     }

@@ -235,7 +235,8 @@ static pgas_status_t post(pgas_team_t *team, pgas_meeting_t meeting, const pgas_
 
 bool pgas_round_may_post_call(const pgas_team_t *team, int64_t nbytes) {
     uint64_t ahead = team->n_calls_posted - team->n_calls_ended;
-    return ahead == 0 || (ahead < PGAS_CALLS_AHEAD && team->n_nodes == 1 && nbytes <= CALL_CAPACITY);
+    return ahead == 0 ||
+           (ahead < PGAS_CALLS_AHEAD && team->n_nodes == 1 && nbytes <= CALL_CAPACITY);
 }
 
 pgas_status_t pgas_round_post_call(pgas_team_t *team, const pgas_message_t *call) {

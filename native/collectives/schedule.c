@@ -55,9 +55,11 @@ static pgas_status_t await_marks(pgas_schedule_t *schedule, const step_t *step, 
     return PGAS_OK;
 }
 
-/* The other member waits for this one, so it has left only if its memory is no longer to be trusted. */
+/* The other member waits for this one, so it has left only if its memory is no longer to be
+ * trusted. */
 static pgas_status_t copy_once(pgas_schedule_t *schedule, const step_t *step) {
-    bool is_copied = single_copy(step->pid, step->action == PUSH, step->to, step->from, step->nbytes);
+    bool is_copied =
+        single_copy(step->pid, step->action == PUSH, step->to, step->from, step->nbytes);
     if (!is_copied && errno == ESRCH) return PGAS_PEER_LOST;
     pgas_status_t status = mark_poll(schedule->team, step->peer, UINT64_MAX, false);
     return status != PGAS_PENDING ? status : is_copied ? PGAS_OK : PGAS_UNREACHABLE;
@@ -134,9 +136,12 @@ void pgas_schedule_begin(pgas_schedule_t *schedule, pgas_collective_t *collectiv
     schedule->collective = collective;
     schedule->offset = schedule->shift = schedule->next_step = schedule->steps.nbytes = 0;
     schedule->is_last_window = false;
-    schedule->plan = collective->carried ? plan_carried : is_worth_an_offer(schedule) ? plan_offer : NULL;
+    schedule->plan = collective->carried           ? plan_carried
+                     : is_worth_an_offer(schedule) ? plan_offer
+                                                   : NULL;
     /* A deal has several blocks in one buffer. Pages that are not touched cost nothing. */
-    int64_t window = schedule->team->n_nodes > 1 && !collective->carried ? NETWORK_WINDOW_NBYTES : WINDOW_NBYTES;
+    int64_t window =
+        schedule->team->n_nodes > 1 && !collective->carried ? NETWORK_WINDOW_NBYTES : WINDOW_NBYTES;
     int64_t needed = collective->pattern == PGAS_DEAL && !collective->carried
                          ? window
                          : least(most(collective->nbytes, collective->longest), window);
@@ -163,7 +168,8 @@ pgas_status_t pgas_schedule_poll(pgas_schedule_t *schedule, bool spin, int64_t *
     for (bool is_first = true;; is_first = false) {
         pgas_status_t status = pgas_check_open(schedule->team->allocation);
         while (status == PGAS_OK && schedule->next_step < schedule->steps.nbytes) {
-            status = take_step(schedule, (step_t *)(schedule->steps.data + schedule->next_step), spin);
+            status =
+                take_step(schedule, (step_t *)(schedule->steps.data + schedule->next_step), spin);
             if (status == PGAS_OK) schedule->next_step += (int64_t)sizeof(step_t);
         }
         if (status != PGAS_OK) return status;

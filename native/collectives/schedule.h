@@ -14,7 +14,20 @@ enum {
     UNASKED_NBYTES = 4 << 20,
 };
 
-typedef enum { COPY, FILL, LOAD, STORE, PULL, PUSH, COMBINE, REACH, AWAIT, EXPECT, SEND, FINISH } action_t;
+typedef enum {
+    COPY,
+    FILL,
+    LOAD,
+    STORE,
+    PULL,
+    PUSH,
+    COMBINE,
+    REACH,
+    AWAIT,
+    EXPECT,
+    SEND,
+    FINISH
+} action_t;
 
 typedef struct {
     action_t action;
@@ -38,7 +51,9 @@ typedef struct {
     int64_t offset;
 } place_t;
 
-static inline place_t in_memory(const char *memory) { return (place_t){IN_MEMORY, (char *)memory, 0}; }
+static inline place_t in_memory(const char *memory) {
+    return (place_t){IN_MEMORY, (char *)memory, 0};
+}
 static inline place_t in_value(int64_t offset) { return (place_t){IN_VALUE, NULL, offset}; }
 static inline place_t in_result(int64_t offset) { return (place_t){IN_RESULT, NULL, offset}; }
 

@@ -11,8 +11,9 @@
 #include "schedule.h"
 
 enum {
-    SMALLEST = 16 << 10, /* block, that pays for its system call */
-    PIECE = 128 << 10,   /* that is still in the cache when it is combined */
+    SMALLEST = 16 << 10,              /* block, that pays for its system call */
+    PIECE = 128 << 10,                /* that is still in the cache when it is combined */
+    MOVED_NBYTES = 4 * WINDOW_NBYTES, /* in a window, when nothing is combined */
 };
 
 bool single_copy(int32_t pid, bool writes, char *own, const char *theirs, int64_t nbytes) {
@@ -32,10 +33,12 @@ static const pgas_offer_t *offer_of(const pgas_schedule_t *schedule, int64_t pe)
 
 static void pull(pgas_schedule_t *schedule, int64_t pe, char *to, int64_t offset, int64_t nbytes) {
     const pgas_offer_t *theirs = offer_of(schedule, pe);
-    if (to && nbytes > 0) copy_across(schedule, pe, theirs->pid, false, to, theirs->value + offset, nbytes);
+    if (to && nbytes > 0)
+        copy_across(schedule, pe, theirs->pid, false, to, theirs->value + offset, nbytes);
 }
 
-static void push(pgas_schedule_t *schedule, int64_t pe, const char *from, int64_t offset, int64_t nbytes) {
+static void push(pgas_schedule_t *schedule, int64_t pe, const char *from, int64_t offset,
+                 int64_t nbytes) {
     const pgas_offer_t *theirs = offer_of(schedule, pe);
     if (theirs->result && nbytes > 0)
         copy_across(schedule, pe, theirs->pid, true, (char *)from, theirs->result + offset, nbytes);
@@ -48,12 +51,13 @@ static char *own_result(const pgas_schedule_t *schedule, int64_t offset) {
 /* The root writes the first part of each result, and so has as much to do as the others. */
 static void broadcast(pgas_schedule_t *schedule) {
     int64_t root = schedule->collective->root, n_pes = size_of_team(schedule), nbytes;
-    int64_t offset = next_window(schedule, schedule->collective->nbytes, 4 * WINDOW_NBYTES, &nbytes);
+    int64_t offset = next_window(schedule, schedule->collective->nbytes, MOVED_NBYTES, &nbytes);
     const pgas_offer_t *roots = offer_of(schedule, root);
     bool copies_too = roots->result && roots->result != roots->value;
     int64_t pushed = nbytes / (copies_too ? 2 * n_pes : n_pes);
     if (root != schedule->team->my_part) {
-        pull(schedule, root, own_result(schedule, offset + pushed), offset + pushed, nbytes - pushed);
+        pull(schedule, root, own_result(schedule, offset + pushed), offset + pushed,
+             nbytes - pushed);
         return;
     }
     for (int64_t i = 1; i < n_pes; i++)
@@ -65,13 +69,17 @@ static void move_blocks(pgas_schedule_t *schedule) {
     const pgas_collective_t *collective = schedule->collective;
     const int64_t *edges = collective->received;
     int64_t me = schedule->team->my_part, n_pes = size_of_team(schedule), window;
-    int64_t offset = next_window(schedule, collective->longest, most(PIECE, 4 * WINDOW_NBYTES / n_pes), &window);
-    bool is_deal = collective->pattern == PGAS_DEAL, is_gathered = !is_deal && collective->root >= 0;
+    int64_t offset =
+        next_window(schedule, collective->longest, most(PIECE, MOVED_NBYTES / n_pes), &window);
+    bool is_deal = collective->pattern == PGAS_DEAL,
+         is_gathered = !is_deal && collective->root >= 0;
     for (int64_t i = 0; i < (is_gathered ? 1 : n_pes); i++) {
         int64_t pe = (me + i) % n_pes, nbytes = within(edges, pe, offset, window);
-        int64_t start = offset + (is_deal ? ((const int64_t *)(offer_of(schedule, pe) + 1))[me] : 0);
+        int64_t start =
+            offset + (is_deal ? ((const int64_t *)(offer_of(schedule, pe) + 1))[me] : 0);
         if (is_gathered && me != collective->root)
-            push(schedule, collective->root, collective->value + offset, edges[me] + offset, nbytes);
+            push(schedule, collective->root, collective->value + offset, edges[me] + offset,
+                 nbytes);
         else if (pe == me)
             copy(schedule, in_result(edges[pe] + offset), in_value(start), nbytes);
         else
@@ -81,7 +89,8 @@ static void move_blocks(pgas_schedule_t *schedule) {
 
 /* ---- Combining: each member reads its share of all values, and writes that of all results ---- */
 
-static void hand_to(pgas_schedule_t *schedule, int64_t pe, const char *total, int64_t offset, int64_t nbytes) {
+static void hand_to(pgas_schedule_t *schedule, int64_t pe, const char *total, int64_t offset,
+                    int64_t nbytes) {
     if (pe == schedule->team->my_part)
         copy(schedule, in_result(offset), in_memory(total), nbytes);
     else
@@ -107,7 +116,8 @@ static void combine_piece(pgas_schedule_t *schedule, int64_t offset, int64_t nby
         total = pe > 0 ? next : term;
         if (collective->pattern == PGAS_SCAN) hand_to(schedule, pe, total, offset, nbytes);
     }
-    for (int64_t i = 0; collective->pattern == PGAS_REDUCE && i < (collective->sent ? 1 : n_pes); i++)
+    for (int64_t i = 0; collective->pattern == PGAS_REDUCE && i < (collective->sent ? 1 : n_pes);
+         i++)
         hand_to(schedule, (me + i) % n_pes, total, offset, nbytes);
 }
 
@@ -127,7 +137,9 @@ static void combine_share(pgas_schedule_t *schedule) {
 
 static void plan_single_copy(pgas_schedule_t *schedule) {
     pgas_pattern_t pattern = schedule->collective->pattern;
-    (pattern == PGAS_BROADCAST ? broadcast : pattern >= PGAS_REDUCE ? combine_share : move_blocks)(schedule);
+    (pattern == PGAS_BROADCAST ? broadcast
+     : pattern >= PGAS_REDUCE  ? combine_share
+                               : move_blocks)(schedule);
     if (!schedule->is_last_window) return;
     release_buffer(schedule);
     await_mark(schedule, -1, schedule->n_marks); /* until then, others use this member's memory */
@@ -141,7 +153,8 @@ bool is_worth_an_offer(const pgas_schedule_t *schedule) {
         schedule->is_single_copy_forbidden)
         return false;
     bool moves_blocks = collective->pattern == PGAS_COLLECT || collective->pattern == PGAS_DEAL;
-    return (moves_blocks ? collective->longest : collective->nbytes / size_of_team(schedule)) >= SMALLEST;
+    return (moves_blocks ? collective->longest : collective->nbytes / size_of_team(schedule)) >=
+           SMALLEST;
 }
 
 static void show_offer(pgas_schedule_t *schedule) {
@@ -163,7 +176,8 @@ static bool can_reach_all(const pgas_schedule_t *schedule) {
         const char *address = (const char *)theirs->nonce_address;
         if (theirs->access == PGAS_FORBIDDEN ||
             !single_copy(theirs->pid, false, (char *)&nonce, address, sizeof nonce) ||
-            nonce != theirs->nonce || !single_copy(theirs->pid, true, (char *)&nonce, address, sizeof nonce))
+            nonce != theirs->nonce ||
+            !single_copy(theirs->pid, true, (char *)&nonce, address, sizeof nonce))
             return false;
     }
     return true;
@@ -194,10 +208,13 @@ void plan_offer(pgas_schedule_t *schedule) {
     const pgas_collective_t *collective = schedule->collective;
     pgas_offer_t *offer = &schedule->offer;
     if (offer->pid == 0)
-        offer->pid = getpid(), offer->nonce = pgas_nanoseconds(), offer->nonce_address = &offer->nonce;
-    offer->value = collective->value, offer->result = collective->has_result ? collective->result : NULL;
-    bool overwrites = offer->result && offer->result == offer->value &&
-                      (collective->pattern == PGAS_DEAL || collective->pattern == PGAS_EXCLUSIVE_SCAN);
+        offer->pid = getpid(), offer->nonce = pgas_nanoseconds(),
+        offer->nonce_address = &offer->nonce;
+    offer->value = collective->value,
+    offer->result = collective->has_result ? collective->result : NULL;
+    bool overwrites =
+        offer->result && offer->result == offer->value &&
+        (collective->pattern == PGAS_DEAL || collective->pattern == PGAS_EXCLUSIVE_SCAN);
     offer->will_do = !overwrites && (offer->value || !collective->has_value) &&
                      (offer->result || !collective->has_result);
     show_offer(schedule);

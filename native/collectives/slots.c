@@ -125,7 +125,8 @@ typedef struct {
     uint64_t mark;
 } awaited_mark_t;
 
-/* A member may finish and exit while others go on, so only its own departure or a failure counts. */
+/* A member may finish and exit while others go on, so only its own departure or a failure counts.
+ */
 static pgas_status_t poll_mark(void *subject) {
     const awaited_mark_t *awaited = subject;
     int64_t why_gone = atomic_load(&awaited->member->departed);

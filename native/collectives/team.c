@@ -1,7 +1,8 @@
 /* A team's layout, its leaders' hops, and departures.
  *
- * K leaders exchange by recursive doubling, in floor(log2 K) steps, and two more unless K is a power
- * of two: the surplus leaders hand their data to a neighbour first, and get the result from it last.
+ * K leaders exchange by recursive doubling, in floor(log2 K) steps, and two more unless K is a
+ * power of two: the surplus leaders hand their data to a neighbour first, and get the result from
+ * it last.
  */
 #include "team.h"
 
@@ -70,11 +71,11 @@ bool pgas_team_open(pgas_team_t *team) {
 }
 
 void pgas_team_close(pgas_team_t *team) {
-    pgas_buffer_t *buffers[] = {&team->table, &team->outgoing, &team->assembled, &team->known,
-                                &team->spare};
-    for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++) {
-        free(buffers[i]->data);
-        *buffers[i] = (pgas_buffer_t){0};
+    pgas_buffer_t *buffers[] = {&team->table, &team->outgoing, &team->assembled,
+                                &team->known, &team->spare,    NULL};
+    for (pgas_buffer_t **each = buffers; *each; each++) {
+        free((*each)->data);
+        **each = (pgas_buffer_t){0};
     }
 }
 

@@ -40,8 +40,8 @@ static pgas_status_t expect(pgas_net_t *net, exposure_t *exposure, expectation_t
     TAILQ_INSERT_TAIL(&exposure->expectations, expectation, in_queue);
     letter_t *early;
     while ((early = letter_find(exposure, wanted.source, PGAS_TAG_DATA)) &&
-           (expectation = expectation_for(exposure, wanted.source, PGAS_TAG_DATA,
-                                          early->envelope.nbytes))) {
+           (expectation =
+                expectation_for(exposure, wanted.source, PGAS_TAG_DATA, early->envelope.nbytes))) {
         TAILQ_REMOVE(&exposure->mailbox, early, in_mailbox);
         expectation_meet(net, exposure, expectation, early->data, early->envelope.nbytes);
         free(early);

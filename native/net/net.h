@@ -203,9 +203,9 @@ struct pgas_net {
     bool starved;     /* a message was lost for lack of memory, which fails the job */
 
     peer_t **peers;
-    LIST_HEAD(, peer) busy;   /* with unfinished requests */
-    SLIST_HEAD(, peer) dirty; /* added to since the last flush */
-    SLIST_HEAD(, peer) owed;  /* an acknowledgement, perhaps */
+    LIST_HEAD(, peer) busy;       /* with unfinished requests */
+    SLIST_HEAD(, peer) dirty;     /* added to since the last flush */
+    SLIST_HEAD(, peer) owed;      /* an acknowledgement, perhaps */
     SLIST_HEAD(, peer) postponed; /* whose next request waits for one step */
     SLIST_HEAD(, peer) connected;
     int64_t check_interval, next_check; /* in nanoseconds; an interval of 0 turns checks off */

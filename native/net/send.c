@@ -7,8 +7,8 @@
 #include "net.h"
 
 enum {
-    SHORTEST_DENSE_ROW = 8,    /* that pays for a record of its own */
-    BETWEEN_STEPS = 8192,      /* elements, between two polls of the network */
+    SHORTEST_DENSE_ROW = 8, /* that pays for a record of its own */
+    BETWEEN_STEPS = 8192,   /* elements, between two polls of the network */
 };
 
 typedef struct {

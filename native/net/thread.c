@@ -36,7 +36,8 @@ static bool is_crowded(const pgas_net_t *net) { return net->node->pes_per_core >
 /* Sends all that is left, and says how to sleep. False if there is work instead. */
 static bool arm(pgas_net_t *net, pgas_nap_t *how) {
     serve_pay_debts(net);
-    return STAILQ_EMPTY(&net->events) && SLIST_EMPTY(&net->postponed) && net->transport->arm(net->transport, how);
+    return STAILQ_EMPTY(&net->events) && SLIST_EMPTY(&net->postponed) &&
+           net->transport->arm(net->transport, how);
 }
 
 static void stand_by(pgas_net_t *net) {

@@ -26,7 +26,7 @@ typedef enum {
     PGAS_NO_MEMORY,
     PGAS_PEER_LOST,
     PGAS_UNREACHABLE, /* another process's memory */
-    PGAS_BROKEN_OFF, /* by a callback, which knows why */
+    PGAS_BROKEN_OFF,  /* by a callback, which knows why */
 } pgas_status_t;
 
 typedef struct pgas_net pgas_net_t;

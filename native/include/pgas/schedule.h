@@ -27,11 +27,12 @@ typedef struct pgas_collective pgas_collective_t;
 struct pgas_collective {
     pgas_pattern_t pattern;
     int64_t unit;
-    int64_t root;   /* that has a broadcast's value, or alone gets a result; or -1 */
-    int64_t nbytes; /* of each value, to broadcast, reduce or scan */
+    int64_t root;    /* that has a broadcast's value, or alone gets a result; or -1 */
+    int64_t nbytes;  /* of each value, to broadcast, reduce or scan */
     int64_t longest; /* of all members' values, to collect; of all their blocks, to deal */
     /* Where each member's block begins, and the last one ends: in a value that is dealt, and in a
-     * result that is collected or dealt. With `sent`, a reduction is for each member's own block. */
+     * result that is collected or dealt. With `sent`, a reduction is for each member's own block.
+     */
     const int64_t *sent, *received;
     /* What each member has for this one, if that has come with the calls. */
     const char *const *carried;
@@ -85,14 +86,16 @@ struct pgas_schedule {
 };
 
 /* The most bytes of a value that had better travel with its call. */
-int64_t pgas_schedule_most_carried(const pgas_team_t *team, pgas_pattern_t pattern, bool has_one_sender);
+int64_t pgas_schedule_most_carried(const pgas_team_t *team, pgas_pattern_t pattern,
+                                   bool has_one_sender);
 /* All members get the same answer. */
 bool pgas_schedule_needs_scratch(const pgas_team_t *team, const pgas_collective_t *collective);
 void pgas_schedule_begin(pgas_schedule_t *schedule, pgas_collective_t *collective);
 /* After PGAS_NO_ADDRESS, introduce the PE and call again. It stops between two windows once its
  * time slice is over, which starts when it finds `deadline` at 0. */
 pgas_status_t pgas_schedule_poll(pgas_schedule_t *schedule, bool spin, int64_t *deadline);
-/* After a failure. False if the network or another member may still touch the value and the result. */
+/* After a failure. False if the network or another member may still touch the value and the result.
+ */
 bool pgas_schedule_abandon(pgas_schedule_t *schedule);
 void pgas_schedule_close(pgas_schedule_t *schedule);
 
