@@ -88,12 +88,17 @@ pgas_status_t await_word(pe_t *pe, pgas_allocation_t *allocation, int64_t offset
     return await_operation(pe, &watch.operation);
 }
 
+void post_call(pe_t *pe, const void *message, int64_t nbytes) {
+    CHECK_EQUAL(pgas_round_post_call(&pe->team, &(pgas_message_t){message, .head_nbytes = nbytes}),
+                PGAS_OK);
+}
+
 pgas_status_t await_round(pe_t *pe) {
-    return AWAIT(pe, pe->team.allocation->topic, pgas_round_poll(&pe->round, spin));
+    return AWAIT(pe, pe->team.allocation->topic, pgas_round_poll(&pe->team, spin));
 }
 
 void barrier(pe_t *pe) {
-    pgas_round_post(&pe->round, "", 0);
+    post_call(pe, "", 0);
     CHECK_EQUAL(await_round(pe), PGAS_OK);
-    pgas_round_end(&pe->round);
+    pgas_round_end_call(&pe->team);
 }

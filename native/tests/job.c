@@ -12,9 +12,10 @@ typedef struct job {
     void (*body)(pe_t *pe);
     pthread_barrier_t meeting;
     int32_t n_nodes;
-    int32_t leaders[MAX_PES + 1]; /* the first PE of each node, and then the number of PEs */
-    int32_t numbers[MAX_PES];     /* 0, 1, 2, ... */
-    int bell_fds[MAX_PES];
+    int32_t node_starts[MAX_PES + 1], members[MAX_PES], ranks[MAX_PES]; /* as a team has them */
+    bool takes_turns;
+    int32_t numbers[MAX_PES]; /* 0, 1, 2, ... */
+    int bell_fds[MAX_PES];    /* by rank */
     pe_t pes[MAX_PES];
 } job_t;
 
@@ -48,21 +49,13 @@ pgas_allocation_t *allocate(pe_t *pe, int64_t nbytes) {
     return allocation;
 }
 
-static void add_hop(pe_t *pe, int32_t node, bool sends, pgas_merge_t merge) {
-    pe->hops[pe->round.n_hops++] = (pgas_hop_t){pe->job->leaders[node], sends, merge};
-}
-
-/* Nodes 0 and 1 exchange what they know, and all others are guests of node 1. That is simpler than
- * recursive doubling, and has every kind of hop. */
-static void plan_hops(pe_t *pe, int32_t node) {
-    int32_t n_nodes = pe->job->n_nodes;
-    if (node == 1) {
-        for (int32_t guest = 2; guest < n_nodes; guest++) add_hop(pe, guest, false, PGAS_AFTER);
-        add_hop(pe, 0, true, PGAS_BEFORE);
-        for (int32_t guest = 2; guest < n_nodes; guest++) add_hop(pe, guest, true, PGAS_NOWHERE);
-    } else {
-        add_hop(pe, 1, true, node == 0 ? PGAS_AFTER : PGAS_INSTEAD);
-    }
+void renew_team(pe_t *pe) {
+    const job_t *job = pe->job;
+    pgas_team_close(&pe->team);
+    pe->team = (pgas_team_t){allocate(pe, pgas_team_part_nbytes()), job->n_nodes, job->node_starts,
+                             .members = job->takes_turns ? job->members : NULL,
+                             .ranks = job->takes_turns ? job->ranks : NULL};
+    CHECK(pgas_team_open(&pe->team));
 }
 
 static void open_network(pe_t *pe, int32_t node) {
@@ -75,22 +68,22 @@ static void open_network(pe_t *pe, int32_t node) {
         if (other != pe->me)
             CHECK_EQUAL(pgas_net_introduce(net, other, (char *)&other, sizeof other), PGAS_OK);
     for (int32_t other = 0; other < pe->job->n_nodes; other++)
-        if (other != node) pe->relays[pe->n_relays++] = pe->job->leaders[other];
+        if (other != node)
+            pe->relays[pe->n_relays++] = pe->job->members[pe->job->node_starts[other]];
     pgas_net_set_relays(net, pe->relays, pe->n_relays);
     pgas_net_need_peers(net, true);
-    if (pe->node.my_pe == 0) plan_hops(pe, node);
 }
 
 static void *live(void *subject) {
     pe_t *pe = subject;
     CHECK(pgas_waiters_open(&pe->node));
-    pe->team.allocation = allocate(pe, pgas_team_part_nbytes());
+    renew_team(pe);
     pe->job->body(pe);
     if (pe->node.net) pgas_net_need_peers(pe->node.net, false);
     meet(pe);
     if (pe->node.net) pgas_net_close(pe->node.net);
     pgas_waiters_close(&pe->node);
-    pgas_round_free(&pe->round);
+    pgas_team_close(&pe->team);
     return NULL;
 }
 
@@ -109,10 +102,11 @@ static pgas_node_t new_node(const int *bell_fds, int32_t n_pes) {
 }
 
 static void add_node(job_t *job, int32_t number, mock_fabric_t *fabric) {
-    int32_t first = job->leaders[number], end = job->leaders[number + 1];
-    int32_t n_pes = job->leaders[job->n_nodes];
+    int32_t first = job->node_starts[number], end = job->node_starts[number + 1];
+    int32_t n_pes = job->node_starts[job->n_nodes];
     pgas_node_t node = new_node(&job->bell_fds[first], end - first);
-    for (int32_t me = first; me < end; me++, node.my_pe++) {
+    for (int32_t rank = first; rank < end; rank++, node.my_pe++) {
+        int32_t me = job->members[rank];
         pe_t *pe = &job->pes[me];
         *pe = (pe_t){me,
                      n_pes,
@@ -120,24 +114,34 @@ static void add_node(job_t *job, int32_t number, mock_fabric_t *fabric) {
                      (me + 1) % n_pes,
                      node,
                      fabric,
-                     .round = {&pe->team, pe->hops, .awaited = -1},
                      .job = job,
                      .heap_used = pgas_node_board_nbytes(node.n_pes)};
-        for (int32_t i = 0; i < n_pes; i++) pe->parts[i] = i >= first && i < end ? i - first : -1;
+        for (int32_t i = 0; i < n_pes; i++)
+            pe->parts[job->members[i]] = i >= first && i < end ? i - first : -1;
         job->numbers[me] = me;
-        job->bell_fds[me] = eventfd(0, EFD_NONBLOCK);
+        job->bell_fds[rank] = eventfd(0, EFD_NONBLOCK);
         if (job->n_nodes > 1) open_network(pe, number);
+    }
+}
+
+static void number_pes(job_t *job, int32_t n_pes) {
+    for (int32_t me = 0, turn = 0; me < n_pes; turn++) {
+        int32_t node = turn % job->n_nodes;
+        int32_t rank = job->takes_turns ? job->node_starts[node] + turn / job->n_nodes : me;
+        if (job->takes_turns && rank >= job->node_starts[node + 1]) continue;
+        job->members[rank] = me, job->ranks[me++] = rank;
     }
 }
 
 void job_run(const char *layout, void (*body)(pe_t *pe)) {
     static job_t job;
-    job.body = body;
+    job.body = body, job.takes_turns = *layout == '~';
     int32_t n_pes = 0;
-    char *rest = (char *)layout;
-    do job.leaders[++job.n_nodes] = n_pes += (int32_t)strtol(rest, &rest, 10);
+    char *rest = (char *)layout + job.takes_turns;
+    do job.node_starts[++job.n_nodes] = n_pes += (int32_t)strtol(rest, &rest, 10);
     while (*rest == '+');
     CHECK(n_pes > 0 && n_pes <= MAX_PES);
+    number_pes(&job, n_pes);
 
     mock_fabric_t *fabric = mock_fabric_new(n_pes, 1);
     pthread_barrier_init(&job.meeting, NULL, (unsigned)n_pes);

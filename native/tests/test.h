@@ -7,18 +7,16 @@
 #include "mock_transport.h"
 #include "pgas.h"
 
-enum { MAX_PES = 64, MAX_ALLOCATIONS = 8 };
+enum { MAX_PES = 64, MAX_ALLOCATIONS = 32 };
 
 typedef struct {
     int32_t me, n_pes, left, right;
     pgas_node_t node;
     mock_fabric_t *fabric;
-    pgas_round_t round; /* of the world */
+    pgas_team_t team; /* of the world */
 
     /* The rest is job.c's. */
     struct job *job;
-    pgas_team_t team;
-    pgas_hop_t hops[2 * MAX_PES];
     int32_t n_relays, relays[MAX_PES], parts[MAX_PES];
     pgas_allocation_t allocations[MAX_ALLOCATIONS];
     int32_t n_allocations;
@@ -44,10 +42,12 @@ void test_register(test_t *test);
 
 /* ---- job.c ---- */
 
-/* The layout ends at a space. */
+/* The layout ends at a space. After a `~`, as in "~2+3", the nodes take turns to get a PE. */
 void job_run(const char *layout, void (*body)(pe_t *pe));
 /* Collective. The allocation starts as zeros. */
 pgas_allocation_t *allocate(pe_t *pe, int64_t nbytes);
+/* Collective. The PE's team starts afresh, whoever has departed from the old one. */
+void renew_team(pe_t *pe);
 /* A barrier that owes nothing to the core, and so works in a failed job too. */
 void meet(pe_t *pe);
 
@@ -92,6 +92,7 @@ pgas_status_t transfer(pe_t *pe, const pgas_allocation_t *allocation, int32_t ta
 uint64_t atomic(pe_t *pe, const pgas_allocation_t *allocation, int32_t target, int64_t offset,
                 pgas_op_t op, uint64_t value);
 pgas_status_t await_word(pe_t *pe, pgas_allocation_t *allocation, int64_t offset, uint64_t value);
+void post_call(pe_t *pe, const void *message, int64_t nbytes);
 pgas_status_t await_round(pe_t *pe);
 void barrier(pe_t *pe);
 

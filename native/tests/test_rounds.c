@@ -1,38 +1,99 @@
 /* Rounds, from which every collective is built. */
 #include <string.h>
 
+#include "../collectives/team.h"
 #include "test.h"
 
-enum { TURNS = 120, LONGEST = PGAS_MESSAGE_CAPACITY + 100 };
+enum { TURNS = 120, LONGEST = 3 * SEQUEL_CAPACITY + 100 };
 
 /* In some turns all say the same, in some pairs do, and in some nobody. Gives the length. */
 static int64_t compose(char *message, int turn, int32_t member) {
-    static const int64_t lengths[] = {0, 1, 24, PGAS_MESSAGE_CAPACITY, LONGEST};
+    static const int64_t lengths[] = {0,
+                                      1,
+                                      24,
+                                      100,
+                                      CALL_CAPACITY,
+                                      CALL_CAPACITY + 1,
+                                      SEQUEL_CAPACITY,
+                                      SEQUEL_CAPACITY + 1,
+                                      CALL_CAPACITY + SEQUEL_CAPACITY,
+                                      (int64_t)2 * SEQUEL_CAPACITY,
+                                      LONGEST};
     int voice = turn % 3 == 0 ? 0 : member / (turn % 3);
-    for (int i = 0; i < LONGEST; i += 64) message[i] = (char)(turn + voice + i / 64);
-    return lengths[(turn + voice) % 5];
+    int64_t nbytes = lengths[(size_t)(turn + voice) % (sizeof lengths / sizeof *lengths)];
+    for (int i = 0; i < nbytes; i += 15) message[i] = (char)(turn + voice + i / 15);
+    return nbytes;
 }
 
-static void check_round(const pe_t *pe, int turn) {
+static void post(pe_t *pe, int turn, bool is_sequel) {
+    char text[LONGEST] = {0};
+    int64_t nbytes = compose(text, turn, pe->me), cut = nbytes * (turn % 4) / 3;
+    pgas_message_t message = {text, text + cut, cut, nbytes - cut};
+    CHECK_EQUAL((is_sequel ? pgas_round_post_sequel : pgas_round_post_call)(&pe->team, &message),
+                PGAS_OK);
+}
+
+static void check_round(pe_t *pe, int turn) {
+    CHECK_EQUAL(await_round(pe), PGAS_OK);
     char expected[LONGEST] = {0};
     int32_t member = 0;
-    for (pgas_run_t run = {0}; pgas_round_read(&pe->round, &run);) {
-        int64_t kept = run.nbytes < PGAS_MESSAGE_CAPACITY ? run.nbytes : PGAS_MESSAGE_CAPACITY;
-        for (int64_t i = 0; i < run.count; i++) {
-            CHECK_EQUAL(run.nbytes, compose(expected, turn, member++));
-            CHECK(memcmp(run.message, expected, (size_t)kept) == 0);
+    for (const pgas_run_t *run = pe->team.runs; run < pe->team.runs + pe->team.n_runs; run++) {
+        CHECK_EQUAL(run->first, member);
+        CHECK_EQUAL((uintptr_t)run->message % PGAS_MESSAGE_ALIGN, 0);
+        for (int64_t i = 0; i < run->count; i++) {
+            CHECK(pgas_round_run_of(&pe->team, member) == run);
+            CHECK_EQUAL(run->nbytes, compose(expected, turn, member++));
+            CHECK(memcmp(run->message, expected, (size_t)run->nbytes) == 0);
         }
     }
     CHECK_EQUAL(member, pe->n_pes);
 }
 
-TEST(a_round_gives_everybody_all_messages_in_order, "1 2 5 1+1 2+2 3+1 2+1+3+1") {
-    char message[LONGEST] = {0};
-    for (int turn = 0; turn < TURNS; turn++) {
-        pgas_round_post(&pe->round, message, compose(message, turn, pe->me));
-        CHECK_EQUAL(await_round(pe), PGAS_OK);
+TEST(a_round_gives_everybody_all_messages_in_order, "1 2 5 1+1 2+2 3+1 1+1+1 2+1+3+1 ~2+3") {
+    for (int turn = 0, call = 0; turn < TURNS; call++) {
+        for (int n_sequels = 0; n_sequels <= call % 4; n_sequels++, turn++) {
+            post(pe, turn, n_sequels > 0);
+            check_round(pe, turn);
+        }
+        pgas_round_end_call(&pe->team);
+    }
+}
+
+TEST(calls_that_are_posted_ahead_keep_their_order_among_sequels, "1 2 5 2+1") {
+    char text[LONGEST];
+    for (int turn = 0, next = 0; turn < TURNS; turn++) {
+        /* Member 1 never gets ahead. */
+        for (; next < TURNS && (next == turn || pe->me != 1); next++) {
+            if (!pgas_round_may_post_call(&pe->team, compose(text, next, pe->me))) break;
+            post(pe, next, false);
+        }
+        CHECK(next > turn);
         check_round(pe, turn);
-        pgas_round_end(&pe->round);
+        if (turn % 5 == 0) {
+            post(pe, TURNS + turn, true);
+            check_round(pe, TURNS + turn);
+        }
+        pgas_round_end_call(&pe->team);
+    }
+}
+
+/* Member 0 posts all that it may while the others have yet to read as many earlier ones. */
+TEST(a_member_that_is_far_ahead_overwrites_no_call, "2 5") {
+    for (int first = 0; first < TURNS; first += PGAS_CALLS_AHEAD) {
+        for (int shift = 0; shift < 2; shift++, meet(pe)) {
+            if (shift != (pe->me > 0)) continue;
+            for (int call = first - PGAS_CALLS_AHEAD; call >= 0 && call < first; call++) {
+                CHECK_EQUAL(pgas_round_poll(&pe->team, false), PGAS_OK);
+                for (int32_t member = 0; member < pe->n_pes; member++)
+                    CHECK_EQUAL(*(const int *)pgas_round_run_of(&pe->team, member)->message,
+                                call * MAX_PES + member);
+                pgas_round_end_call(&pe->team);
+            }
+            int call = first;
+            for (; pgas_round_may_post_call(&pe->team, sizeof call); call++)
+                post_call(pe, &(int){call * MAX_PES + pe->me}, sizeof call);
+            CHECK_EQUAL(call - first, PGAS_CALLS_AHEAD);
+        }
     }
 }
 
@@ -50,36 +111,38 @@ TEST(a_round_does_not_wait_for_a_member_that_has_departed, "3 1+1 2+2") {
     enum { WHY = 7 };
     barrier(pe);
     if (pe->me != 1) {
-        pgas_round_post(&pe->round, "", 0);
+        post_call(pe, "", 0);
         CHECK_EQUAL(await_round(pe), PGAS_MEMBER_GONE);
-        CHECK_EQUAL(pe->round.team->why_gone, WHY);
+        CHECK_EQUAL(pe->team.why_gone, WHY);
     }
-    pgas_round_depart(&pe->round, WHY);
-    pgas_team_t *team = pe->round.team;
+    pgas_team_t *team = &pe->team;
+    pgas_team_depart(team, WHY, false);
     CHECK_EQUAL(AWAIT(pe, team->allocation->topic, pgas_team_poll_departures(team, spin)), PGAS_OK);
 }
 
 TEST(a_round_fails_if_a_leader_miscounts_its_members, "1+1") {
     /* Each is a count and a length, and then the number of bytes to send. */
     static const int64_t letters[][3] = {{INT64_MAX, 0, 16}, {-1, 0, 16}, {0, 0, 16}, {2, 0, 16},
-                                         {1, 1, 16},         {1, 0, 17},  {1, 0, 0}};
-    const pgas_allocation_t *allocation = pe->round.team->allocation;
+                                         {1, 1, 16},         {1, 0, 17},  {1, 0, 0},  {1, -1, 16},
+                                         {1, INT64_MAX, 16}, {1, 1, 17}};
     pgas_net_set_relays(pe->node.net, NULL, 0); /* PE 1 is to go on */
     for (size_t i = 0; i < sizeof letters / sizeof *letters; i++) {
         if (pe->me == 1) {
             uint64_t sequence;
-            pgas_net_send_control(pe->node.net, 0, allocation->id, PGAS_LETTER, PGAS_TAG_ROUND,
-                                  (const char *)letters[i], letters[i][2], &sequence);
+            pgas_net_send_control(pe->node.net, 0, pe->team.allocation->id, PGAS_LETTER,
+                                  PGAS_TAG_ROUND, (const char *)letters[i], letters[i][2],
+                                  &sequence);
             CHECK_EQUAL(await_sequences(pe, &(pgas_sequences_t){1, .only = {0, sequence}}),
                         PGAS_OK);
         }
         meet(pe);
-        if (pe->me == 1) continue;
-        pgas_round_post(&pe->round, "", 0);
-        CHECK_EQUAL(await_round(pe), PGAS_PEER_FAILED);
-        const char *note;
-        CHECK(pgas_node_dropout(&pe->node, &note) >= 0 && strstr(note, "malformed"));
-        pgas_round_end(&pe->round);
-        pe->node.generation++; /* a new job, which has not failed */
+        if (pe->me == 0) {
+            post_call(pe, "", 0);
+            CHECK_EQUAL(await_round(pe), PGAS_PEER_FAILED);
+            const char *note;
+            CHECK(pgas_node_dropout(&pe->node, &note) >= 0 && strstr(note, "malformed"));
+            pe->node.generation++; /* a new job, which has not failed */
+        }
+        renew_team(pe);
     }
 }

@@ -9,7 +9,7 @@
 #include "../../../native/tests/mock_transport.h"
 
 enum { N_PES = 3, AREA_NBYTES = 104, MAX_STEPS = 64, MAX_BODY = 4096, MAX_BULK = 1 << 17 };
-enum { NOTICE_NBYTES = sizeof(wire_notice_t) };
+enum { NOTICE_NBYTES = sizeof(wire_notice_t), MAX_DATA = 8 };
 /* The first three are exposed, with these ids. */
 enum { ARRAY, OTHER_ARRAY, TEAM, RESULTS, N_AREAS };
 
@@ -66,8 +66,9 @@ static struct {
     char *areas[N_AREAS];
     pgas_allocation_t allocation;
     pgas_team_t team;
-    pgas_hop_t hops[2];
-    pgas_round_t round;
+    char *landings[MAX_STEPS]; /* of the data that is expected for OTHER_ARRAY */
+    int n_landings;
+    bool has_given_up; /* on that data, while some was landing */
 } job;
 
 static bool on_arrival(void *context, const pgas_arrival_t *arrival) {
@@ -114,6 +115,7 @@ static void *zeros(int64_t nbytes) {
 
 static void open_team(void) {
     static const int32_t world_pes[] = {0, 1, 2}, parts[] = {0, -1, -1};
+    static const int32_t node_starts[] = {0, 1, 2, 3}, swapped[] = {0, 2, 1};
     job.allocation = (pgas_allocation_t){.node = &job.node,
                                          .base = zeros(pgas_team_part_nbytes()),
                                          .n_pes = N_PES,
@@ -123,9 +125,11 @@ static void open_team(void) {
                                          .node_pes = world_pes,
                                          .spans_nodes = true,
                                          .id = TEAM};
-    job.team = (pgas_team_t){.allocation = &job.allocation};
-    for (int i = 0; i < 2; i++) job.hops[i] = (pgas_hop_t){1, i == 0, next_byte() % 4};
-    job.round = (pgas_round_t){&job.team, job.hops, .n_hops = 2};
+    const int32_t *order = next_byte() % 2 ? swapped : NULL;
+    job.team = (pgas_team_t){&job.allocation, N_PES, node_starts, order, .ranks = order};
+    CHECK(pgas_team_open(&job.team));
+    job.team.n_hops = 2;
+    for (int i = 0; i < 2; i++) job.team.hops[i] = (pgas_hop_t){1, i == 0, next_byte() % 4};
 }
 
 /* PE 1 has been introduced. PE 2 must say hello. */
@@ -147,15 +151,41 @@ static void open_job(void) {
     open_team();
 }
 
+/* As soon as the core allows it, so that AddressSanitizer sees any later write. */
+static void free_landings(void) {
+    while (job.n_landings > 0) free(job.landings[--job.n_landings]);
+    job.has_given_up = false;
+    CHECK_EQUAL(job.net->expected_nbytes, 0);
+}
+
+static void expect_data(int32_t pe) {
+    int64_t nbytes = 1 + next_byte() % MAX_DATA;
+    char *landing = job.landings[job.n_landings++] = zeros(nbytes);
+    pgas_net_expect(job.net, OTHER_ARRAY, pe, landing, nbytes);
+}
+
+static void give_up_on_data(void) {
+    job.has_given_up = true;
+    if (pgas_net_expect_nothing(job.net, OTHER_ARRAY)) free_landings();
+}
+
+static void poll_data(void) {
+    pgas_status_t status =
+        pgas_net_poll_expected(job.net, OTHER_ARRAY, false, &(int32_t){0}, &(int64_t){0});
+    if (status == PGAS_OK && !job.has_given_up) free_landings();
+}
+
 static void free_other_array(void) {
     if (!pgas_net_withdraw(job.net, OTHER_ARRAY)) return;
     free(job.areas[OTHER_ARRAY]);
     job.areas[OTHER_ARRAY] = NULL;
+    free_landings();
 }
 
 static void close_job(void) {
     pgas_net_close(job.net);
     CHECK_EQUAL(job.net->charge, 0);
+    free_landings();
     for (int32_t pe = 0; pe < N_PES; pe++) { /* which the core keeps until the process ends */
         if (job.net->peers[pe]) free(job.net->peers[pe]->address);
         free(job.net->peers[pe]);
@@ -163,7 +193,7 @@ static void close_job(void) {
     free(job.net->peers);
     free(job.net);
     mock_fabric_free(job.fabric);
-    pgas_round_free(&job.round);
+    pgas_team_close(&job.team);
     for (int id = 0; id < N_AREAS; id++) free(job.areas[id]);
     free(job.allocation.base);
     free(job.node.board);
@@ -220,32 +250,49 @@ static void append_record(message_t *message) {
 /* A letter of the kind that round.c reads. */
 static void append_runs(message_t *message) {
     wire_record_t record = {TEAM, PGAS_TAG_ROUND, .count = 1, PGAS_LETTER, .flags = WIRE_DENSE};
-    if (seldom()) record.offset = PGAS_TAG_GONE;
+    if (seldom()) record.offset = next_byte() % 2 ? PGAS_TAG_GONE : PGAS_TAG_BROKEN;
     message->nbytes = sizeof record;
     for (int n_runs = next_byte() % 4; n_runs > 0; n_runs--) {
         int64_t count = next_number(4), nbytes = next_number(4);
         append(message, (int64_t[]){count, nbytes}, 2 * sizeof(int64_t));
-        append(message, NULL, nbytes < PGAS_MESSAGE_CAPACITY ? nbytes : PGAS_MESSAGE_CAPACITY);
+        append(message, NULL, nbytes);
+        if (!seldom()) append(message, bulk, (int64_t)(-(uint64_t)nbytes % PGAS_MESSAGE_ALIGN));
     }
     if (seldom()) append(message, NULL, next_byte());
     record.size = message->nbytes - (int64_t)sizeof record;
     memcpy(message->body, &record, sizeof record);
 }
 
+/* A letter of the kind that data.c reads. It is short, so that it often fills what is expected. */
+static void append_data(message_t *message) {
+    bool is_bulk = next_byte() % 2;
+    wire_record_t record = {
+        OTHER_ARRAY, PGAS_TAG_DATA, next_number(MAX_DATA + 1),
+        .count = 1,  PGAS_LETTER,   .flags = WIRE_DENSE | (is_bulk ? WIRE_BULK : 0)};
+    if (seldom()) record.offset = PGAS_TAG_GONE;
+    append(message, &record, sizeof record);
+    if (!is_bulk)
+        append(message, NULL, record.size);
+    else if (record.size >= 0 && record.size <= MAX_BULK && !seldom())
+        message->bulk_nbytes = record.size;
+}
+
 static void compose(message_t *message, int32_t pe) {
     const peer_t *peer = job.net->peers[pe];
     wire_header_t *header = &message->header;
     *header = (wire_header_t){.source = seldom() ? (int32_t)next_number(N_PES + 1) : pe};
-    header->kind = (uint32_t)next_number(WIRE_REFUSAL + 2);
+    bool is_next_request = next_byte() % 2; /* or few would be served */
+    header->kind = is_next_request ? WIRE_REQUESTS : (uint32_t)next_number(WIRE_REFUSAL + 2);
     bool answers = header->kind >= WIRE_REPLY;
     uint64_t latest = peer == NULL ? 0 : answers ? peer->n_finished : peer->n_served;
-    header->number = latest + 1 + (uint64_t)next_number(3);
+    header->number = latest + 1 + (is_next_request ? 0 : (uint64_t)next_number(3));
     header->n_served = (uint64_t)next_number(8);
     message->nbytes = 0;
     message->bulk_nbytes = seldom() ? next_byte() : -1;
-    switch (next_byte() % 4) {
+    switch (next_byte() % 5) {
     case 0: append(message, NULL, seldom() ? NOTICE_NBYTES : next_byte()); break;
     case 1: append_runs(message); break;
+    case 2: append_data(message); break;
     default:
         for (int n_records = 1 + next_byte() % 3; n_records > 0; n_records--)
             append_record(message);
@@ -256,20 +303,27 @@ static void compose(message_t *message, int32_t pe) {
 
 typedef struct {
     char areas[N_AREAS][AREA_NBYTES];
-    int64_t n_letters, n_waiters;
+    int64_t n_letters, n_waiters, expected_nbytes;
 } state_t;
 
 static state_t state_now(void) {
-    state_t state = {0};
+    state_t state = {.expected_nbytes = job.net->expected_nbytes};
+    int64_t missing_nbytes = 0;
     for (int id = 0; id < N_AREAS; id++) {
         if (job.areas[id]) memcpy(state.areas[id], job.areas[id], AREA_NBYTES);
         const exposure_t *exposure = exposure_find(job.net, id);
         if (exposure == NULL) continue;
         const letter_t *letter;
         const waiter_t *waiter;
+        const expectation_t *each;
         TAILQ_FOREACH (letter, &exposure->mailbox, in_mailbox) state.n_letters++;
         TAILQ_FOREACH (waiter, &exposure->waiters, in_queue) state.n_waiters++;
+        TAILQ_FOREACH (each, &exposure->expectations, in_queue) {
+            CHECK(each->nbytes > 0);
+            missing_nbytes += each->nbytes;
+        }
     }
+    if (exposure_find(job.net, OTHER_ARRAY)) CHECK_EQUAL(state.expected_nbytes, missing_nbytes);
     return state;
 }
 
@@ -280,13 +334,20 @@ static int64_t n_served(void) {
     return total;
 }
 
-/* While a message is under way, the link goes, or the array. */
+/* While a message is under way, the link goes, or the array; or PE 0 changes what it expects. */
 static void interrupt(int32_t pe) {
-    for (int n_steps = next_byte() % 16; n_steps > 0; n_steps--) step();
-    if (next_byte() % 2)
-        mock_cut(job.fabric, 0, pe);
+    const peer_t *peer = job.net->peers[pe];
+    if (peer && next_byte() % 2) /* a moment that a count of steps would seldom hit */
+        while (!peer->is_landing && step()) {}
     else
-        free_other_array();
+        for (int n_steps = next_byte() % 16; n_steps > 0; n_steps--) step();
+    switch (next_byte() % 5) {
+    case 0: mock_cut(job.fabric, 0, pe); break;
+    case 1: free_other_array(); break;
+    case 2: expect_data(pe); break;
+    case 3: poll_data(); break;
+    default: give_up_on_data();
+    }
 }
 
 static void send_message(int32_t pe) {
@@ -305,7 +366,7 @@ static void send_message(int32_t pe) {
     sender->transport->send(sender->transport, sender->connection, &message, nbytes,
                             offers ? bulk : NULL, offers ? (size_t)message.bulk_nbytes : 0,
                             &sender->sent);
-    bool is_interrupted = seldom();
+    bool is_interrupted = offers ? next_byte() % 2 : seldom();
     if (is_interrupted) interrupt(pe);
     settle();
     if (is_interrupted) return;
@@ -332,18 +393,20 @@ static void ask(int32_t pe) {
 }
 
 static void go_on_with_round(void) {
-    pgas_round_post(&job.round, "\0", 1);
-    if (pgas_round_poll(&job.round, false) != PGAS_OK) return;
-    static char copy[PGAS_MESSAGE_CAPACITY];
+    pgas_team_t *team = &job.team;
+    if (pgas_round_may_post_call(team, 1))
+        pgas_round_post_call(team, &(pgas_message_t){"", .head_nbytes = 1});
+    if (pgas_round_poll(team, false) != PGAS_OK) return;
+    static char copy[MAX_BULK];
     int64_t n_members = 0;
-    for (pgas_run_t run = {0}; pgas_round_read(&job.round, &run); n_members += run.count) {
-        CHECK(run.nbytes >= 0 && run.count > 0);
-        memcpy(copy, run.message,
-               run.nbytes < PGAS_MESSAGE_CAPACITY ? run.nbytes : PGAS_MESSAGE_CAPACITY);
+    for (const pgas_run_t *run = team->runs; run < team->runs + team->n_runs; run++) {
+        CHECK(run->nbytes >= 0 && run->count > 0 && run->first == n_members);
+        memcpy(copy, run->message, (size_t)run->nbytes);
         __asm__ volatile("" : : "r"(copy) : "memory"); /* or the compiler drops the read */
+        n_members += run->count;
     }
     CHECK_EQUAL(n_members, N_PES);
-    pgas_round_end(&job.round);
+    pgas_round_end_call(team);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t nbytes) {
@@ -358,6 +421,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t nbytes) {
         case 2: go_on_with_round(); break;
         case 3: interrupt(pe); break;
         case 4: serve_pay_debts(job.net); break;
+        case 5: expect_data(pe); break;
+        case 6: poll_data(); break;
         default: send_message(pe);
         }
     }
