@@ -10,7 +10,18 @@ import json
 import sys
 from pathlib import Path
 
-from comparison import cliffs, everyday, footprint, isx, operations, page, scaling, sizes, waiters
+from comparison import (
+    cliffs,
+    collectives,
+    everyday,
+    footprint,
+    isx,
+    operations,
+    page,
+    scaling,
+    sizes,
+    waiters,
+)
 from comparison.running import ROOT
 from comparison.section import Result, Settings
 
@@ -23,6 +34,7 @@ SECTIONS = [
     operations.CROWDED,
     everyday.ONE_NODE,
     everyday.TCP,
+    *collectives.SECTIONS,
     cliffs.CLIFFS,
     waiters.WAITERS,
     isx.ISX,
@@ -47,7 +59,7 @@ def parse_options() -> argparse.Namespace:
         "--rounds",
         metavar="N",
         type=count_up_to(1000, "must be a whole number"),
-        help="runs of each program (default: 5, and 3 for cliffs, waiters, scaling and sizes)",
+        help="runs of each program (default: 5, and 3 for the slow sections)",
     )
     parser.add_argument(
         "--python",

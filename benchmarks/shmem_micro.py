@@ -15,13 +15,14 @@ from shmem4py import shmem
 
 MIB = 1 << 20
 
-me = shmem.my_pe()
+me, n_pes = shmem.my_pe(), shmem.n_pes()
 parser = argparse.ArgumentParser()
 parser.add_argument("--divide", type=int, default=1)
 options = parser.parse_args()
 word, flag = shmem.zeros(1, np.int64), shmem.zeros(1, np.int64)
 one, old = shmem.ones(1, np.int64), shmem.zeros(1, np.int64)
 block, block_out = shmem.ones(MIB // 8), shmem.zeros(MIB // 8)
+row, rows, rows_out = shmem.ones(64), shmem.ones(64 * n_pes), shmem.zeros(64 * n_pes)
 
 
 def put8(n: int) -> None:
@@ -72,8 +73,40 @@ def reduce1m(n: int) -> None:
         shmem.sum_reduce(block_out, block)
 
 
+def broadcast8(n: int) -> None:
+    for _ in range(n):
+        shmem.broadcast(old, one, 0)
+
+
+def broadcast1m(n: int) -> None:
+    for _ in range(n):
+        shmem.broadcast(block_out, block, 0)
+
+
+def fcollect512(n: int) -> None:
+    for _ in range(n):
+        shmem.fcollect(rows_out, row)
+
+
+def collect512(n: int) -> None:
+    for _ in range(n):
+        shmem.collect(rows_out, row)
+
+
+def alltoall512(n: int) -> None:
+    for _ in range(n):
+        shmem.alltoall(rows_out, rows)
+
+
+def alltoall1m(n: int) -> None:
+    for _ in range(n):
+        shmem.alltoall(block_out, block, len(block) // n_pes)
+
+
 ONE_SIDED = {put8: 50_000, get8: 50_000, fetch_add: 50_000, put1m: 1000}
 TOGETHER = {barrier: 50_000, pingpong: 20_000, reduce8: 20_000, reduce1m: 200}
+TOGETHER |= dict.fromkeys([broadcast8, fcollect512, collect512, alltoall512], 10_000)
+TOGETHER |= {broadcast1m: 200, alltoall1m: 200}
 
 nanoseconds = {}
 for case, repeats in {**ONE_SIDED, **TOGETHER}.items():

@@ -87,7 +87,11 @@ def _statement(side: str, case: Case, me: int) -> str:
     collective = COLLECTIVES[case.collective]
     if side == "pgas":
         return f"await world.{collective.pgas}{', out=out' * case.has_out})"
-    is_idle = (me == case.root) if case.collective == "broadcast" else collective.is_rooted and me != case.root
+    is_idle = (
+        (me == case.root)
+        if case.collective == "broadcast"
+        else collective.is_rooted and me != case.root
+    )
     making = "" if case.has_out or is_idle else "out = np.empty(length, dtype); "
     return making + collective.mpi4py
 
@@ -99,14 +103,20 @@ def _operands(case: Case, me: int, n_pes: int) -> dict[str, Any]:
     length = {"size": size, "block": block, "n_pes * size": n_pes * size}[collective.result]
     is_root = me == case.root
     sends = is_root or case.collective not in ("broadcast", "scatter")
-    value, out = np.ones(size, dtype) if sends else None, np.ones(length, dtype)
+    value = np.ones(size, dtype) if sends else None
+    out: Any = np.ones(length, dtype)
     if collective.is_rooted and not is_root:
         out = None
     elif case.collective == "broadcast" and is_root:  # in place, as MPI's is
         out = value
     names = {"np": np, "value": value, "out": out, "length": length, "dtype": dtype}
     counts = np.full(n_pes, block)
-    return names | {"root": case.root, "is_root": is_root, "counts": counts, "received": counts.copy()}
+    return names | {
+        "root": case.root,
+        "is_root": is_root,
+        "counts": counts,
+        "received": counts.copy(),
+    }
 
 
 def parse_options(description: str | None) -> argparse.Namespace:

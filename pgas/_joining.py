@@ -24,7 +24,9 @@ def join(runtime: Runtime) -> Joining[Session]:
         for number, (members, extent) in enumerate(zip(teams, extents, strict=True)):
             well_known = extent._replace(id=core.generation * len(teams) + number)
             allocation = Allocation(runtime, members, well_known, nbytes, nbytes, "team")
-            if members.my_part == 0:  # all of it, since a PE may read a part before its owner is here
+            if (
+                members.my_part == 0
+            ):  # all of it, since a PE may read a part before its owner is here
                 allocation.back(0, members.n_parts * nbytes)
             allocations.append(allocation)
         return allocations

@@ -131,7 +131,9 @@ class Team(engine.TeamBase):
 
         return self._start(name, begin)
 
-    def _allocating(self, undo: Undo, order: Order, make: Callable[[Allocation], Any]) -> Allocating:
+    def _allocating(
+        self, undo: Undo, order: Order, make: Callable[[Allocation], Any]
+    ) -> Allocating:
         def hold(allocation: Allocation | None) -> Step:
             assert allocation is not None
             made = make(allocation)
@@ -144,7 +146,9 @@ class Team(engine.TeamBase):
     def lock(self) -> Request[Lock]:
         """A lock among this team's members."""
         order, make = Order(self._members, lib.pgas_lock_part_nbytes(), "lock"), partial(Lock, self)
-        return self._start("lock", lambda undo: Procedure(self._allocating(undo, order, make).offer))
+        return self._start(
+            "lock", lambda undo: Procedure(self._allocating(undo, order, make).offer)
+        )
 
     # Data. A value is any array, number or list of numbers, and `out` may be the value.
 

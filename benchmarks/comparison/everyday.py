@@ -1,10 +1,8 @@
 """The sections on everyday calls, against mpi4py: on one node, and over TCP."""
 
-import statistics
-
 from . import peers
 from .figures import Report, Runs, Score
-from .races import race
+from .races import geometric_mean, race
 from .running import BENCHMARKS, Command, pgasrun
 from .section import Makers, Program, Section, Settings
 
@@ -39,8 +37,9 @@ OVER_TCP = {case: label for case, label in ONE_SIDED.items() if case != "lock"}
 
 # Times as fast as mpi4py.
 ONE_NODE_TARGETS = dict.fromkeys(ONE_SIDED, 1.5) | {"accumulate64": 1, "lock": 0.5}
-MEAN_TARGET = 2
-TCP_TARGETS = dict.fromkeys(OVER_TCP, 1.0)
+ONE_NODE_TARGETS |= dict.fromkeys(COLLECTIVES, 1) | {"broadcast1m": 0.9, "alltoall1m": 0.9}
+TCP_TARGETS = dict.fromkeys(OVER_TCP, 1.0) | dict.fromkeys(COLLECTIVES, 0.8)
+TCP_TARGETS |= dict.fromkeys(("broadcast8", "reduce_root", "scan8"), 0.5)  # MPI waits for nobody
 
 _TCP_DIVISOR, _QUICK_DIVISOR = 10, 500
 
@@ -68,25 +67,34 @@ def _tcp(settings: Settings) -> Makers:
     return _makers(nodes, peers.MPI_TCP, arguments, ["--network"])
 
 
-def _report(
+def _race_with_mean(
     runs: Runs, cases: dict[str, str], targets: dict[str, float], of_mean: float | None, where: str
 ) -> Report:
-    programs = ["pgas", "mpi4py"]
-    [table], scores = race(runs, programs, cases, targets, where)
-    rounds = zip(*(score.values for score in scores), strict=True)
-    means = [statistics.geometric_mean(ratios) for ratios in rounds]
-    mean = Score(f"geometric mean of the everyday one-sided calls, {where}", means, of_mean)
-    table += f"\n| {' | '.join(['geometric mean', '', '', *mean.cells()])} |"
-    collectives = race(runs, programs, COLLECTIVES, {}, where)
-    return Report([table, *collectives.tables], [*scores, mean, *collectives.scores])
+    [table], scores = race(runs, ["pgas", "mpi4py"], cases, targets, where)
+    subject = "collectives" if cases is COLLECTIVES else "one-sided calls"
+    means = geometric_mean([score.values for score in scores])
+    mean = Score(f"geometric mean of the everyday {subject}, {where}", means, of_mean)
+    return Report(
+        [f"{table}\n| {' | '.join(['geometric mean', '', '', *mean.cells()])} |"], [*scores, mean]
+    )
+
+
+def _joined(first: Report, second: Report) -> Report:
+    return Report(first.tables + second.tables, first.scores + second.scores)
 
 
 def _report_one_node(runs: Runs) -> Report:
-    return _report(runs, ONE_SIDED, ONE_NODE_TARGETS, MEAN_TARGET, "one node")
+    return _joined(
+        _race_with_mean(runs, ONE_SIDED, ONE_NODE_TARGETS, 2, "one node"),
+        _race_with_mean(runs, COLLECTIVES, ONE_NODE_TARGETS, 2, "one node"),
+    )
 
 
 def _report_tcp(runs: Runs) -> Report:
-    return _report(runs, OVER_TCP, TCP_TARGETS, None, "over TCP")
+    return _joined(
+        _race_with_mean(runs, OVER_TCP, TCP_TARGETS, None, "over TCP"),
+        _race_with_mean(runs, COLLECTIVES, TCP_TARGETS, 1, "over TCP"),
+    )
 
 
 ONE_NODE = Section("everyday", _one_node, _report_one_node)

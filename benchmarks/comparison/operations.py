@@ -42,7 +42,17 @@ ONE_NODE_TARGETS = {
 }
 TCP_TARGETS = dict.fromkeys(LATENCIES, 1.0) | {"barrier": 0.9, "put1m": 0.9, "histogram1m": 1.5}
 CROWDED_TARGETS = {"barrier": 1, "reduce8": 1}
-SHMEM_TARGETS = dict.fromkeys(LATENCIES, 5)  # times as fast as shmem4py
+SHMEM_COLLECTIVES = {
+    "broadcast8": "8-byte broadcast",
+    "broadcast1m": "1 MiB broadcast",
+    "fcollect512": "512-byte `fcollect`",
+    "collect512": "512-byte `collect`",
+    "alltoall512": "all-to-all of 512-byte blocks",
+    "alltoall1m": "1 MiB all-to-all",
+}
+# Times as fast as shmem4py.
+SHMEM_TARGETS = dict.fromkeys(LATENCIES, 5)
+SHMEM_TARGETS |= dict.fromkeys(["barrier", "reduce8", "reduce1m", *SHMEM_COLLECTIVES], 1)
 OFI_TARGETS = dict.fromkeys(LATENCIES, 1.5)  # time over UCX's
 STREAM_TARGET = 0.1  # of a round trip
 
@@ -81,6 +91,7 @@ def _report_one_node(runs: Runs) -> Report:
     programs = ["pgas", "mpi4py", "pgas.shmem", "shmem4py", "C OpenSHMEM", "memcpy"]
     everyone = race(runs, programs, CASES, ONE_NODE_TARGETS, "one node")
     shared_cases = {case: CASES[case] for case in CASES if case not in ("reduce64", "histogram1m")}
+    shared_cases |= SHMEM_COLLECTIVES
     shmem = race(
         runs, ["pgas.shmem", "shmem4py"], shared_cases, SHMEM_TARGETS, "pgas.shmem against shmem4py"
     )

@@ -1,5 +1,6 @@
 """A table of cases in which one program is timed against another."""
 
+import statistics
 from collections.abc import Mapping
 
 from .figures import Report, Runs, Score, show_median, show_nanoseconds, table
@@ -8,6 +9,11 @@ from .figures import Report, Runs, Score, show_median, show_nanoseconds, table
 def row(runs: Runs, case: str, label: str, programs: list[str], score: Score) -> list[str]:
     times = [show_median(runs.of(program, case), show_nanoseconds) for program in programs]
     return [label, *times, *score.cells()]
+
+
+def geometric_mean(cases: list[list[float]]) -> list[float]:
+    """Of the cases' ratios, round by round."""
+    return [statistics.geometric_mean(ratios) for ratios in zip(*cases, strict=True)]
 
 
 def race(

@@ -6,7 +6,7 @@
 #include <time.h>
 
 enum {
-    EAGER_POLLS = 128, /* a few microseconds' worth, before the first system call */
+    EAGER_POLLS = 128,                 /* a few microseconds' worth, before the first system call */
     EAGER_NETWORK_NANOSECONDS = 20000, /* a round trip, in which a yield would only delay */
     /* Longer than a wake-up. Otherwise two PEs that have both slept once never catch each other
      * spinning again. */

@@ -171,8 +171,8 @@ extern PyTypeObject TeamBaseType, QueueBaseType;
 bool reductions_prepare(void);
 bool objects_prepare(void);
 
-extern PyMethodDef refusal_functions[], method_functions[], value_functions[],
-    view_functions[], request_functions[], progress_functions[], source_functions[],
-    completion_functions[], piece_functions[], map_functions[], shmem_functions[];
+extern PyMethodDef refusal_functions[], method_functions[], value_functions[], view_functions[],
+    request_functions[], progress_functions[], source_functions[], completion_functions[],
+    piece_functions[], map_functions[], shmem_functions[];
 
 #endif

@@ -17,7 +17,7 @@ typedef struct {
 
 static PyObject *drivers; /* by their loops */
 static PyObject *get_running_loop;
-static double nap;     /* of the next timer */
+static double nap;    /* of the next timer */
 static bool has_rung; /* this PE's own bell, which no loop has read since */
 
 PyObject *running_loop(void) { return PyObject_CallNoArgs(get_running_loop); }

@@ -72,7 +72,8 @@ static bool bind_private(transfer_t *transfer, buffer_t which, PyArrayObject *ar
 static bool bind_copy(transfer_t *transfer, const call_t *call, pgas_op_t op, PyObject *size,
                       PyObject *ctx) {
     enum { TARGET, SOURCE, PE };
-    PyArrayObject *target = shmem_as_data(call->given[TARGET], "target", shmem_dtypes_of(call), true);
+    PyArrayObject *target =
+        shmem_as_data(call->given[TARGET], "target", shmem_dtypes_of(call), true);
     PyArrayObject *source =
         target ? shmem_as_data(call->given[SOURCE], "source", shmem_dtypes_of(call), false) : NULL;
     int64_t count;
@@ -133,8 +134,9 @@ static PyObject *apply(call_t *call, bool has_fetch) {
     const char *name = pgas_writes(spec->op) ? "target" : "source";
     PyArrayObject *target =
         shmem_as_element(given[has_fetch], name, shmem_dtypes_of(call), pgas_writes(spec->op));
-    PyArrayObject *fetch =
-        target && has_fetch ? shmem_as_element(given[0], "fetch", shmem_dtypes_of(call), true) : target;
+    PyArrayObject *fetch = target && has_fetch
+                               ? shmem_as_element(given[0], "fetch", shmem_dtypes_of(call), true)
+                               : target;
     if (fetch == NULL || !shmem_check_alike(fetch, "fetch", target, "target")) return NULL;
     transfer_t transfer;
     transfer.selection.n_owned = 0;

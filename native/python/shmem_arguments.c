@@ -143,7 +143,9 @@ team_t *shmem_world(void) {
 /* ---- The same rules, for the layer's Python ---- */
 
 static PyObject *set_helpers(PyObject *Py_UNUSED(module), PyObject *args) {
-    if (!PyArg_ParseTuple(args, "OO!O!", &shmem_helpers, &PyDict_Type, &comparisons, &PyDict_Type, &reductions)) return NULL;
+    if (!PyArg_ParseTuple(args, "OO!O!", &shmem_helpers, &PyDict_Type, &comparisons, &PyDict_Type,
+                          &reductions))
+        return NULL;
     Py_INCREF(args); /* for good */
     Py_RETURN_NONE;
 }

@@ -5,9 +5,11 @@
 /* The first `count` elements in the order of memory, or every `step`-th. C's characters become
  * small integers, which pgas can compute with. */
 static PyObject *flat_view(PyArrayObject *array, npy_intp count, npy_intp step) {
-    PyArray_Descr *dtype = PyArray_DescrFromType(PyArray_ISSTRING(array) ? NPY_INT8 : PyArray_TYPE(array));
+    PyArray_Descr *dtype =
+        PyArray_DescrFromType(PyArray_ISSTRING(array) ? NPY_INT8 : PyArray_TYPE(array));
     npy_intp stride = (count > 1 ? step : 1) * PyArray_ITEMSIZE(array);
-    PyArrayObject *view = new_view(dtype, 1, &count, &stride, PyArray_DATA(array), (PyObject *)array);
+    PyArrayObject *view =
+        new_view(dtype, 1, &count, &stride, PyArray_DATA(array), (PyObject *)array);
     Py_DECREF(dtype);
     return (PyObject *)view;
 }
@@ -75,10 +77,12 @@ static PyObject *give_up(operands_t *operands) {
 }
 
 static bool read_size(const operands_t *operands, PyObject *size, int64_t *count) {
-    return shmem_read_size(size, PyArray_SIZE(operands->target), PyArray_SIZE(operands->source), count);
+    return shmem_read_size(size, PyArray_SIZE(operands->target), PyArray_SIZE(operands->source),
+                           count);
 }
 
-static PyObject *run_on_first(operands_t *operands, PyObject *method, int64_t count, PyObject *argument) {
+static PyObject *run_on_first(operands_t *operands, PyObject *method, int64_t count,
+                              PyObject *argument) {
     return none_if(discard(run(operands, method, flat_view(operands->source, count, 1), argument,
                                flat_view(operands->target, count, 1))));
 }
@@ -102,16 +106,19 @@ static PyObject *reduce(call_t *call) {
     PyObject *facts = shmem_find_reduction(takes_op ? call->given[2] : call->method->operation);
     operands_t operands = {0};
     int64_t count;
-    bool is_sound = facts && prepare(&operands, call, rest[1], PyUnicode_AsUTF8(PyTuple_GET_ITEM(facts, 1))) &&
-                    read_size(&operands, rest[0], &count);
-    PyObject *result = is_sound ? run_on_first(&operands, WORD("reduce"), count, Py_NewRef(PyTuple_GET_ITEM(facts, 0)))
+    bool is_sound =
+        facts && prepare(&operands, call, rest[1], PyUnicode_AsUTF8(PyTuple_GET_ITEM(facts, 1))) &&
+        read_size(&operands, rest[0], &count);
+    PyObject *result = is_sound ? run_on_first(&operands, WORD("reduce"), count,
+                                               Py_NewRef(PyTuple_GET_ITEM(facts, 0)))
                                 : give_up(&operands);
     Py_XDECREF(facts);
     return result;
 }
 
 /* (target, source, size, team) */
-static bool prepare_collect(operands_t *operands, const call_t *call, int64_t n_blocks, int64_t *count) {
+static bool prepare_collect(operands_t *operands, const call_t *call, int64_t n_blocks,
+                            int64_t *count) {
     return prepare(operands, call, call->given[3], shmem_dtypes_of(call)) &&
            shmem_read_size(call->given[2], NPY_MAX_INTP, PyArray_SIZE(operands->source), count) &&
            shmem_check_room(*count * (n_blocks ? n_blocks : operands->n_pes), operands->target);
@@ -121,10 +128,11 @@ static PyObject *collect(call_t *call) {
     operands_t operands;
     int64_t count;
     if (!prepare_collect(&operands, call, 1, &count)) return give_up(&operands);
-    PyArrayObject *joined = (PyArrayObject *)run(&operands, WORD("collect"), flat_view(operands.source, count, 1),
-                                                 NULL, Py_NewRef(Py_None));
+    PyArrayObject *joined = (PyArrayObject *)run(
+        &operands, WORD("collect"), flat_view(operands.source, count, 1), NULL, Py_NewRef(Py_None));
     bool fits = joined && shmem_check_room(PyArray_SIZE(joined), operands.target);
-    if (fits) memcpy(PyArray_DATA(operands.target), PyArray_DATA(joined), (size_t)PyArray_NBYTES(joined));
+    if (fits)
+        memcpy(PyArray_DATA(operands.target), PyArray_DATA(joined), (size_t)PyArray_NBYTES(joined));
     Py_XDECREF(joined);
     return none_if(fits);
 }
@@ -157,27 +165,42 @@ static PyObject *alltoall(call_t *call) {
                          !shmem_read_stride(call->given[3], "sst", &source_step))))
         return give_up(&operands);
     npy_intp room = PyArray_SIZE(operands.target), supply = PyArray_SIZE(operands.source);
-    room = room ? (room - 1) / target_step + 1 : 0, supply = supply ? (supply - 1) / source_step + 1 : 0;
+    room = room ? (room - 1) / target_step + 1 : 0,
+    supply = supply ? (supply - 1) / source_step + 1 : 0;
     PyObject *total = is_omitted(rest[0]) ? Py_NewRef(Py_None) : shmem_as_count(rest[0], "size");
     PyObject *n_pes = total && total != Py_None ? PyLong_FromLongLong(operands.n_pes) : NULL;
     if (total && total != Py_None) Py_SETREF(total, n_pes ? PyNumber_Multiply(total, n_pes) : NULL);
-    bool is_sound = total && shmem_read_size(total, room, supply, &count) &&
-                    (count % operands.n_pes == 0 ||
-                     shmem_refuse("no_equal_blocks", "(LL)", (long long)count, (long long)operands.n_pes));
+    bool is_sound =
+        total && shmem_read_size(total, room, supply, &count) &&
+        (count % operands.n_pes == 0 ||
+         shmem_refuse("no_equal_blocks", "(LL)", (long long)count, (long long)operands.n_pes));
     Py_XDECREF(n_pes);
     Py_XDECREF(total);
     if (!is_sound) return give_up(&operands);
-    return none_if(discard(run(&operands, WORD("alltoall"), flat_view(operands.source, count, source_step), NULL,
-                               flat_view(operands.target, count, target_step))));
+    return none_if(
+        discard(run(&operands, WORD("alltoall"), flat_view(operands.source, count, source_step),
+                    NULL, flat_view(operands.target, count, target_step))));
 }
 
-#define SHMEM(name, handler) {.key = "shmem." name, handler}
+#define SHMEM(name, handler)                                                                       \
+    { .key = "shmem." name, handler }
 
 const method_spec_t shmem_collective_methods[] = {
-    SHMEM("barrier_all", sync_team), SHMEM("sync_all", sync_team), SHMEM("sync", sync_team),
-    SHMEM("broadcast", broadcast),   SHMEM("collect", collect),    SHMEM("fcollect", fcollect),
-    SHMEM("alltoall", alltoall),     SHMEM("alltoalls", alltoall), SHMEM("reduce", reduce),
-    SHMEM("and_reduce", reduce),     SHMEM("or_reduce", reduce),   SHMEM("xor_reduce", reduce),
-    SHMEM("max_reduce", reduce),     SHMEM("min_reduce", reduce),  SHMEM("sum_reduce", reduce),
-    SHMEM("prod_reduce", reduce),    {0},
+    SHMEM("barrier_all", sync_team),
+    SHMEM("sync_all", sync_team),
+    SHMEM("sync", sync_team),
+    SHMEM("broadcast", broadcast),
+    SHMEM("collect", collect),
+    SHMEM("fcollect", fcollect),
+    SHMEM("alltoall", alltoall),
+    SHMEM("alltoalls", alltoall),
+    SHMEM("reduce", reduce),
+    SHMEM("and_reduce", reduce),
+    SHMEM("or_reduce", reduce),
+    SHMEM("xor_reduce", reduce),
+    SHMEM("max_reduce", reduce),
+    SHMEM("min_reduce", reduce),
+    SHMEM("sum_reduce", reduce),
+    SHMEM("prod_reduce", reduce),
+    {0},
 };

@@ -17,7 +17,9 @@ def check_unmasked(array: Array) -> None:
     masked = sys.modules.get("numpy.ma")  # NumPy loads it only on demand
     if masked is None or not isinstance(array, masked.MaskedArray):
         return
-    if np.ascontiguousarray(masked.getmask(array)).view(bool).any():  # a record has one for each field
+    if (
+        np.ascontiguousarray(masked.getmask(array)).view(bool).any()
+    ):  # a record has one for each field
         raise refusals.masked_elements()
 
 
@@ -49,7 +51,8 @@ def _is_on_device(value: Any) -> bool:
 
 def _convert(value: Any) -> Array | None:
     if any(hasattr(value, name) for name in _NUMPY_PROTOCOLS):
-        return np.asanyarray(value)
+        array: Array = np.asanyarray(value)
+        return array
     return np.from_dlpack(value) if hasattr(value, "__dlpack__") else None
 
 

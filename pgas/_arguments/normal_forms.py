@@ -12,7 +12,17 @@ from .fields import field_runs
 from .foreign import check_unmasked, foreign_array
 from .values import NUMERIC, Array, DType
 
-__all__ = ["check_unmasked", "dtype_and_text", "dtype_from_text", "exactly", "field_runs", "foreign_array", "from_python", "number_in", "numbers_in"]
+__all__ = [
+    "check_unmasked",
+    "dtype_and_text",
+    "dtype_from_text",
+    "exactly",
+    "field_runs",
+    "foreign_array",
+    "from_python",
+    "number_in",
+    "numbers_in",
+]
 
 
 def from_python(value: Any) -> Array:

@@ -93,7 +93,9 @@ class Allocating:
         return _EXTENT.unpack_from(offers[voter], len(_FINE))
 
     def _refuse(self, error: OutOfMemoryError) -> Step:
-        return Round(_REFUSED + f"PE {self._voters.placement.my_pe} {error}".encode(), self._conclude)
+        return Round(
+            _REFUSED + f"PE {self._voters.placement.my_pe} {error}".encode(), self._conclude
+        )
 
     def _prepare_own_part(self) -> Step:
         """Each member backs its own part, so that its pages are near the core that uses them."""

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from harness import launch, on_pes, options_for
+from harness import ROOT, launch, on_pes, options_for
 from pgas.bench import histogram, index_gather
 from pgas.bench._bale import Accesses, Options, own_indices
 from pgas.bench.micro._cases import CASES, WINDOW, Operations
@@ -135,3 +135,12 @@ def test_bad_options_get_one_line(arguments, message):
     job = bench(2, arguments)
     [line] = job.stderr.splitlines()
     assert (job.returncode, job.stdout, message in line) == (2, "", True)
+
+
+@pytest.mark.parametrize(
+    ("script", "options", "n_cases"), [("programs", [], 3), ("sweep", ["--largest", 1 << 15], 55)]
+)
+def test_the_comparison_s_programs_run(script, options, n_cases):
+    job = launch("-n", 2, ROOT / f"benchmarks/pgas_{script}.py", "--divide", 1000, *options)
+    assert (job.returncode, job.stderr) == (0, "")
+    assert len(json.loads(job.stdout)) == n_cases

@@ -8,6 +8,7 @@ sys.path.insert(0, str(ROOT / "benchmarks"))
 
 import everyday
 import pgas_waiters
+import sweep
 from cliffs import calls
 from compare import SECTIONS
 from comparison import everyday as everyday_sections
@@ -46,7 +47,18 @@ def test_the_geometric_mean_is_of_the_one_sided_calls_alone():
     theirs = ours | {"lock": 100 * 2**8, "scan8": 1}
     report = everyday_sections.ONE_NODE.report(Runs({"pgas": [ours], "mpi4py": [theirs]}))
     assert "| geometric mean |  |  | 2.00 | 2" in report.tables[0]
-    assert sum(score.target is not None for score in report.scores) == len(everyday.ONE_SIDED) + 1
+    assert sum(score.target is not None for score in report.scores) == len(everyday.CASES) + 2
+
+
+def test_the_sweep_is_judged_by_its_mean_and_its_worst_case():
+    cases = [str(case) for case in sweep.draw(0, 2)]
+    ours = dict.fromkeys(cases, 100)
+    theirs = ours | {cases[-1]: 50, cases[0]: 200 * 2 ** len(cases)}
+    [section] = (section for section in SECTIONS if section.name == "sweep")
+    (grid, verdicts), _ = section.report(Runs({"pgas": [ours], "mpi4py": [theirs]}))
+    assert len(grid.splitlines()) == 2 + len(sweep.COLLECTIVES)
+    assert grid.endswith(f"| alltoallv |{' 1.00 |' * (len(sweep.SIZES) - 1)} 0.500 |")
+    assert "| geometric mean | 2.00 | 1.5 |\n| worst case | 0.500 | 0.7, **missed** |" in verdicts
 
 
 def test_a_random_call_depends_only_on_its_seed_and_number():

@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
 import strategies as some
@@ -23,6 +24,13 @@ OPS_OF_KIND = {"i": list(UFUNCS), "u": list(UFUNCS), "f": list(UFUNCS)[:4], "c":
 
 
 LARGE_NBYTES = 300_000  # four times that is more than a window
+
+
+def teams_of(world):
+    """The second does without the system calls that copy between processes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PGAS_SINGLE_COPY", "0")
+        return st.sampled_from([world, world.split(0).wait()])
 
 
 def draw_rows(draw, dtype):
@@ -59,8 +67,11 @@ def check_call(world, draw, call, value, expected):
 
 @on_pes()
 def test_reduce_and_scan(world):
+    teams = teams_of(world)
+
     @for_examples(60)
     def check(draw):
+        team = draw(teams)
         dtype, rng = draw(st.sampled_from(some.NUMERIC)), draw(some.generators)
         op, (row, scale) = draw(st.sampled_from(OPS_OF_KIND[dtype.kind])), draw_rows(draw, dtype)
         shape = draw(st.sampled_from([(), (4 * scale, *row), (4 * scale, *row)]))
@@ -72,20 +83,33 @@ def test_reduce_and_scan(world):
 
         total = up_to(world.n_pes) if root in (None, me) else None
         check_call(
-            world, draw, lambda v, out: world.reduce(v, op, root=root, out=out), values[me], total
+            world, draw, lambda v, out: team.reduce(v, op, root=root, out=out), values[me], total
         )
+        check_call(world, draw, lambda v, out: team.scan(v, op, out=out), values[me], up_to(me + 1))
+        before = team.scan(values[me], op, exclusive=True).wait()
         check_call(
-            world, draw, lambda v, out: world.scan(v, op, out=out), values[me], up_to(me + 1)
+            world,
+            draw,
+            lambda v, out: team.scan(v, op, exclusive=True, out=out),
+            values[me],
+            np.asarray(before),
         )
-        before = world.scan(values[me], op, exclusive=True).wait()
+        if shape:
+            block = np.array_split(up_to(world.n_pes), world.n_pes)[me]
+            check_call(
+                world, draw, lambda v, out: team.reduce_scatter(v, op, out=out), values[me], block
+            )
         np.testing.assert_array_equal(UFUNCS[op](before, values[me]), up_to(me + 1))
         assert before.dtype == dtype
 
 
 @on_pes()
-def test_broadcast_and_collect(world):
+def test_broadcast_scatter_and_collect(world):
+    teams = teams_of(world)
+
     @for_examples(60)
     def check(draw):
+        team = draw(teams)
         dtype, rng = draw(st.sampled_from(some.STORABLE)), draw(some.generators)
         (row, scale), me = draw_rows(draw, dtype), world.my_pe
         lengths = [draw(st.integers(0, 4)) * scale for _ in range(world.n_pes)]
@@ -94,21 +118,31 @@ def test_broadcast_and_collect(world):
         root = draw(st.integers(0, world.n_pes - 1))
         placeholder = draw(st.sampled_from([None, np.zeros_like(values[root])]))
         mine = values[root] if me == root else placeholder
+        check_call(world, draw, lambda v, out: team.broadcast(v, root, out=out), mine, values[root])
+
+        whole, counts = np.concatenate(values), draw(st.sampled_from([None, lengths]))
         check_call(
-            world, draw, lambda v, out: world.broadcast(v, root, out=out), mine, values[root]
+            world,
+            draw,
+            lambda v, out: team.scatter(v, root, counts=counts if me == root else None, out=out),
+            whole if me == root else None,
+            (values if counts else np.array_split(whole, world.n_pes))[me],
         )
 
         root = draw(st.none() | st.integers(0, world.n_pes - 1))
-        joined = np.concatenate(values) if root in (None, me) else None
+        joined = whole if root in (None, me) else None
         check_call(
-            world, draw, lambda v, out: world.collect(v, root=root, out=out), values[me], joined
+            world, draw, lambda v, out: team.collect(v, root=root, out=out), values[me], joined
         )
 
 
 @on_pes()
 def test_alltoall(world):
+    teams = teams_of(world)
+
     @for_examples(50)
     def check(draw):
+        team = draw(teams)
         dtype, rng = draw(st.sampled_from(some.STORABLE)), draw(some.generators)
         (row, scale), me, n = draw_rows(draw, dtype), world.my_pe, world.n_pes
         equal = draw(st.booleans())
@@ -120,11 +154,11 @@ def test_alltoall(world):
         ]
         expected = np.concatenate([theirs[me] for theirs in blocks])
         if equal:
-            check_call(world, draw, lambda v, out: world.alltoall(v, out=out), values[me], expected)
+            check_call(world, draw, lambda v, out: team.alltoall(v, out=out), values[me], expected)
         [received] = check_call(
             world,
             draw,
-            lambda v, out: world.alltoallv(v, counts[me], out=out),
+            lambda v, out: team.alltoallv(v, counts[me], out=out),
             values[me],
             expected,
         )

@@ -229,6 +229,14 @@ DISAGREEMENTS = {
     "root": (lambda w, odd: w.broadcast(1, int(odd)), "root=0", "root=1"),
     "rooted": (lambda w, odd: w.collect(1, root=0 if odd else None), "root=0", "collect(int)"),
     "scan": (lambda w, odd: w.scan(1, exclusive=odd), "True", "False"),
+    "function": (lambda w, odd: w.scan(1.0, np.hypot if odd else max), "op=hypot", "op=max"),
+    "objects": (
+        lambda w, odd: w.collect_objects(1) if odd else w.collect(1),
+        "_objects()",
+        "(int)",
+    ),
+    "blocks": (lambda w, odd: w.reduce_scatter([1] * (4 + odd)), "(4,)", "(5,)"),
+    "scatter": (lambda w, odd: w.scatter([1], int(odd)), "root=0", "root=1"),
     "dtype": (lambda w, odd: w.reduce(np.ones(2, "f8" if odd else "i8")), "float64", "int64"),
     "size": (lambda w, odd: w.reduce(np.ones(LARGE if odd else 1)), f"({LARGE},)", "(1,)"),
     "shape": (lambda w, odd: w.reduce(np.ones((2, 3) if odd else (3, 2))), "(2, 3)", "(3, 2)"),
@@ -277,6 +285,14 @@ REFUSALS = [
     (pgas.DTypeError, "exclusive must", lambda w: w.scan(1, exclusive=np.ones(2))),
     (pgas.DTypeError, "does not fit uint64", lambda w: w.full(2, 2**64)),
     (ValueError, "op must be one of", lambda w: w.reduce(1, "mean")),
+    (ValueError, "no identity", lambda w: w.scan(1, np.add, exclusive=True)),
+    (pgas.DTypeError, "must be a function", lambda w: w.reduce_objects(1, "sum")),
+    (pgas.DTypeError, "cannot be pickled", lambda w: w.collect_objects(threading.Lock())),
+    (pgas.DTypeError, "must be a list", lambda w: w.alltoall_objects(7)),
+    (pgas.ShapeError, "each of 2 PEs", lambda w: w.alltoall_objects([1])),
+    (pgas.ShapeError, "axis 0", lambda w: w.reduce_scatter(1)),
+    (pgas.ShapeError, "axis 0", lambda w: w.scatter(1, w.my_pe)),
+    (pgas.ShapeError, "add up to 3", lambda w: w.scatter([1], w.my_pe, counts=[1, 2])),
     (ValueError, "negative", lambda w: w.alltoallv([], [1, -1])),
     (pgas.BoundsError, "root=2", lambda w: w.broadcast(1, 2)),
     (pgas.BoundsError, "root=-1", lambda w: w.collect(1, root=-1)),
@@ -316,6 +332,28 @@ async def test_an_out_that_turns_out_wrong_harms_no_other_member(world):
     else:
         assert (await request).all()
     await world.barrier()
+
+
+@on_pes(3)
+def test_each_member_whose_list_does_not_fit_gets_its_own_error(world):
+    for length in (1, 50_000):
+        with pytest.raises(pgas.DTypeError if world.my_pe else pgas.MismatchError, match="300"):
+            world.reduce([300] * length if world.my_pe else np.zeros(length, np.int8)).wait()
+
+
+@on_pes(2)
+def test_an_out_that_changes_under_a_reduction_is_not_written(world):
+    has_changed, out = world.zeros((), np.int64).wait(), np.zeros(4)
+    if world.my_pe == 1:
+        has_changed.wait_until("==", 1).wait()
+        assert world.reduce(np.ones(4)).wait().tolist() == [2] * 4
+        return
+    request = world.reduce(np.ones(4), out=out)
+    out.resize(1, refcheck=False)
+    has_changed.atomic_set(1, 1).wait()
+    with pytest.raises(pgas.ShapeError):
+        request.wait()
+    assert out.tolist() == [0]
 
 
 @on_pes(2)

@@ -2,17 +2,14 @@
 
 import contextlib
 import inspect
-import math
 
 import numpy as np
-import pytest
 from hypothesis import strategies as st
 from watching import observed, python_run_by
 
 import pgas
 import strategies as some
 from harness import on_pes
-from pgas._binding import collective, engine
 from strategies import for_examples, random_array
 
 METHODS = {
@@ -126,6 +123,16 @@ def test_calls_run_no_python_code(world):
         lambda: world.reduce(1.5, "max"),
         lambda: world.reduce(row[:112]),
         lambda: world.reduce(row[:3], "min", out=row[1:4]),
+        lambda: world.reduce(row[::2], np.hypot, root=0),
+        lambda: world.reduce_scatter(narrow, out=row),
+        lambda: world.scan(small, exclusive=True),
+        lambda: world.broadcast([1.5, 2]),
+        lambda: world.collect(row @ row),
+        lambda: world.scatter(row, counts=[len(row)]),
+        lambda: world.alltoall(grid.local.T),
+        lambda: world.alltoallv(mask, [8]),
+        lambda: world.broadcast_object({"step": 1}),
+        lambda: world.alltoall_objects([None]),
         lambda: a.put([1, 2], 0, index=slice(0, 4, 2)),
         lambda: a.put(small, 0, index=[6, 5]),
         lambda: a.get([0, 0], index=small),
@@ -142,86 +149,3 @@ def test_calls_run_no_python_code(world):
         lambda: lock.release(),  # noqa: PLW0108
     ]:
         assert python_run_by(lambda call=call: call().wait()) == ["<lambda>"]
-    assert len(python_run_by(lambda: world.collect(1).wait())) > 1
-
-
-@on_pes(1, 3)
-def test_some_members_may_begin_a_collective_in_c_and_others_in_python(world):
-    def through(name, in_c, *args):
-        declared = vars(pgas.Team)[name]
-        try:
-            result = (declared if in_c else collective(declared.__wrapped__))(world, *args).wait()
-        except pgas.PgasError as error:
-            return type(error)
-        return type(result), "nan" if result != result else repr(result)
-
-    @for_examples(400)
-    def check(draw):
-        special = st.sampled_from([0.0, -0.0, math.nan, math.inf, -math.inf])
-        kind = draw(
-            st.sampled_from([st.integers(-(2**63), 2**63 - 1), st.floats(), special, numbers])
-        )
-        value = [draw(kind) for _ in range(world.n_pes)][world.my_pe]
-        op = draw(st.sampled_from(["sum", "prod", "min", "max", "and", "or", "xor"]))
-        mixed = [draw(st.booleans()) for _ in range(world.n_pes)][world.my_pe]
-        results = [through("reduce", in_c, value, op) for in_c in (False, True, mixed)]
-        assert results[0] == results[1] == results[2], (value, op, results)
-        assert through("barrier", mixed) == through("sync", not mixed) == (type(None), "None")
-
-
-@on_pes(1, 3)
-def test_some_members_may_begin_a_reduction_of_arrays_in_c_and_others_in_python(world):
-    declared = vars(pgas.Team)["reduce"]
-
-    @for_examples(200)
-    def check(draw):
-        dtype = draw(st.sampled_from(["i8", "f8", "f8", ">f8", "u8"]))
-        length = draw(st.sampled_from([1, 2, 7, 112, 113]))
-        rng = np.random.default_rng([draw(st.integers(0, 99)), world.my_pe])
-        row = (rng.integers(2**62, size=length) / 3).astype(dtype)
-        if row.dtype.kind == "f":
-            special = st.sampled_from([0.0, -0.0, 1.0, -1.0, math.nan, math.inf, -math.inf])
-            row[-1] = [draw(special) for _ in range(world.n_pes)][world.my_pe]
-        op = draw(st.sampled_from(["sum", "prod", "min", "max", "and", "or", "xor"]))
-        make_out = draw(
-            st.sampled_from([lambda _: None, lambda value: value, np.zeros_like, np.complex128])
-        )
-        mixed = [draw(st.booleans()) for _ in range(world.n_pes)][world.my_pe]
-
-        def through(in_c):
-            value, method = row.copy(), declared if in_c else collective(declared.__wrapped__)
-            out = make_out(value)
-            return outcome(lambda: engine.finished(method(world, value, op, out=out).wait()))
-
-        assert through(False) == through(True) == through(mixed), (row, op)
-
-
-@pytest.mark.parametrize("number", [1, 1j])
-@on_pes(2)
-def test_a_reduction_that_is_not_awaited_holds_up_no_member_that_brings_a_list(world, number):
-    done = world.zeros((), np.int64).wait()
-    request = world.reduce(np.ones(112) if world.my_pe == 0 else [number] * 112)
-    if world.my_pe == 0:
-        done.wait_until("==", 1).wait()
-    if number == 1:
-        assert request.wait().tolist() == [2.0] * 112
-    else:
-        with pytest.raises([pgas.MismatchError, pgas.DTypeError][world.my_pe]):
-            request.wait()
-    done.atomic_set(1, 0).wait()
-
-
-@on_pes(3)
-def test_each_member_whose_list_does_not_fit_gets_its_own_error(world):
-    with pytest.raises(pgas.DTypeError if world.my_pe else pgas.MismatchError, match="300"):
-        world.reduce([300] if world.my_pe else np.zeros(1, np.int8)).wait()
-
-
-@on_pes(1)
-def test_an_out_that_changes_under_a_reduction_is_not_written(world):
-    out = np.zeros(4)
-    request = world.reduce(np.ones(4), out=out)
-    out.resize(1, refcheck=False)
-    with pytest.raises(pgas.ShapeError):
-        request.wait()
-    assert out.tolist() == [0]

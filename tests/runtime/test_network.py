@@ -14,7 +14,6 @@ import pytest
 
 from harness import BOTH_LOOPS, TESTS, on_pes, right_of, run_program, stopped
 from pgas._binding import lib
-from pgas._collectives import queue
 from probes import MIB, private_nbytes
 
 
@@ -175,20 +174,20 @@ async def test_a_barrier_that_is_not_awaited_advances_while_the_loop_runs(world)
 @on_pes("3+1+2", "1+1+1+1+1+1+1")
 async def test_collectives_on_a_team_whose_members_alternate_between_nodes(world):
     rank = np.random.default_rng(3).permutation(world.n_pes)[world.my_pe]
-    with pytest.MonkeyPatch.context() as patch:
-        teams = [await world.split(0, key=rank)]
-        patch.setattr(queue, "_INLINE_NBYTES_OF_ALL", 0)  # as among thousands of PEs
-        teams += [await world.split(0, key=rank), await world.split(0)]
-    for team in teams:
+    for team in (await world.split(0, key=rank), await world.split(0)):
         me, n = team.my_pe, team.n_pes
         assert await team.reduce(me if me else 0.5) == n * (n - 1) / 2 + 0.5
-        for size in (1, 100_000):
+        for size in (1, 2_000, 100_000):
             values = [np.arange(size) * 3 + 10**pe for pe in range(n)]
             ragged = [value[: size * pe // n] for pe, value in enumerate(values)]
             for result, expected in [
                 (team.reduce(values[me]), sum(values)),
                 (team.scan(values[me]), sum(values[: me + 1])),
                 (team.scan(values[me], exclusive=True), sum(values[:me])),
+                (team.reduce(values[me], lambda a, b: b), values[-1]),
+                (team.reduce(values[me] * (0.5 - me % 2), np.copysign), values[0] * (n % 2 - 0.5)),
+                (team.reduce_scatter(values[me]), np.array_split(sum(values), n)[me]),
+                (team.scatter(values[me], 1), np.array_split(values[1], n)[me]),
                 (team.broadcast(values[me], n - 2), values[n - 2]),
                 (team.collect(ragged[me]), np.concatenate(ragged)),
                 (team.alltoall(np.add.outer(range(n), values[me])), np.add(values, me)),

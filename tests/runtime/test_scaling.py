@@ -9,7 +9,6 @@ import pytest
 
 from harness import run_program
 from pgas._bootstrap.placement import Members, Placement
-from pgas._collectives import leaders
 
 COUNTING = """
     import collections, json
@@ -56,15 +55,81 @@ def test_what_a_pe_needs_grows_with_the_logarithm_of_the_nodes(n_nodes):
     assert max(pe["private_kib"] for pe in pes) < smallest + 4096
 
 
+MOVING = """
+    import json, tracemalloc
+    from pgas._binding import lib
+
+    async def main(world):
+        n, large, costs = world.n_pes, np.ones(NBYTES // 8), {}
+        for name, call in {
+            "small reduce": lambda: world.reduce(float(world.my_pe)),
+            "small broadcast": lambda: world.broadcast(1.0, n // 2),
+            "small scan": lambda: world.scan(world.my_pe),
+            "large reduce": lambda: world.reduce(large, out=large),
+            "large reduce to a root": lambda: world.reduce(large, root=n - 1),
+            "large broadcast": lambda: world.broadcast(large, n // 2, out=large),
+        }.items():
+            before = lib.pgas_net_counts(world._runtime.network.core)
+            await call()
+            await world.quiet()
+            after = lib.pgas_net_counts(world._runtime.network.core)
+            costs[name] = {
+                "letters": after.letters_sent - before.letters_sent,
+                "nbytes": after.nbytes_sent - before.nbytes_sent,
+            }
+            await world.barrier()
+
+        counts = (np.arange(n) + world.my_pe) % 3
+        for _ in range(2):  # the first time, it learns addresses
+            before = lib.pgas_net_counts(world._runtime.network.core)
+            tracemalloc.start()
+            await world.alltoallv(large[: counts.sum()], counts)
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            nbytes = lib.pgas_net_counts(world._runtime.network.core).nbytes_sent - before.nbytes_sent
+        core = world._queue.core
+        buffers = (core.table, core.outgoing, core.assembled, core.known, core.spare)
+        costs["alltoallv"] = {"nbytes": nbytes, "memory": peak + sum(each.capacity for each in buffers)}
+        print(json.dumps(costs))
+"""
+
+
+@pytest.mark.parametrize(
+    "n_nodes", [2, 3, 7, *(pytest.param(n, marks=pytest.mark.heavy) for n in (24, 64))]
+)
+def test_what_a_collective_costs_any_one_pe(n_nodes):
+    nbytes = 1 << 20
+    job = run_program("+".join("1" * n_nodes), MOVING.replace("NBYTES", str(nbytes)))
+    assert (job.returncode, job.stderr) == (0, "")
+    pes = [json.loads(line) for line in job.stdout.splitlines()]
+    assert len(pes) == n_nodes
+
+    def most(name, cost):
+        return max(pe[name][cost] for pe in pes)
+
+    n_steps = math.ceil(math.log2(n_nodes))
+    for name in ("small reduce", "small broadcast", "small scan"):
+        assert most(name, "letters") == n_steps
+    for name, factor in [
+        ("large reduce", 3),
+        ("large reduce to a root", 3),
+        ("large broadcast", 2),
+    ]:
+        assert nbytes / 2 <= most(name, "nbytes") < (factor + 0.05) * nbytes
+    # Every member's counts for every other would take 8 * n_nodes**2 bytes, and more than once.
+    assert most("alltoallv", "memory") < 16_384 + 400 * n_nodes
+    assert most("alltoallv", "nbytes") < 2048 + 200 * n_nodes
+
+
 def test_the_tables_of_100_000_pes_are_small():
     hosts = [pe // 100 for pe in range(100_000)]
-    leaders.hops_for(Members(Placement(0, [0, 1]), range(2)))  # NumPy imports some parts late
+    Members(Placement(0, [0, 1]), range(2)).layout()  # NumPy imports some parts late
     tracemalloc.start()
     try:
         world = Members(Placement(0, hosts), range(len(hosts)))
-        hops = leaders.hops_for(world)
+        node_starts, _, _ = world.layout()
         nbytes, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert len(hops) == 9 + 2
+    assert len(node_starts) == 1000 + 1
     assert nbytes < 13 * len(hosts)

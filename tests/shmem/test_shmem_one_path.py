@@ -13,6 +13,10 @@ NUMBERS = [0, 1, 2, -1, 2**31, 2**63, 2**70, True, 1.0, 0.1, 1e300, None, "1"]
 NUMBERS += [np.int64(3), np.int32(-2), np.uint8(1), np.float64(2), np.array(1), np.array([2])]
 
 
+def is_collective(name, native):
+    return name.endswith("_all") or "team" in inspect.signature(native).parameters
+
+
 def natives_of(shmem):
     found = {name: getattr(shmem, name) for name in shmem.__all__}
     return {
@@ -21,6 +25,7 @@ def natives_of(shmem):
         if type(native).__name__ == "Method"
         and not name.startswith("put_signal")
         and not name.endswith("_lock")
+        and not is_collective(name, native)
     }
 
 
@@ -118,4 +123,17 @@ def test_common_calls_run_no_python(world):
         parameters = inspect.signature(native).parameters.values()
         args = [arguments.get(p.name, a) for p in parameters if p.default is p.empty]
         a[0] = 0
+        assert python_run_by(lambda native=native, args=args: native(*args)) == []
+
+
+@on_pes(1)
+def test_collectives_run_no_python(world):
+    from pgas import shmem
+
+    a, b = shmem.zeros(2, np.uint64), shmem.zeros(2, np.uint64)
+    calls = [(shmem.barrier_all,), (shmem.sync,), (shmem.broadcast, a, b, 0)]
+    calls += [(each, a, b) for each in (shmem.collect, shmem.fcollect, shmem.alltoalls)]
+    calls += [(shmem.alltoall, a, b, 1), (shmem.xor_reduce, a, b), (shmem.reduce, a, b)]
+    for native, *args in calls:
+        native(*args)  # the first call finds the world, and its op
         assert python_run_by(lambda native=native, args=args: native(*args)) == []

@@ -372,10 +372,7 @@ def test_reductions(world):
     assert letter[0] == bytes([96 + world.n_pes])
     if world.n_pes > 1:
         word = s.zeros(1, "d").view("l" if world.my_pe else "d")
-        if world.my_pe:
-            with pytest.raises(pgas.MismatchError):
-                s.reduce(word, word)
-        else:
+        with pytest.raises(pgas.MismatchError):
             s.reduce(word, word)
 
 

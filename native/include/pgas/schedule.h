@@ -2,7 +2,8 @@
  *
  * A schedule is a list of steps, which is planned for one *window* of the data at a time. So the
  * working memory is the same at any size. The order of combining depends only on the team's layout,
- * so floats are repeatable. */
+ * so floats are repeatable. It is the members' order, but by rank in a reduction that is not
+ * carried. */
 #ifndef PGAS_SCHEDULE_API_H
 #define PGAS_SCHEDULE_API_H
 

@@ -63,7 +63,7 @@ static bool refuse_mismatch(const collective_t *collective, int64_t one, int64_t
 static bool require_same(const collective_t *collective, aspect_t aspect) {
     int64_t model_pe = my_pe_of(collective);
     announcement_t model = announcement_of(collective, model_pe);
-    FOR_EACH_RUN (run, collective) {
+    FOR_EACH_RUN(run, collective) {
         announcement_t theirs = announcement_in(collective, run);
         if (!aspect.is_there(&theirs)) continue;
         if (!aspect.is_there(&model)) model = theirs, model_pe = run->first;
@@ -77,18 +77,18 @@ static bool require_same(const collective_t *collective, aspect_t aspect) {
 static bool are_all_alike(const collective_t *collective) {
     const pgas_run_t *first = collective->queue->team.runs;
     int64_t nbytes = value_offset(&collective->header, n_pes_of(collective));
-    FOR_EACH_RUN (run, collective)
-        if (run->nbytes < nbytes || memcmp(run->message, first->message, (size_t)nbytes) != 0)
-            return false;
+    FOR_EACH_RUN(run, collective)
+    if (run->nbytes < nbytes || memcmp(run->message, first->message, (size_t)nbytes) != 0)
+        return false;
     return true;
 }
 
 bool agree_on_call(collective_t *collective) {
-    FOR_EACH_RUN (run, collective)
-        if (!is_well_formed(collective, run)) return refuse_malformed();
-    FOR_EACH_RUN (run, collective)
-        if (announcement_in(collective, run).header->kind == REFUSAL)
-            return refuse_mismatch(collective, run->first, my_pe_of(collective));
+    FOR_EACH_RUN(run, collective)
+    if (!is_well_formed(collective, run)) return refuse_malformed();
+    FOR_EACH_RUN(run, collective)
+    if (announcement_in(collective, run).header->kind == REFUSAL)
+        return refuse_mismatch(collective, run->first, my_pe_of(collective));
     return require_same(collective, (aspect_t){always, have_same_terms});
 }
 
@@ -96,7 +96,8 @@ bool agree_on_call(collective_t *collective) {
 
 static bool is_sender(const collective_t *collective, const pgas_run_t *run) {
     int64_t root = collective->header.root;
-    return !collective->kind->has_one_sender || (run->first <= root && root < run->first + run->count);
+    return !collective->kind->has_one_sender ||
+           (run->first <= root && root < run->first + run->count);
 }
 
 static bool is_python_number(uint8_t origin) { return origin > EMPTY_LIST; }
@@ -110,8 +111,8 @@ static int precedence(const collective_t *collective, const pgas_run_t *run) {
 
 static bool choose_dtype(collective_t *collective) {
     const pgas_run_t *best = collective->queue->team.runs;
-    FOR_EACH_RUN (run, collective)
-        if (precedence(collective, run) > precedence(collective, best)) best = run;
+    FOR_EACH_RUN(run, collective)
+    if (precedence(collective, run) > precedence(collective, best)) best = run;
     announcement_t chosen = announcement_in(collective, best);
     collective->is_blank = chosen.header->origin == EMPTY_LIST;
     bool is_own = chosen.header->origin == collective->header.origin &&
@@ -170,13 +171,15 @@ static const char *keep_converted(collective_t *collective, PyArrayObject *array
     return data;
 }
 
-static const char *find_value(collective_t *collective, const pgas_run_t *run, PyArray_Descr *dtype) {
+static const char *find_value(collective_t *collective, const pgas_run_t *run,
+                              PyArray_Descr *dtype) {
     announcement_t theirs = announcement_in(collective, run);
     int64_t nbytes = size_of(theirs.ndim, theirs.shape) * PyDataType_ELSIZE(dtype);
     if (nbytes == 0) return theirs.value;
     if (theirs.value_nbytes == 0 && has_fixed_dtype(&theirs)) { /* it has stayed at home */
         if (run->first != my_pe_of(collective)) return theirs.value;
-        return keep_converted(collective, (PyArrayObject *)Py_XNewRef(value_as_array(collective)), dtype);
+        return keep_converted(collective, (PyArrayObject *)Py_XNewRef(value_as_array(collective)),
+                              dtype);
     }
     if (dtype == collective->dtype && !needs_promotion(collective, theirs.header))
         return nbytes == theirs.value_nbytes ? theirs.value : refuse_malformed();
@@ -189,7 +192,7 @@ bool find_carried(collective_t *collective, PyArray_Descr *dtype) {
     const char **carried = collective->queue->carried;
     collective->core.carried = collective->is_carried ? carried : NULL;
     if (!collective->is_carried) return true;
-    FOR_EACH_RUN (run, collective) {
+    FOR_EACH_RUN(run, collective) {
         if (!is_sender(collective, run)) continue;
         const char *value = find_value(collective, run, dtype);
         if (value == NULL) return false;
@@ -207,8 +210,8 @@ static bool announce_promoted(collective_t *collective) {
     if (!promote_own(collective)) {
         PyObject *error = collective->objection = take_exception();
         if (!is_pgas_error(error)) return raise_exception(Py_NewRef(error));
-        Py_XSETREF(collective->terms, call_shielded(mismatches, "declining", "(sO)",
-                                                    collective->kind->name, error));
+        Py_XSETREF(collective->terms,
+                   call_shielded(mismatches, "declining", "(sO)", collective->kind->name, error));
         if (collective->terms == NULL) return false;
         *header = (header_t){REFUSAL, .out_type = NPY_VOID, .ndim = A_SCALAR, .root = -1};
     } else if (is_python_number(header->origin)) {
@@ -242,7 +245,7 @@ bool agree(collective_t *collective) {
         !choose_dtype(collective))
         return false;
     bool is_carried = true, promotes = false;
-    FOR_EACH_RUN (run, collective) {
+    FOR_EACH_RUN(run, collective) {
         const header_t *header = announcement_in(collective, run).header;
         is_carried &= header->flags & IS_CARRIED;
         promotes |= is_sender(collective, run) && needs_promotion(collective, header);

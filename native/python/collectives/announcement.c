@@ -35,8 +35,9 @@ void decide_on_carrying(collective_t *collective) {
 /* Between nodes, a value that no other member needs stays at home. */
 static bool posts_value(const collective_t *collective) {
     const header_t *header = &collective->header;
-    bool is_sole_user = header->kind == SCAN ? my_pe_of(collective) + 1 == n_pes_of(collective)
-                                             : is_root(collective) && !collective->kind->has_one_sender;
+    bool is_sole_user = header->kind == SCAN
+                            ? my_pe_of(collective) + 1 == n_pes_of(collective)
+                            : is_root(collective) && !collective->kind->has_one_sender;
     return sends(collective) && header->flags & IS_CARRIED &&
            !(collective->queue->team.n_nodes > 1 && is_sole_user && header->origin == FIXED_DTYPE);
 }
@@ -71,7 +72,8 @@ static void write_head(const collective_t *collective, char *head, int64_t nbyte
 /* C-contiguous, and in native byte order. */
 static PyArrayObject *plain_value(const collective_t *collective) {
     PyArrayObject *value = collective->value;
-    if (PyArray_ISCARRAY_RO(value) && has_dtype(value, collective->own_dtype)) return NEW_REF(value);
+    if (PyArray_ISCARRAY_RO(value) && has_dtype(value, collective->own_dtype))
+        return NEW_REF(value);
     return (PyArrayObject *)PyArray_FromArray(value, NEW_REF(collective->own_dtype),
                                               NPY_ARRAY_CARRAY_RO);
 }
@@ -104,7 +106,8 @@ bool announce(collective_t *collective, PyObject *payload) {
     pgas_status_t status = PGAS_NO_MEMORY;
     if ((message.head = head)) {
         write_head(collective, head, message.head_nbytes);
-        status = (collective->is_posted ? pgas_round_post_sequel : pgas_round_post_call)(team, &message);
+        status =
+            (collective->is_posted ? pgas_round_post_sequel : pgas_round_post_call)(team, &message);
         collective->is_posted = true;
     }
     if (head != usual) PyMem_Free(head);
@@ -123,10 +126,9 @@ static bool are_lengths(const npy_intp *numbers, int64_t count) {
 bool is_well_formed(const collective_t *collective, const pgas_run_t *run) {
     const header_t *header = (const header_t *)run->message;
     int64_t n_pes = n_pes_of(collective);
-    if (run->nbytes < (int64_t)sizeof *header || header->kind >= N_KINDS ||
-        header->op > FUNCTION || header->origin >= N_ORIGINS || header->ndim > max_dims() ||
-        header->type > NPY_HALF || header->out_type > NPY_HALF ||
-        value_offset(header, n_pes) > run->nbytes)
+    if (run->nbytes < (int64_t)sizeof *header || header->kind >= N_KINDS || header->op > FUNCTION ||
+        header->origin >= N_ORIGINS || header->ndim > max_dims() || header->type > NPY_HALF ||
+        header->out_type > NPY_HALF || value_offset(header, n_pes) > run->nbytes)
         return false;
     announcement_t theirs = announcement_in(collective, run);
     return are_lengths(theirs.shape, theirs.ndim + count_extras(header, n_pes)) &&
@@ -140,7 +142,8 @@ void *refuse_malformed(void) {
 
 PyArray_Descr *announced_dtype(const announcement_t *theirs) {
     static PyObject *latest_text, *latest_dtype; /* a loop meets the same one again and again */
-    if (PyTypeNum_ISNUMBER(theirs->header->type)) return PyArray_DescrFromType(theirs->header->type);
+    if (PyTypeNum_ISNUMBER(theirs->header->type))
+        return PyArray_DescrFromType(theirs->header->type);
     if (theirs->header->text_nbytes == 0) return refuse_malformed();
     const char *start = theirs->text + strlen(theirs->text) + 1;
     Py_ssize_t nbytes = theirs->text + theirs->header->text_nbytes - start;
@@ -160,9 +163,10 @@ PyArray_Descr *announced_dtype(const announcement_t *theirs) {
 }
 
 static PyObject *describe_type(const announcement_t *theirs) {
-    static const char *const names[N_ORIGINS] = {
-        "", NULL, "empty", "bool", "int", "uint", "float", "complex"};
-    const char *name = theirs->header->kind >= BROADCAST_OBJECT ? "" : names[theirs->header->origin];
+    static const char *const names[N_ORIGINS] = {"",    NULL,   "empty", "bool",
+                                                 "int", "uint", "float", "complex"};
+    const char *name =
+        theirs->header->kind >= BROADCAST_OBJECT ? "" : names[theirs->header->origin];
     return name ? PyUnicode_FromString(name) : (PyObject *)announced_dtype(theirs);
 }
 
@@ -172,13 +176,14 @@ PyObject *describe_call(const collective_t *collective, int64_t pe) {
     bool has_shape = header->ndim != A_SCALAR && header->kind < BROADCAST_OBJECT;
     PyObject *type = describe_type(&theirs);
     if (type == NULL) return NULL;
-    return Py_BuildValue("isNyzOiNN", collective->queue->allocation->core.world_pes[pe],
-                         collective_kinds[header->kind].name, PyBool_FromLong(header->kind == REFUSAL),
-                         header->text_nbytes ? theirs.text : "",
-                         header->op > NO_OP && header->op < FUNCTION ? op_names[header->op - SUM] : NULL,
-                         header->kind != SCAN   ? Py_None
-                         : header->is_exclusive ? Py_True
-                                                : Py_False,
-                         header->root, type,
-                         has_shape ? shape_tuple(theirs.ndim, theirs.shape) : Py_NewRef(Py_None));
+    return Py_BuildValue(
+        "isNyzOiNN", collective->queue->allocation->core.world_pes[pe],
+        collective_kinds[header->kind].name, PyBool_FromLong(header->kind == REFUSAL),
+        header->text_nbytes ? theirs.text : "",
+        header->op > NO_OP && header->op < FUNCTION ? op_names[header->op - SUM] : NULL,
+        header->kind != SCAN   ? Py_None
+        : header->is_exclusive ? Py_True
+                               : Py_False,
+        header->root, type,
+        has_shape ? shape_tuple(theirs.ndim, theirs.shape) : Py_NewRef(Py_None));
 }

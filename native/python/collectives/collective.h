@@ -119,10 +119,10 @@ struct collective {
         struct {
             PyObject *prerequisite, *terms, *dtype_text, *function, *given_out;
             PyObject *stage, *undo, *outcome; /* of a procedure */
-            PyObject *error;                  /* that is raised once this member has done its part */
-            PyObject *objection;              /* that the others must hear of */
-            PyObject *converted;              /* a list of the carried values that had to be */
-            PyArrayObject *value;             /* NULL for a number, which is in `number` */
+            PyObject *error;      /* that is raised once this member has done its part */
+            PyObject *objection;  /* that the others must hear of */
+            PyObject *converted;  /* a list of the carried values that had to be */
+            PyArrayObject *value; /* NULL for a number, which is in `number` */
             PyArrayObject *counts, *out, *result, *total;
             PyArrayObject *loaded, *stored; /* the value and the result, as the core reaches them */
             PyArray_Descr *own_dtype, *dtype; /* this member's; the one that all agree on */
@@ -195,12 +195,14 @@ static inline int64_t count_extras(const header_t *header, int64_t n_pes) {
 }
 
 static inline int64_t value_offset(const header_t *header, int64_t n_pes) {
-    int64_t end = (int64_t)sizeof *header + header->text_nbytes +
-                  (int64_t)sizeof(npy_intp) * (Py_MAX(header->ndim, 0) + count_extras(header, n_pes));
+    int64_t end =
+        (int64_t)sizeof *header + header->text_nbytes +
+        (int64_t)sizeof(npy_intp) * (Py_MAX(header->ndim, 0) + count_extras(header, n_pes));
     return (end + PGAS_MESSAGE_ALIGN - 1) & -PGAS_MESSAGE_ALIGN;
 }
 
-static inline announcement_t announcement_in(const collective_t *collective, const pgas_run_t *run) {
+static inline announcement_t announcement_in(const collective_t *collective,
+                                             const pgas_run_t *run) {
     const header_t *header = (const header_t *)run->message;
     int ndim = Py_MAX(header->ndim, 0);
     const npy_intp *shape = (const npy_intp *)(header + 1), *counts = shape + ndim;
@@ -282,11 +284,13 @@ bool admit_out(const collective_t *collective, PyArray_Descr *dtype, npy_intp le
 /* ---- result.c ---- */
 
 /* `out`, or a new array. If `out` turns out wrong, this member still does its part. */
-bool prepare_result(collective_t *collective, int ndim, const npy_intp *shape, PyArray_Descr *dtype);
+bool prepare_result(collective_t *collective, int ndim, const npy_intp *shape,
+                    PyArray_Descr *dtype);
 /* Shows the core the value and the result, for data that travels in that dtype. The value's own
  * place in the result begins at `own_row`, unless that is this. */
 #define NO_PLACE NPY_MAX_INTP
-bool lay_out(collective_t *collective, PyArray_Descr *dtype, bool sends, bool receives, npy_intp own_row);
+bool lay_out(collective_t *collective, PyArray_Descr *dtype, bool sends, bool receives,
+             npy_intp own_row);
 PyObject *deliver(collective_t *collective);
 /* The exception that is set becomes the `error`, unless there is one. */
 void keep_error(collective_t *collective);

@@ -31,10 +31,11 @@ static void take_term(collective_t *collective) {
 
 static bool hand_out_total(collective_t *collective) {
     if (!gets_result(collective)) return true;
-    PyObject *block = collective->header.kind == REDUCE_SCATTER
-                          ? PySequence_GetSlice((PyObject *)collective->total,
-                                                own_block_edge(collective, 0), own_block_edge(collective, 1))
-                          : Py_NewRef(collective->total);
+    PyObject *block =
+        collective->header.kind == REDUCE_SCATTER
+            ? PySequence_GetSlice((PyObject *)collective->total, own_block_edge(collective, 0),
+                                  own_block_edge(collective, 1))
+            : Py_NewRef(collective->total);
     bool gives_scalar = collective->gives_scalar;
     collective->gives_scalar = false; /* so that there is an array to fill */
     if (block == NULL || !prepare_reduced(collective, PyArray_DESCR(collective->total)) ||
@@ -60,7 +61,7 @@ static bool next_term(collective_t *collective) {
 
 bool plan_function(collective_t *collective) {
     collective->core.pattern = PGAS_BROADCAST;
-    collective->core.nbytes =
-        size_of(value_ndim(collective), value_shape(collective)) * PyDataType_ELSIZE(collective->dtype);
+    collective->core.nbytes = size_of(value_ndim(collective), value_shape(collective)) *
+                              PyDataType_ELSIZE(collective->dtype);
     return find_carried(collective, collective->dtype) && next_term(collective);
 }

@@ -5,7 +5,8 @@
 
 bool bind_broadcast(collective_t *collective, PyObject *const *given) {
     enum { VALUE, ROOT, OUT };
-    if (!bind_root(collective, given[ROOT], false) || !bind_out(collective, given[OUT])) return false;
+    if (!bind_root(collective, given[ROOT], false) || !bind_out(collective, given[OUT]))
+        return false;
     if (given[VALUE] == Py_None && !is_root(collective)) return true;
     if (!bind_value(collective, given[VALUE], true)) return false;
     bool is_telling = is_root(collective) || collective->header.origin == FIXED_DTYPE;
@@ -43,7 +44,8 @@ static bool bind_counts(collective_t *collective, PyObject *given) {
     npy_intp total = 0;
     bool overflows = false;
     for (int64_t pe = 0; pe < n_pes; pe++) {
-        if (counts_of(collective)[pe] < 0) return refuse("negative_count", "(O)", collective->counts);
+        if (counts_of(collective)[pe] < 0)
+            return refuse("negative_count", "(O)", collective->counts);
         overflows |= __builtin_add_overflow(total, counts_of(collective)[pe], &total);
     }
     return (!overflows && value_ndim(collective) > 0 && total == value_shape(collective)[0]) ||
@@ -52,20 +54,24 @@ static bool bind_counts(collective_t *collective, PyObject *given) {
 
 bool bind_scatter(collective_t *collective, PyObject *const *given) {
     enum { VALUE, ROOT, COUNTS, OUT };
-    if (!bind_root(collective, given[ROOT], false) || !bind_out(collective, given[OUT])) return false;
+    if (!bind_root(collective, given[ROOT], false) || !bind_out(collective, given[OUT]))
+        return false;
     if (!is_root(collective)) return true;
     if (!bind_value(collective, given[VALUE], true)) return false;
     if (value_ndim(collective) == 0) return refuse("has_no_rows", "(O)", given[VALUE]);
     if (!is_omitted(given[COUNTS]) && !bind_counts(collective, given[COUNTS])) return false;
-    int64_t me = my_pe_of(collective), n_pes = n_pes_of(collective), length = value_shape(collective)[0];
+    int64_t me = my_pe_of(collective), n_pes = n_pes_of(collective),
+            length = value_shape(collective)[0];
     return admit_out(collective, collective->own_dtype,
-                     collective->counts ? counts_of(collective)[me]
-                                        : split_edge(length, n_pes, me + 1) - split_edge(length, n_pes, me));
+                     collective->counts
+                         ? counts_of(collective)[me]
+                         : split_edge(length, n_pes, me + 1) - split_edge(length, n_pes, me));
 }
 
 bool bind_alltoall(collective_t *collective, PyObject *const *given) {
     enum { VALUE, OUT };
-    if (!bind_value(collective, given[VALUE], false) || !bind_out(collective, given[OUT])) return false;
+    if (!bind_value(collective, given[VALUE], false) || !bind_out(collective, given[OUT]))
+        return false;
     if (value_ndim(collective) == 0 || value_shape(collective)[0] % n_pes_of(collective))
         return refuse("no_equal_blocks", "(NL)", shape_of_value(collective),
                       (long long)n_pes_of(collective));
@@ -90,7 +96,7 @@ static void take_rows(collective_t *collective, const announcement_t *model) {
 
 static void agree_on_rows(collective_t *collective) {
     announcement_t model;
-    FOR_EACH_RUN (run, collective) {
+    FOR_EACH_RUN(run, collective) {
         model = announcement_in(collective, run);
         if (has_rows(&model)) break;
     }
@@ -127,14 +133,16 @@ static bool keep_received_counts(collective_t *collective) {
     if (collective->counts == NULL &&
         !(collective->counts = (PyArrayObject *)PyArray_SimpleNew(1, &n_pes, NPY_INT64)))
         return false;
-    memcpy(PyArray_DATA(collective->counts), collective->queue->received, (size_t)n_pes * sizeof n_pes);
+    memcpy(PyArray_DATA(collective->counts), collective->queue->received,
+           (size_t)n_pes * sizeof n_pes);
     return true;
 }
 
 static bool move(collective_t *collective, bool sends, npy_intp own_row) {
     collective->core.pattern = collective->kind->pattern;
     collective->core.root = collective->header.root;
-    return lay_out(collective, collective->dtype, sends, true, own_row) && after_schedule(collective, NULL);
+    return lay_out(collective, collective->dtype, sends, true, own_row) &&
+           after_schedule(collective, NULL);
 }
 
 /* ---- Broadcast and collect ---- */
@@ -142,7 +150,8 @@ static bool move(collective_t *collective, bool sends, npy_intp own_row) {
 bool plan_broadcast_of_value(collective_t *collective) {
     announcement_t roots = announcement_of(collective, collective->header.root);
     collective->gives_scalar = roots.header->ndim == A_SCALAR;
-    collective->core.nbytes = size_of(roots.ndim, roots.shape) * PyDataType_ELSIZE(collective->dtype);
+    collective->core.nbytes =
+        size_of(roots.ndim, roots.shape) * PyDataType_ELSIZE(collective->dtype);
     return find_carried(collective, collective->dtype) &&
            prepare_result(collective, roots.ndim, roots.shape, collective->dtype) &&
            move(collective, is_root(collective), 0);
@@ -152,7 +161,7 @@ bool plan_collect_of_rows(collective_t *collective) {
     int64_t *lengths = collective->queue->received, longest = 0;
     uint64_t own_row = 0;
     agree_on_rows(collective);
-    FOR_EACH_RUN (run, collective) {
+    FOR_EACH_RUN(run, collective) {
         announcement_t theirs = announcement_in(collective, run);
         int64_t length = theirs.ndim > 0 ? theirs.shape[0] : 1;
         longest = Py_MAX(longest, length);
@@ -171,7 +180,8 @@ bool plan_collect_of_rows(collective_t *collective) {
 
 /* ---- Dealing ---- */
 
-static npy_intp count_for(const collective_t *collective, const announcement_t *sender, int64_t pe) {
+static npy_intp count_for(const collective_t *collective, const announcement_t *sender,
+                          int64_t pe) {
     if (sender->header->flags & HAS_COUNTS) return sender->counts[pe];
     int64_t n_pes = n_pes_of(collective);
     return split_edge(sender->shape[0], n_pes, pe + 1) - split_edge(sender->shape[0], n_pes, pe);
@@ -219,14 +229,15 @@ bool plan_scatter(collective_t *collective) {
     announcement_t roots = announcement_of(collective, root);
     take_rows(collective, &roots);
     memset(collective->queue->received, 0, (size_t)n_pes_of(collective) * sizeof(int64_t));
-    return find_carried(collective, collective->dtype) && receive_from(collective, &roots, root, 1) &&
+    return find_carried(collective, collective->dtype) &&
+           receive_from(collective, &roots, root, 1) &&
            deal(collective, is_root(collective), NO_PLACE);
 }
 
 static bool receive_from_all(collective_t *collective) {
     agree_on_rows(collective);
     if (!find_carried(collective, collective->dtype)) return false;
-    FOR_EACH_RUN (run, collective) {
+    FOR_EACH_RUN(run, collective) {
         announcement_t theirs = announcement_in(collective, run);
         if (!receive_from(collective, &theirs, run->first, run->count)) return false;
     }
@@ -256,13 +267,14 @@ static bool deal_counts(collective_t *collective) {
     queue_t *queue = collective->queue;
     agree_on_rows(collective);
     queue->rows.longest = 0;
-    FOR_EACH_RUN (run, collective) {
+    FOR_EACH_RUN(run, collective) {
         announcement_t theirs = announcement_in(collective, run);
         if (!(theirs.header->flags & HAS_LONGEST)) return refuse_malformed();
         queue->rows.longest = Py_MAX(queue->rows.longest, theirs.counts[0]);
     }
     PyArrayObject *own = collective->loaded = NEW_REF(collective->counts);
-    if (!(collective->result = new_array(PyArray_DESCR(own), 1, PyArray_DIMS(own), NULL))) return false;
+    if (!(collective->result = new_array(PyArray_DESCR(own), 1, PyArray_DIMS(own), NULL)))
+        return false;
     for (int64_t pe = 0; pe <= n_pes_of(collective); pe++)
         queue->sent[pe] = queue->received[pe] = pe * (int64_t)sizeof(int64_t);
     collective->core = (pgas_collective_t){PGAS_DEAL,
@@ -273,7 +285,8 @@ static bool deal_counts(collective_t *collective) {
                                            .received = queue->received,
                                            .value = PyArray_DATA(own),
                                            .result = PyArray_DATA(collective->result),
-                                           .has_value = true, .has_result = true};
+                                           .has_value = true,
+                                           .has_result = true};
     return after_schedule(collective, deal_by_counts);
 }
 
@@ -285,7 +298,8 @@ bool plan_alltoallv(collective_t *collective) {
 }
 
 PyObject *conclude_alltoallv(collective_t *collective) {
-    PyObject *rows = deliver(collective), *pair = rows ? PyTuple_Pack(2, rows, collective->counts) : NULL;
+    PyObject *rows = deliver(collective),
+             *pair = rows ? PyTuple_Pack(2, rows, collective->counts) : NULL;
     Py_XDECREF(rows);
     return pair;
 }

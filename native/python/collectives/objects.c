@@ -86,7 +86,8 @@ static bool may_run_python(const char *data, npy_intp nbytes) {
     enum { SHORT = 1 << 16 };
     static const char naming[] = {'\x93', '\x82', '\x83', '\x84'}; /* STACK_GLOBAL; EXT1, 2 and 4 */
     bool may = nbytes > SHORT;
-    for (size_t i = 0; !may && i < sizeof naming; i++) may = memchr(data, naming[i], (size_t)nbytes);
+    for (size_t i = 0; !may && i < sizeof naming; i++)
+        may = memchr(data, naming[i], (size_t)nbytes);
     return may;
 }
 
@@ -98,7 +99,8 @@ static PyObject *unpickled(collective_t *collective, char *data, npy_intp nbytes
 }
 
 PyObject *conclude_object(collective_t *collective) {
-    return unpickled(collective, PyArray_BYTES(collective->result), PyArray_SIZE(collective->result));
+    return unpickled(collective, PyArray_BYTES(collective->result),
+                     PyArray_SIZE(collective->result));
 }
 
 PyObject *conclude_objects(collective_t *collective) {

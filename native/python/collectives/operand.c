@@ -9,9 +9,7 @@ static bool refuse_value(PyObject *value) { return refuse("not_for_a_collective"
 
 /* Finds its twin in native byte order, and its text. NumPy is slow at both, so they are kept. */
 static bool describe_dtype(collective_t *collective, PyArray_Descr *dtype) {
-    static struct known {
-        PyObject *dtype, *facts;
-    } known[16];
+    static struct known { PyObject *dtype, *facts; } known[16];
     struct known *slot = &known[(uintptr_t)dtype / sizeof *dtype % Py_ARRAY_LENGTH(known)];
     PyObject *facts = slot->dtype == (PyObject *)dtype
                           ? Py_NewRef(slot->facts)
@@ -78,7 +76,8 @@ static bool bind_items(collective_t *collective, PyObject *items, bool keeps_boo
     }
     if (!bind_array(collective, array)) return false;
     origin_t origin = origin_of(PyArray_DESCR(array));
-    collective->header.origin = origin == PYTHON_FLOAT && PyArray_SIZE(array) == 0 ? EMPTY_LIST : origin;
+    collective->header.origin =
+        origin == PYTHON_FLOAT && PyArray_SIZE(array) == 0 ? EMPTY_LIST : origin;
     return true;
 }
 
@@ -124,7 +123,8 @@ bool bind_value(collective_t *collective, PyObject *value, bool keeps_bool) {
 }
 
 PyArrayObject *value_as_array(collective_t *collective) {
-    if (collective->value == NULL && (collective->value = new_array(collective->own_dtype, 0, NULL, NULL)))
+    if (collective->value == NULL &&
+        (collective->value = new_array(collective->own_dtype, 0, NULL, NULL)))
         memcpy(PyArray_DATA(collective->value), collective->number.bytes,
                (size_t)PyArray_ITEMSIZE(collective->value));
     return collective->value;

@@ -16,9 +16,10 @@ static bool copy_rows(copying_t *copying, char *data, int axis, npy_intp n_rows)
     for (int i = 1; i < ndim; i++) shape[i] = PyArray_DIM(array, axis + i);
     const npy_intp *strides = ndim > 0 ? PyArray_STRIDES(array) + axis : NULL;
     PyArrayObject *own = new_view(PyArray_DESCR(array), ndim, shape, strides, data, NULL);
-    PyArrayObject *flat = own ? new_view(copying->dtype, ndim, shape, NULL, copying->buffer, NULL) : NULL;
-    bool is_copied =
-        flat && (copying->into_array ? PyArray_CopyInto(own, flat) : PyArray_CopyInto(flat, own)) == 0;
+    PyArrayObject *flat =
+        own ? new_view(copying->dtype, ndim, shape, NULL, copying->buffer, NULL) : NULL;
+    bool is_copied = flat && (copying->into_array ? PyArray_CopyInto(own, flat)
+                                                  : PyArray_CopyInto(flat, own)) == 0;
     if (flat) copying->buffer += PyArray_NBYTES(flat);
     Py_XDECREF(own);
     Py_XDECREF(flat);
@@ -44,8 +45,9 @@ bool copy_piece(PyArrayObject *array, npy_intp first, npy_intp count, char *buff
                 PyArray_Descr *dtype, bool into_array) {
     copying_t copying = {array, buffer, dtype, into_array};
     if (count <= 0) return true;
-    return PyArray_NDIM(array) == 0 ? copy_rows(&copying, PyArray_BYTES(array), 0, 1)
-                                    : copy_range(&copying, PyArray_BYTES(array), 0, first, first + count);
+    return PyArray_NDIM(array) == 0
+               ? copy_rows(&copying, PyArray_BYTES(array), 0, 1)
+               : copy_range(&copying, PyArray_BYTES(array), 0, first, first + count);
 }
 
 /* Fills a flat array from an element of another on, as far as that goes. */

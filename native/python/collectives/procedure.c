@@ -7,7 +7,7 @@ static bool run_stage(collective_t *collective, PyObject *messages);
 /* An announcement is no part of its message. */
 static PyObject *read_messages(const collective_t *collective, bool are_announced) {
     PyObject *messages = PyList_New(0);
-    FOR_EACH_RUN (run, collective) {
+    FOR_EACH_RUN(run, collective) {
         int64_t start = are_announced ? announcement_in(collective, run).value - run->message : 0;
         PyObject *message =
             messages ? PyBytes_FromStringAndSize(run->message + start, run->nbytes - start) : NULL;

@@ -25,7 +25,8 @@ collective_t *collective_new(queue_t *queue, kind_number_t kind) {
 }
 
 void collective_free(collective_t *collective) {
-    for (size_t i = 0; i < Py_ARRAY_LENGTH(collective->owned); i++) Py_XDECREF(collective->owned[i]);
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(collective->owned); i++)
+        Py_XDECREF(collective->owned[i]);
     if (spare == NULL)
         spare = collective;
     else
@@ -66,14 +67,14 @@ bool after_schedule(collective_t *collective, stage_t then) {
     /* Many teams never need any. */
     collective->after_procedure = begin_schedule;
     return (collective->undo = PyList_New(0)) &&
-           (collective->stage = call_shielded((PyObject *)queue, "_plan_scratch", "(O)",
-                                              collective->undo)) &&
+           (collective->stage =
+                call_shielded((PyObject *)queue, "_plan_scratch", "(O)", collective->undo)) &&
            begin_procedure(collective);
 }
 
 static bool count_votes(collective_t *collective) {
     PyObject *error = Py_XNewRef(collective->objection);
-    FOR_EACH_RUN (run, collective) {
+    FOR_EACH_RUN(run, collective) {
         if (error || run->nbytes == 0) continue;
         error = call_shielded(mismatches, "function_has_raised", "(iy#)",
                               collective->queue->allocation->core.world_pes[run->first],
@@ -123,7 +124,8 @@ static pgas_status_t advance_first(queue_t *queue, bool spin, int64_t *deadline)
     collective_t *collective = queue->first;
     for (;;) {
         pgas_status_t status = PGAS_OK;
-        if (queue->is_broken) {
+        bool is_over = collective->waits == FOR_NOTHING && collective->then == NULL;
+        if (queue->is_broken && !is_over) { /* a team's `free` closes it in its last stage */
             raise_exception(call_shielded((PyObject *)queue, "_why_broken", "()"));
             return PGAS_BROKEN_OFF;
         }
@@ -154,8 +156,7 @@ static PGAS_OUT_OF_LINE void fail(collective_t *collective, bool is_over) {
         Py_XINCREF(collective->result);
     }
     if (!discard(call_shielded((PyObject *)queue, "_fail", "(OOOO)", collective->request, error,
-                               undo ? undo : Py_None,
-                               breaks ? Py_True : Py_False)))
+                               undo ? undo : Py_None, breaks ? Py_True : Py_False)))
         PyErr_WriteUnraisable((PyObject *)queue);
     request_settle(collective->request, REQUEST_FAILED, error); /* unless that has */
 }

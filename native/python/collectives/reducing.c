@@ -33,7 +33,8 @@ static int find_loop(PyObject *function, int type) {
         return -1;
     for (int i = 0; i < ufunc->ntypes; i++) {
         const char *types = ufunc->types + (ptrdiff_t)3 * i;
-        if (types[0] == type && types[1] == type && types[2] == type && ufunc->functions[i]) return i;
+        if (types[0] == type && types[1] == type && types[2] == type && ufunc->functions[i])
+            return i;
     }
     return -1;
 }
@@ -60,7 +61,8 @@ static PyArray_Descr *resulting_dtype(const collective_t *collective, PyArray_De
 PyArray_Descr *working_dtype_for(const collective_t *collective, uint8_t out_type) {
     PyArray_Descr *dtype = resulting_dtype(collective, collective->dtype);
     if (!is_numeric(dtype) || !(counts(collective) || collective->function)) return dtype;
-    if (dtypes[out_type] && out_type != type_number_of(dtype) && casts_safely(dtype, dtypes[out_type]))
+    if (dtypes[out_type] && out_type != type_number_of(dtype) &&
+        casts_safely(dtype, dtypes[out_type]))
         dtype = dtypes[out_type];
     return dtype->type_num == NPY_HALF && counts(collective) ? dtypes[NPY_FLOAT32] : dtype;
 }
@@ -77,7 +79,7 @@ static bool bind_op(collective_t *collective, PyObject *op) {
     if (name == NULL && !PyErr_ExceptionMatches(PyExc_AttributeError)) return false;
     PyErr_Clear();
     if (name == NULL || !PyUnicode_Check(name)) Py_XSETREF(name, PyType_GetName(Py_TYPE(op)));
-    collective->terms = name ? PyUnicode_AsEncodedString(name, "unicode_escape", NULL) : NULL;
+    collective->terms = name ? PyUnicode_AsUnicodeEscapeString(name) : NULL;
     Py_XDECREF(name);
     return collective->terms != NULL;
 }
@@ -116,7 +118,8 @@ bool bind_reduce(collective_t *collective, PyObject *const *given) {
 }
 
 npy_intp own_block_edge(const collective_t *collective, int which) {
-    return split_edge(value_shape(collective)[0], n_pes_of(collective), my_pe_of(collective) + which);
+    return split_edge(value_shape(collective)[0], n_pes_of(collective),
+                      my_pe_of(collective) + which);
 }
 
 bool bind_reduce_scatter(collective_t *collective, PyObject *const *given) {
@@ -150,7 +153,10 @@ static void write_identity(reduction_op_t op, pgas_type_t type, char *element) {
         number_convert((const char *)&real, (pgas_type_t){'f', sizeof real}, type, element);
     } else {
         pgas_bits_store(element, type.size,
-                        op == MIN ? ones ^ sign : op == MAX ? sign : op == AND ? ones : op == PROD);
+                        op == MIN   ? ones ^ sign
+                        : op == MAX ? sign
+                        : op == AND ? ones
+                                    : op == PROD);
     }
 }
 
@@ -167,7 +173,8 @@ bool prepare_reduced(collective_t *collective, PyArray_Descr *dtype) {
 
 static void cut_into_blocks(collective_t *collective, int64_t itemsize) {
     const npy_intp *shape = value_shape(collective);
-    int64_t n_pes = n_pes_of(collective), row = size_of(value_ndim(collective) - 1, shape + 1) * itemsize;
+    int64_t n_pes = n_pes_of(collective),
+            row = size_of(value_ndim(collective) - 1, shape + 1) * itemsize;
     for (int64_t pe = 0; pe <= n_pes; pe++)
         collective->queue->sent[pe] = split_edge(shape[0], n_pes, pe) * row;
     collective->core.sent = collective->queue->sent;
@@ -198,21 +205,24 @@ static bool next_pass(collective_t *collective) {
     if (is_cut) cut_into_blocks(collective, PyDataType_ELSIZE(dtype));
     if (core->nbytes == 0) return end_passes(collective);
     core->identity = collective->identity.bytes;
-    if (header->is_exclusive) write_identity(header->op, type_of(dtype), collective->identity.bytes);
+    if (header->is_exclusive)
+        write_identity(header->op, type_of(dtype), collective->identity.bytes);
     PyObject *ufunc = collective->function ? collective->function : ufuncs[header->op];
     int loop = find_loop(ufunc, type);
     if (loop < 0) return refuse_malformed();
     collective->loop = ((PyUFuncObject *)ufunc)->functions[loop];
-    collective->loop_data = ((PyUFuncObject *)ufunc)->data ? ((PyUFuncObject *)ufunc)->data[loop] : NULL;
+    collective->loop_data =
+        ((PyUFuncObject *)ufunc)->data ? ((PyUFuncObject *)ufunc)->data[loop] : NULL;
     return find_carried(collective, dtype) &&
-           lay_out(collective, dtype, true, receives, is_cut ? -own_block_edge(collective, 0) : 0) &&
+           lay_out(collective, dtype, true, receives,
+                   is_cut ? -own_block_edge(collective, 0) : 0) &&
            after_schedule(collective, next_pass);
 }
 
 /* Leaders keep the members' order only if those are numbered node after node. */
 static bool goes_by_element(const collective_t *collective) {
     bool does = collective->is_carried || collective->queue->team.members == NULL;
-    FOR_EACH_RUN (run, collective) {
+    FOR_EACH_RUN(run, collective) {
         const header_t *theirs = announcement_in(collective, run).header;
         does &= theirs->flags & IS_ELEMENTWISE && theirs->type == collective->header.type;
     }
@@ -230,7 +240,7 @@ bool plan_reduction(collective_t *collective) {
     else if (collective->header.root >= 0)
         add_pass(collective, announcement_of(collective, collective->header.root).header);
     else
-        FOR_EACH_RUN (run, collective) add_pass(collective, announcement_in(collective, run).header);
+        FOR_EACH_RUN(run, collective) add_pass(collective, announcement_in(collective, run).header);
     return prepare_reduced(collective, resulting_dtype(collective, collective->dtype)) &&
            next_pass(collective);
 }

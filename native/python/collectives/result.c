@@ -19,7 +19,8 @@ bool prepare_result(collective_t *collective, int ndim, const npy_intp *shape,
         return (collective->result = new_array(dtype, ndim, shape, NULL)) != NULL;
     }
     /* Empty lists have no dtype of their own. */
-    bool takes_any = size_of(ndim, shape) == 0 && (collective->is_blank || dtype->type_num == NPY_FLOAT64);
+    bool takes_any =
+        size_of(ndim, shape) == 0 && (collective->is_blank || dtype->type_num == NPY_FLOAT64);
     if (check_out(out, ndim, shape, takes_any ? PyArray_DESCR(out) : dtype))
         collective->result = NEW_REF(out);
     else
@@ -53,13 +54,15 @@ static bool load(pgas_collective_t *core, int64_t offset, char *to, int64_t nbyt
 }
 
 /* A total that is too large for a float16 becomes infinite here, or else NumPy would warn. */
-static bool store_halves(collective_t *collective, int64_t offset, const float *from, int64_t count) {
+static bool store_halves(collective_t *collective, int64_t offset, const float *from,
+                         int64_t count) {
     const float too_large = 65520;
     float piece[4096];
     for (int64_t done = 0, length; done < count; done += length) {
         length = Py_MIN(count - done, (int64_t)Py_ARRAY_LENGTH(piece));
         for (int64_t i = 0; i < length; i++)
-            piece[i] = fabsf(from[done + i]) >= too_large ? from[done + i] * INFINITY : from[done + i];
+            piece[i] =
+                fabsf(from[done + i]) >= too_large ? from[done + i] * INFINITY : from[done + i];
         if (!copy_for_core(collective, collective->stored, offset + done * (int64_t)sizeof *from,
                            (char *)piece, length * (int64_t)sizeof *from, true))
             return false;
@@ -71,7 +74,8 @@ static bool store_halves(collective_t *collective, int64_t offset, const float *
 static bool store(pgas_collective_t *core, int64_t offset, const char *from, int64_t nbytes) {
     collective_t *collective = (collective_t *)core;
     bool is_stored =
-        PyArray_TYPE(collective->stored) == NPY_HALF && collective->working_dtype->type_num == NPY_FLOAT32
+        PyArray_TYPE(collective->stored) == NPY_HALF &&
+                collective->working_dtype->type_num == NPY_FLOAT32
             ? store_halves(collective, offset, (const float *)from, nbytes / core->unit)
             : copy_for_core(collective, collective->stored, offset, (char *)from, nbytes, true);
     if (!is_stored) keep_error(collective);
@@ -94,7 +98,8 @@ static PyArrayObject *view_for_core(const collective_t *collective, PyArrayObjec
         shape[axis] = PyArray_DIM(array, axis), strides[axis] = PyArray_STRIDE(array, axis);
     shape[ndim] = PyArray_ITEMSIZE(array), strides[ndim] = 1;
     bool as_bytes = collective->travels_as_bytes;
-    PyArray_Descr *dtype = as_bytes ? PyArray_DescrFromType(NPY_UINT8) : NEW_REF(PyArray_DESCR(array));
+    PyArray_Descr *dtype =
+        as_bytes ? PyArray_DescrFromType(NPY_UINT8) : NEW_REF(PyArray_DESCR(array));
     PyArrayObject *view =
         new_view(dtype, ndim + as_bytes, shape, strides, PyArray_DATA(array), (PyObject *)array);
     Py_DECREF(dtype);
@@ -108,7 +113,8 @@ static bool has_bytes_of(PyArrayObject *array, PyArray_Descr *dtype) {
 /* Every piece of it is then read before that piece of the result is written. */
 static bool is_in_own_place(PyArrayObject *value, PyArrayObject *result, npy_intp own_row) {
     int ndim = PyArray_NDIM(value);
-    if (own_row == NO_PLACE || ndim != PyArray_NDIM(result) || !has_dtype(value, PyArray_DESCR(result)))
+    if (own_row == NO_PLACE || ndim != PyArray_NDIM(result) ||
+        !has_dtype(value, PyArray_DESCR(result)))
         return false;
     npy_intp distance = ndim > 0 ? own_row * PyArray_STRIDE(result, 0) : 0;
     return PyArray_BYTES(value) - PyArray_BYTES(result) == distance &&
@@ -118,10 +124,11 @@ static bool is_in_own_place(PyArrayObject *value, PyArrayObject *result, npy_int
 static bool lay_out_value(collective_t *collective, PyArray_Descr *dtype, npy_intp own_row) {
     PyArrayObject *value = value_as_array(collective), *result = collective->result;
     if (value == NULL) return false;
-    bool is_endangered = result && bounds_overlap(bounds_of_array(value), bounds_of_array(result)) &&
+    bool is_endangered = result &&
+                         bounds_overlap(bounds_of_array(value), bounds_of_array(result)) &&
                          !is_in_own_place(value, result, own_row);
-    if (is_endangered || (collective->travels_as_bytes && !is_plain(value, dtype) &&
-                          !has_bytes_of(value, dtype))) {
+    if (is_endangered ||
+        (collective->travels_as_bytes && !is_plain(value, dtype) && !has_bytes_of(value, dtype))) {
         value = (PyArrayObject *)PyArray_FromArray(value, NEW_REF(collective->dtype),
                                                    NPY_ARRAY_CARRAY | NPY_ARRAY_ENSURECOPY);
         if (value == NULL) return false;
@@ -141,18 +148,21 @@ static bool lay_out_result(collective_t *collective, PyArray_Descr *dtype) {
     }
     if (collective->gives_number) {
         collective->gives_number = false;
-        if (!(collective->result = new_array(collective->result_dtype, 0, NULL, NULL))) return false;
+        if (!(collective->result = new_array(collective->result_dtype, 0, NULL, NULL)))
+            return false;
     }
     PyArrayObject *result = collective->result;
     if (!(core->has_result = result != NULL)) return true;
     /* The gaps between a view's fields are other fields, which NumPy's copy spares. */
-    PyObject *runs = result == collective->out && dtype->type_num == NPY_VOID
-                         ? (queue_raise_shield(collective->queue), field_runs(PyArray_DESCR(result)))
-                         : Py_NewRef(Py_None);
+    PyObject *runs =
+        result == collective->out && dtype->type_num == NPY_VOID
+            ? (queue_raise_shield(collective->queue), field_runs(PyArray_DESCR(result)))
+            : Py_NewRef(Py_None);
     if (!discard(runs)) return false;
     bool takes_bytes = runs == Py_None;
     if (collective->travels_as_bytes && !(takes_bytes && has_bytes_of(result, dtype))) {
-        Py_SETREF(collective->result, new_array(dtype, PyArray_NDIM(result), PyArray_DIMS(result), NULL));
+        Py_SETREF(collective->result,
+                  new_array(dtype, PyArray_NDIM(result), PyArray_DIMS(result), NULL));
         if ((result = collective->result) == NULL) return false;
         takes_bytes = true;
     }

@@ -65,7 +65,8 @@ static collective_t *bind(queue_t *queue, kind_number_t kind, PyObject *const *g
 /* Takes the turn of a call that has refused its own arguments, and tells the others why. */
 static bool decline(queue_t *queue, PyObject *name, PyObject *error) {
     collective_t *refusal = collective_new(queue, REFUSAL);
-    if (refusal && !(refusal->terms = call_shielded(mismatches, "declining", "(OO)", name, error))) {
+    if (refusal &&
+        !(refusal->terms = call_shielded(mismatches, "declining", "(OO)", name, error))) {
         collective_free(refusal);
         return false;
     }
@@ -87,8 +88,8 @@ static bool fails_again(queue_t *queue, kind_number_t kind, PyObject *const *giv
 static PGAS_OUT_OF_LINE PyObject *refuse_call(queue_t *queue, const call_t *call) {
     if (!PyErr_ExceptionMatches(PyExc_Exception)) return NULL;
     PyObject *error = take_exception();
-    bool is_refusal = is_pgas_error(error) ||
-                      fails_again(queue, call->method->spec->variant, call->given + 1);
+    bool is_refusal =
+        is_pgas_error(error) || fails_again(queue, call->method->spec->variant, call->given + 1);
     if (is_refusal && queue->state == PGAS_OK && !decline(queue, call->method->operation, error))
         PyErr_WriteUnraisable(error);
     return raise_exception(error);
@@ -100,15 +101,15 @@ static PyObject *start(call_t *call) {
     collective_t *collective = bind(queue, call->method->spec->variant, call->given + 1);
     if (collective == NULL) return refuse_call(queue, call);
     /* It is checked again, since binding may have let other threads run. */
-    if (!note_overtaking() ||
-        !check_takes_calls(queue)) {
+    if (!note_overtaking() || !check_takes_calls(queue)) {
         collective_free(collective);
         return NULL;
     }
     return queue_submit(collective, call->method->operation);
 }
 
-#define COLLECTIVE(name, kind) {"Team." name, start, &TeamBaseType, .variant = kind}
+#define COLLECTIVE(name, kind)                                                                     \
+    { "Team." name, start, &TeamBaseType, .variant = kind }
 
 const method_spec_t team_methods[] = {
     COLLECTIVE("barrier", BARRIER),

@@ -25,7 +25,7 @@ _DEFAULTS = {
     "UCX_LOG_LEVEL": "fatal",
     "UCX_LOG_FILE": "stderr",
     "UCX_TLS": "^sm",  # pgas has its own shared memory, and UCX's would only cost some
-    # One of our messages then is one of TCP's, and bulk data moves four times as engine.
+    # One of our messages then is one of TCP's, and bulk data moves four times as fast.
     "UCX_TCP_TX_SEG_SIZE": "256k",
     "UCX_TCP_RX_SEG_SIZE": "256k",
 }

@@ -1,0 +1,81 @@
+"""What both sides of the whole programs share: their problems, their checks and the timing.
+
+The problems are small, so that communication is a good part of the time.
+"""
+
+import argparse
+import json
+import statistics
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+# Takes this PE's rows of each of the problem's arrays, and gives its rows of the answer.
+Solver: TypeAlias = Callable[..., Awaitable[Array]]
+
+SAMPLES = 5
+ITERATIONS = 40
+N_CLUSTERS = 8
+
+
+class Problem(NamedTuple):
+    repeats: int
+    inputs: list[Array]
+    answer: Array
+
+
+def nearest(points: Array, centres: Array) -> Array:
+    scores: Array = points @ centres.T - (centres**2).sum(axis=1) / 2
+    return np.argmax(scores, axis=1)  # type: ignore[no-any-return]
+
+
+def tally(points: Array, centres: Array) -> tuple[Array, Array]:
+    """The sum, and the number, of the points that are nearest to each centre."""
+    belongs = np.eye(len(centres))[nearest(points, centres)]
+    return belongs.T @ points, belongs.sum(axis=0)
+
+
+def _problems() -> dict[str, Problem]:
+    rng = np.random.default_rng(0)
+    noise, right_side = rng.normal(size=(240, 240)), rng.normal(size=240)
+    matrix = noise @ noise.T / 240 + np.eye(240)
+    image = rng.normal(size=(240, 240)) + 0j
+    points = rng.normal(size=(1200, 4))
+    centres = points[:N_CLUSTERS]
+    for _ in range(ITERATIONS):
+        sums, counts = tally(points, centres)
+        centres = sums / counts[:, None]
+    return {
+        "conjugate gradient": Problem(
+            50, [matrix, right_side], np.linalg.solve(matrix, right_side)
+        ),
+        "transposed FFT": Problem(100, [image], np.fft.fft2(image).T),
+        "k-means": Problem(30, [points], nearest(points, centres)),
+    }
+
+
+async def measure(
+    solvers: list[Solver], place: tuple[int, int], barrier: Callable[[], Awaitable[None]]
+) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--divide", metavar="K", type=int, default=1, help="fewer repeats")
+    divisor, (me, n_pes), nanoseconds = parser.parse_args().divide, place, {}
+    for (name, problem), solve in zip(_problems().items(), solvers, strict=True):
+        inputs = [np.split(each, n_pes)[me].copy() for each in problem.inputs]
+        answer = np.split(problem.answer, n_pes)[me]
+        np.testing.assert_allclose(await solve(*inputs), answer, atol=1e-8, err_msg=name)
+        repeats, samples = max(1, problem.repeats // divisor), []
+        for _ in range(SAMPLES):
+            await barrier()
+            began = time.perf_counter_ns()
+            for _ in range(repeats):
+                await solve(*inputs)
+            await barrier()
+            samples.append((time.perf_counter_ns() - began) / repeats)
+        nanoseconds[name] = round(statistics.median(samples))
+    if me == 0:
+        print(json.dumps(nanoseconds))

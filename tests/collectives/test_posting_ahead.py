@@ -1,0 +1,51 @@
+"""Within a node, a small collective needs nothing more from a member that has called it."""
+
+import time
+
+import numpy as np
+import pytest
+
+from harness import DEADLINE, on_pes
+from pgas._binding import lib
+
+CALLS = {
+    "barrier": (lambda team: team.barrier(), lambda me, n: None),
+    "broadcast": (lambda team: team.broadcast(team.my_pe + 7), lambda me, n: 7),
+    "reduce": (lambda team: team.reduce(np.ones(200)), lambda me, n: [n] * 200),
+    "promoted": (lambda team: team.reduce([1] if team.my_pe else np.ones(1)), lambda me, n: [n]),
+    "scan": (lambda team: team.scan(1), lambda me, n: me + 1),
+    "collect": (lambda team: team.collect([0] * team.my_pe), lambda me, n: [0] * sum(range(n))),
+    "scatter": (lambda team: team.scatter(np.arange(team.n_pes)), lambda me, n: [me]),
+    "blocks": (lambda team: team.reduce_scatter([1] * team.n_pes), lambda me, n: [n]),
+    "alltoall": (lambda team: team.alltoall(np.arange(team.n_pes)), lambda me, n: [me] * n),
+    "objects": (lambda team: team.collect_objects(team.my_pe), lambda me, n: [*range(n)]),
+}
+
+
+@pytest.mark.parametrize("n_calls", [1, lib.PGAS_CALLS_AHEAD])
+@on_pes(3)
+def test_the_others_finish_while_the_first_to_call_is_away(world, n_calls):
+    team = world.node
+    flags = team.zeros(2, np.int64).wait()
+    for turn, (call, expected) in enumerate(CALLS.values(), 1):
+        if team.my_pe == 0:
+            requests = [call(team) for _ in range(n_calls)]
+            flags.local[0], deadline = turn, time.monotonic() + DEADLINE
+            while flags.local[1] < turn * (team.n_pes - 1):  # and pgas gets no turn
+                assert time.monotonic() < deadline
+                time.sleep(0.001)
+        else:
+            while flags.get(0, index=0).wait() < turn:
+                time.sleep(0.001)
+            requests = [call(team) for _ in range(n_calls)]
+        for request in requests:
+            np.testing.assert_equal(request.wait(), expected(team.my_pe, team.n_pes))
+        if team.my_pe > 0:
+            flags.atomic_add(1, 0, index=1).wait()
+
+
+@on_pes(2, 5)
+def test_a_call_that_reads_an_earlier_one_s_out_waits_for_it(world):
+    total = np.ones(1)
+    requests = [world.reduce(total, out=total) for _ in range(3 * lib.PGAS_CALLS_AHEAD)]
+    assert requests[-1].wait() == pytest.approx(float(world.n_pes) ** len(requests))
