@@ -1,41 +1,51 @@
-/* The plan for values that have come with the calls: each member works out its own result. */
+/* Values that have come with the calls. Each member works out its own result at once, and since it
+ * waits for nobody, it needs no list of steps. */
+#include <string.h>
+
 #include "schedule.h"
 
-/* In a buffer of its own, so that the loops that `combine` picks are the same on every member. */
-static void fold(pgas_schedule_t *schedule, int64_t n_terms) {
-    const char *const *terms = schedule->collective->carried;
-    int64_t nbytes,
-        offset = next_window(schedule, schedule->collective->nbytes, WINDOW_NBYTES, &nbytes);
-    if (n_terms == 0) {
-        fill(schedule, offset, nbytes);
-        return;
-    }
-    const char *total = terms[0] + offset;
-    for (int64_t pe = 1; pe < n_terms; pe++) {
-        combine(schedule, work_buffer(schedule, 0), total, terms[pe] + offset, nbytes);
-        total = work_buffer(schedule, 0);
-    }
-    copy(schedule, in_result(offset), in_memory(total), nbytes);
+static bool deliver(pgas_collective_t *collective, int64_t offset, const char *from,
+                    int64_t nbytes) {
+    if (nbytes == 0) return true;
+    if (collective->result == NULL) return collective->store(collective, offset, from, nbytes);
+    memcpy(collective->result + offset, from, (size_t)nbytes);
+    return true;
 }
 
-void plan_carried(pgas_schedule_t *schedule) {
-    const pgas_collective_t *collective = schedule->collective;
-    const char *const *blocks = collective->carried;
+/* In a buffer of its own, so that the loops that `combine` picks are the same on every member. */
+static bool fold(pgas_schedule_t *schedule, int64_t n_terms, int64_t start, int64_t stop) {
+    pgas_collective_t *collective = schedule->collective;
+    const char *const *terms = collective->carried;
+    char *buffer = work_buffer(schedule, 0);
+    for (int64_t offset = start, nbytes; offset < stop; offset += nbytes) {
+        nbytes = stop - offset <= WINDOW_NBYTES ? stop - offset : whole_units(schedule, WINDOW_NBYTES);
+        const char *total = n_terms > 0 ? terms[0] + offset : buffer;
+        if (n_terms == 0) repeat_identity(collective, buffer, nbytes);
+        for (int64_t pe = 1; pe < n_terms; pe++, total = buffer)
+            collective->combine(collective, buffer, total, terms[pe] + offset,
+                                nbytes / collective->unit);
+        if (!deliver(collective, offset - start, total, nbytes)) return false;
+    }
+    return true;
+}
+
+bool run_carried(pgas_schedule_t *schedule) {
+    pgas_collective_t *collective = schedule->collective;
+    const int64_t *own = collective->sent, *edges = collective->received;
     int64_t me = schedule->team->allocation->my_pe, n_pes = schedule->team->allocation->n_pes;
-    schedule->is_last_window = true;
-    if (!collective->has_result) return;
+    if (!collective->has_result) return true;
     switch (collective->pattern) {
     case PGAS_BROADCAST:
-        copy(schedule, in_result(0), in_memory(blocks[collective->root]), collective->nbytes);
-        break;
+        return deliver(collective, 0, collective->carried[collective->root], collective->nbytes);
+    case PGAS_REDUCE:
+        return fold(schedule, n_pes, own ? own[me] : 0, own ? own[me + 1] : collective->nbytes);
+    case PGAS_SCAN: return fold(schedule, me + 1, 0, collective->nbytes);
+    case PGAS_EXCLUSIVE_SCAN: return fold(schedule, me, 0, collective->nbytes);
     case PGAS_COLLECT:
     case PGAS_DEAL:
         for (int64_t pe = 0; pe < n_pes; pe++)
-            copy(schedule, in_result(collective->received[pe]), in_memory(blocks[pe]),
-                 length_at(collective->received, pe));
-        break;
-    case PGAS_REDUCE: fold(schedule, n_pes); break;
-    case PGAS_SCAN: fold(schedule, me + 1); break;
-    case PGAS_EXCLUSIVE_SCAN: fold(schedule, me);
+            if (!deliver(collective, edges[pe], collective->carried[pe], length_at(edges, pe)))
+                return false;
     }
+    return true;
 }

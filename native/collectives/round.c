@@ -101,7 +101,10 @@ static pgas_status_t gather(pgas_team_t *team, bool spin) {
     int64_t total = 0;
     team->runs = runs, team->n_runs = team->allocation->n_parts, team->longest = 0;
     for (int64_t part = 0; part < team->n_runs; part++) {
-        runs[part] = meeting_message(team, part);
+        /* The others have taken the lines of this member's slot, so its own copy is nearer. */
+        runs[part] = part == team->my_part && team->outgoing.nbytes > 0
+                         ? (pgas_run_t){team->outgoing.data, team->outgoing.nbytes, part, 1}
+                         : meeting_message(team, part);
         team->longest = most(team->longest, runs[part].nbytes);
         total += padded(runs[part].nbytes);
     }
@@ -226,8 +229,7 @@ static pgas_status_t post(pgas_team_t *team, pgas_meeting_t meeting, const pgas_
         team->phase = HOPPING, team->known.nbytes = 0;
         return add_run(team, 1, message) ? PGAS_OK : PGAS_NO_MEMORY;
     }
-    if (nbytes > meeting_capacity(&meeting) && !append_message(&team->outgoing, message))
-        return PGAS_NO_MEMORY;
+    if (is_next && !append_message(&team->outgoing, message)) return PGAS_NO_MEMORY;
     meeting_post(team, &meeting, message, nbytes);
     if (is_next) team->phase = GATHERING, team->meeting = meeting;
     return PGAS_OK;

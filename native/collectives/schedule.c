@@ -32,15 +32,6 @@ bool pgas_schedule_needs_scratch(const pgas_team_t *team, const pgas_collective_
 
 /* ---- Steps ---- */
 
-static void repeat(char *to, const char *unit, int64_t unit_nbytes, int64_t nbytes) {
-    enum { STAYS_IN_THE_CACHE = 8 << 10 };
-    memcpy(to, unit, (size_t)unit_nbytes);
-    for (int64_t done = unit_nbytes, length = 0; done < nbytes; done += length) {
-        length = least(done <= STAYS_IN_THE_CACHE ? done : length, nbytes - done);
-        memcpy(to + done, to, (size_t)length);
-    }
-}
-
 static pgas_status_t await_marks(pgas_schedule_t *schedule, const step_t *step, bool spin) {
     pgas_team_t *team = schedule->team;
     bool is_for_all = step->peer < 0;
@@ -110,7 +101,7 @@ static pgas_status_t take_step(pgas_schedule_t *schedule, step_t *step, bool spi
     bool is_sound = true;
     switch (step->action) {
     case COPY: memcpy(step->to, step->from, (size_t)step->nbytes); break;
-    case FILL: repeat(step->to, collective->identity, collective->unit, step->nbytes); break;
+    case FILL: repeat_identity(collective, step->to, step->nbytes); break;
     case LOAD: is_sound = collective->load(collective, step->offset, step->to, step->nbytes); break;
     case STORE:
         is_sound = collective->store(collective, step->offset, step->from, step->nbytes);
@@ -136,9 +127,7 @@ void pgas_schedule_begin(pgas_schedule_t *schedule, pgas_collective_t *collectiv
     schedule->collective = collective;
     schedule->offset = schedule->shift = schedule->next_step = schedule->steps.nbytes = 0;
     schedule->is_last_window = false;
-    schedule->plan = collective->carried           ? plan_carried
-                     : is_worth_an_offer(schedule) ? plan_offer
-                                                   : NULL;
+    schedule->plan = !collective->carried && is_worth_an_offer(schedule) ? plan_offer : NULL;
     /* A deal has several blocks in one buffer. Pages that are not touched cost nothing. */
     int64_t window =
         schedule->team->n_nodes > 1 && !collective->carried ? NETWORK_WINDOW_NBYTES : WINDOW_NBYTES;
@@ -165,6 +154,10 @@ static bool plan_window(pgas_schedule_t *schedule) {
 
 pgas_status_t pgas_schedule_poll(pgas_schedule_t *schedule, bool spin, int64_t *deadline) {
     schedule->is_busy = false;
+    if (schedule->collective->carried && !schedule->is_out_of_memory) {
+        pgas_status_t status = pgas_check_open(schedule->team->allocation);
+        return status != PGAS_OK || run_carried(schedule) ? status : PGAS_BROKEN_OFF;
+    }
     for (bool is_first = true;; is_first = false) {
         pgas_status_t status = pgas_check_open(schedule->team->allocation);
         while (status == PGAS_OK && schedule->next_step < schedule->steps.nbytes) {
@@ -186,7 +179,7 @@ pgas_status_t pgas_schedule_poll(pgas_schedule_t *schedule, bool spin, int64_t *
 bool pgas_schedule_abandon(pgas_schedule_t *schedule) {
     const pgas_allocation_t *allocation = schedule->team->allocation;
     pgas_net_t *net = allocation->node->net;
-    if (!allocation->spans_nodes) return schedule->plan == NULL || schedule->plan == plan_carried;
+    if (!allocation->spans_nodes) return schedule->plan == NULL;
     if (pgas_net_expect_nothing(net, allocation->id) && pgas_net_has_finished(net, &schedule->lent))
         return true;
     schedule->work = (pgas_buffer_t){0}; /* it is the network's now */

@@ -87,7 +87,12 @@ static inline int64_t share_edge(const pgas_schedule_t *schedule, int64_t nbytes
 /* Takes the next window of data with that length. Gives its offset. */
 int64_t next_window(pgas_schedule_t *schedule, int64_t length, int64_t window, int64_t *nbytes);
 /* Three private buffers, each as long as a window. */
-char *work_buffer(const pgas_schedule_t *schedule, int which);
+static inline char *work_buffer(const pgas_schedule_t *schedule, int which) {
+    return schedule->work.data + which * schedule->work_stride;
+}
+
+/* This one adds no step, but does it. */
+void repeat_identity(const pgas_collective_t *collective, char *to, int64_t nbytes);
 
 /* What is not for this member's result is left out. */
 void copy(pgas_schedule_t *schedule, place_t to, place_t from, int64_t nbytes);
@@ -120,12 +125,16 @@ void finish(pgas_schedule_t *schedule);
 
 /* ---- The planners. Each adds the steps for the next window. ---- */
 
-void plan_carried(pgas_schedule_t *schedule);
 void plan_broadcast(pgas_schedule_t *schedule);
 void plan_collect(pgas_schedule_t *schedule);
 void plan_deal(pgas_schedule_t *schedule);
 void plan_reduce(pgas_schedule_t *schedule);
 void plan_scan(pgas_schedule_t *schedule);
+
+/* ---- carried.c ---- */
+
+/* False to break the collective off. */
+bool run_carried(pgas_schedule_t *schedule);
 
 /* ---- single_copy.c ---- */
 

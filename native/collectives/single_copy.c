@@ -149,7 +149,7 @@ static void plan_single_copy(pgas_schedule_t *schedule) {
 
 bool is_worth_an_offer(const pgas_schedule_t *schedule) {
     const pgas_collective_t *collective = schedule->collective;
-    if (collective->carried || schedule->team->n_nodes > 1 || size_of_team(schedule) == 1 ||
+    if (schedule->team->n_nodes > 1 || size_of_team(schedule) == 1 ||
         schedule->is_single_copy_forbidden)
         return false;
     bool moves_blocks = collective->pattern == PGAS_COLLECT || collective->pattern == PGAS_DEAL;

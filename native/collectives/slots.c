@@ -51,7 +51,8 @@ static slot_t *slot_of(const pgas_team_t *team, const pgas_meeting_t *meeting, i
 }
 
 static bool has_posted(const pgas_team_t *team, const pgas_meeting_t *meeting, int64_t part) {
-    return atomic_load(&slot_of(team, meeting, part)->number) == meeting->number;
+    return part == team->my_part ||
+           atomic_load(&slot_of(team, meeting, part)->number) == meeting->number;
 }
 
 static bool all_have_posted(const pgas_team_t *team, pgas_meeting_t *meeting) {

@@ -1,4 +1,6 @@
 /* Adding steps to a schedule. One that would do nothing is left out. */
+#include <string.h>
+
 #include "schedule.h"
 
 static void add(pgas_schedule_t *schedule, step_t step) {
@@ -19,8 +21,13 @@ int64_t next_window(pgas_schedule_t *schedule, int64_t length, int64_t window, i
     return offset;
 }
 
-char *work_buffer(const pgas_schedule_t *schedule, int which) {
-    return schedule->work.data + which * schedule->work_stride;
+void repeat_identity(const pgas_collective_t *collective, char *to, int64_t nbytes) {
+    enum { STAYS_IN_THE_CACHE = 8 << 10 };
+    memcpy(to, collective->identity, (size_t)collective->unit);
+    for (int64_t done = collective->unit, length = 0; done < nbytes; done += length) {
+        length = least(done <= STAYS_IN_THE_CACHE ? done : length, nbytes - done);
+        memcpy(to + done, to, (size_t)length);
+    }
 }
 
 /* ---- Private memory ---- */

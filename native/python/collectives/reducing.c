@@ -12,16 +12,8 @@ static const struct {
 };
 
 static PyObject *ufuncs[FUNCTION];
+static int loops[FUNCTION][NPY_HALF + 1];
 static PyArray_Descr *dtypes[NPY_HALF + 1];
-
-bool reductions_prepare(void) {
-    PyObject *numpy = PyImport_ImportModule("numpy");
-    for (int op = SUM; numpy && op < FUNCTION; op++)
-        if ((ufuncs[op] = PyObject_GetAttrString(numpy, ops[op].ufunc)) == NULL) Py_CLEAR(numpy);
-    for (int type = 0; type <= NPY_HALF; type++)
-        if (PyTypeNum_ISNUMBER(type)) dtypes[type] = PyArray_DescrFromType(type);
-    return discard(numpy);
-}
 
 /* ---- Loops and dtypes ---- */
 
@@ -37,6 +29,17 @@ static int find_loop(PyObject *function, int type) {
             return i;
     }
     return -1;
+}
+
+bool reductions_prepare(void) {
+    PyObject *numpy = PyImport_ImportModule("numpy");
+    for (int op = SUM; numpy && op < FUNCTION; op++)
+        if ((ufuncs[op] = PyObject_GetAttrString(numpy, ops[op].ufunc)) == NULL) Py_CLEAR(numpy);
+    for (int type = 0; numpy && type <= NPY_HALF; type++) {
+        if (PyTypeNum_ISNUMBER(type)) dtypes[type] = PyArray_DescrFromType(type);
+        for (int op = SUM; op < FUNCTION; op++) loops[op][type] = find_loop(ufuncs[op], type);
+    }
+    return discard(numpy);
 }
 
 static void combine(pgas_collective_t *core, char *to, const char *earlier, const char *later,
@@ -189,8 +192,9 @@ static bool end_passes(collective_t *collective) {
 static bool next_pass(collective_t *collective) {
     if (collective->passes == 0) return end_passes(collective);
     const header_t *header = &collective->header;
-    uint32_t plain = 1U << type_number_of(working_dtype_for(collective, NPY_VOID));
-    int type = __builtin_ctz(collective->passes == plain ? plain : collective->passes & ~plain);
+    uint32_t next = collective->passes;
+    if (next & (next - 1)) next &= ~(1U << type_number_of(working_dtype_for(collective, NPY_VOID)));
+    int type = __builtin_ctz(next);
     collective->passes &= ~(1U << type);
     PyArray_Descr *own = working_dtype_for(collective, header->out_type);
     bool receives = type_number_of(own) == type, is_cut = header->kind == REDUCE_SCATTER;
@@ -208,7 +212,7 @@ static bool next_pass(collective_t *collective) {
     if (header->is_exclusive)
         write_identity(header->op, type_of(dtype), collective->identity.bytes);
     PyObject *ufunc = collective->function ? collective->function : ufuncs[header->op];
-    int loop = find_loop(ufunc, type);
+    int loop = collective->function ? find_loop(ufunc, type) : loops[header->op][type];
     if (loop < 0) return refuse_malformed();
     collective->loop = ((PyUFuncObject *)ufunc)->functions[loop];
     collective->loop_data =
