@@ -220,7 +220,7 @@ class Team(engine.TeamBase):
     def reduce_objects(
         self, obj: Any, op: Callable[[Any, Any], Any], *, root: int | None = None
     ) -> Request[Any]:
-        """The objects, combined by `op(a, b)` in the members' order. With `root`, others get None."""
+        """The objects, folded by `op(a, b)` in the members' order. With `root`, others get None."""
 
     # New teams
 

@@ -18,7 +18,8 @@ static bool fold(pgas_schedule_t *schedule, int64_t n_terms, int64_t start, int6
     const char *const *terms = collective->carried;
     char *buffer = work_buffer(schedule, 0);
     for (int64_t offset = start, nbytes; offset < stop; offset += nbytes) {
-        nbytes = stop - offset <= WINDOW_NBYTES ? stop - offset : whole_units(schedule, WINDOW_NBYTES);
+        nbytes =
+            stop - offset <= WINDOW_NBYTES ? stop - offset : whole_units(schedule, WINDOW_NBYTES);
         const char *total = n_terms > 0 ? terms[0] + offset : buffer;
         if (n_terms == 0) repeat_identity(collective, buffer, nbytes);
         for (int64_t pe = 1; pe < n_terms; pe++, total = buffer)

@@ -100,7 +100,8 @@ class Allocating:
     def _prepare_own_part(self) -> Step:
         """Each member backs its own part, so that its pages are near the core that uses them."""
         allocation, order = self._allocation, self._order
-        assert allocation is not None and order is not None
+        assert allocation is not None
+        assert order is not None
         contents, start = order.contents, allocation.own_start
         if self._n_backed < order.nbytes:
             nbytes = min(SLICE_NBYTES, order.nbytes - self._n_backed)

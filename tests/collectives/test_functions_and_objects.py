@@ -83,5 +83,6 @@ async def test_the_member_that_cannot_pickle_is_blamed(world):
     with pytest.raises(pgas.DTypeError if world.my_pe == 1 else pgas.MismatchError) as caught:
         await world.collect_objects(threading.Lock() if world.my_pe == 1 else 1)
     message = str(caught.value)
-    assert "cannot be pickled" in message and "uint8" not in message
+    assert "cannot be pickled" in message
+    assert "uint8" not in message
     assert world.my_pe == 1 or ("PE 1 called collect_objects" in message and ", but" not in message)

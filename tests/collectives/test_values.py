@@ -103,7 +103,8 @@ async def test_a_sum_works_in_a_wider_out_and_never_in_float16(world, length):
     me, halves = world.my_pe, np.full(length, 40_000, np.float16)
     assert (await world.reduce(halves, out=np.zeros(length, np.float32)) == 160_000).all()
     cancelled = await world.reduce(halves if me < 2 else -halves)
-    assert cancelled.dtype == np.float16 and not cancelled.any()
+    assert cancelled.dtype == np.float16
+    assert not cancelled.any()
     assert np.isinf(await world.reduce(halves)).all()
 
     # Each member gets what its own `out` calls for.

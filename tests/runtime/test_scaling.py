@@ -61,6 +61,7 @@ MOVING = """
 
     async def main(world):
         n, large, costs = world.n_pes, np.ones(NBYTES // 8), {}
+        net = world._runtime.network.core
         for name, call in {
             "small reduce": lambda: world.reduce(float(world.my_pe)),
             "small broadcast": lambda: world.broadcast(1.0, n // 2),
@@ -69,10 +70,10 @@ MOVING = """
             "large reduce to a root": lambda: world.reduce(large, root=n - 1),
             "large broadcast": lambda: world.broadcast(large, n // 2, out=large),
         }.items():
-            before = lib.pgas_net_counts(world._runtime.network.core)
+            before = lib.pgas_net_counts(net)
             await call()
             await world.quiet()
-            after = lib.pgas_net_counts(world._runtime.network.core)
+            after = lib.pgas_net_counts(net)
             costs[name] = {
                 "letters": after.letters_sent - before.letters_sent,
                 "nbytes": after.nbytes_sent - before.nbytes_sent,
@@ -81,15 +82,16 @@ MOVING = """
 
         counts = (np.arange(n) + world.my_pe) % 3
         for _ in range(2):  # the first time, it learns addresses
-            before = lib.pgas_net_counts(world._runtime.network.core)
+            before = lib.pgas_net_counts(net)
             tracemalloc.start()
             await world.alltoallv(large[: counts.sum()], counts)
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-            nbytes = lib.pgas_net_counts(world._runtime.network.core).nbytes_sent - before.nbytes_sent
+            nbytes = lib.pgas_net_counts(net).nbytes_sent - before.nbytes_sent
         core = world._queue.core
         buffers = (core.table, core.outgoing, core.assembled, core.known, core.spare)
-        costs["alltoallv"] = {"nbytes": nbytes, "memory": peak + sum(each.capacity for each in buffers)}
+        memory = peak + sum(each.capacity for each in buffers)
+        costs["alltoallv"] = {"nbytes": nbytes, "memory": memory}
         print(json.dumps(costs))
 """
 
