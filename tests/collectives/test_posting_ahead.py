@@ -1,5 +1,6 @@
 """Within a node, a small collective needs nothing more from a member that has called it."""
 
+import asyncio
 import time
 
 import numpy as np
@@ -42,6 +43,23 @@ def test_the_others_finish_while_the_first_to_call_is_away(world, n_calls):
             np.testing.assert_equal(request.wait(), expected(team.my_pe, team.n_pes))
         if team.my_pe > 0:
             flags.atomic_add(1, 0, index=1).wait()
+
+
+@on_pes(2)
+async def test_a_barrier_that_is_awaited_behind_another_call_is_woken(world):
+    turn = await world.zeros((), np.int64)
+    if world.my_pe == 0:
+        earlier, barrier = world.reduce(1), asyncio.create_task(world.barrier())
+        await asyncio.sleep(0)  # in which that task begins to wait
+        await turn.atomic_set(1, 1)
+        await earlier
+        await turn.atomic_set(2, 1)
+        await barrier
+    else:
+        await turn.wait_until("==", 1)
+        await world.reduce(1)
+        await turn.wait_until("==", 2)
+        await world.barrier()
 
 
 @on_pes(2, 5)

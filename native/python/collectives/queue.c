@@ -225,11 +225,13 @@ static void advance(queue_t *queue, bool spin) {
                         queue->scratch ? Py_NewRef(((allocation_t *)queue->scratch)->pin) : NULL};
     spin |= queue->was_busy; /* the others are at it too */
     int64_t deadline = 0;
+    bool has_moved_up = false;
     while (queue->first) {
         queue->was_asked_meanwhile = queue->was_busy = false;
         pgas_status_t status = advance_first(queue, spin, &deadline);
         if (status != PGAS_PENDING) {
             end_first(queue, status == PGAS_OK);
+            has_moved_up = true;
             continue;
         }
         if (queue->first->next) post_ahead(queue);
@@ -238,7 +240,8 @@ static void advance(queue_t *queue, bool spin) {
     bool is_shielded = queue->is_shielded;
     queue->is_advancing = queue->is_shielded = false;
     progress.is_busy |= queue->was_busy;
-    if (queue->first && has_steps_left(queue)) progress_keep_running(queue->first->request);
+    if (queue->first && (has_moved_up || has_steps_left(queue)))
+        progress_keep_running(queue->first->request);
     if (queue->first == NULL && queue->is_broken) pgas_schedule_close(&queue->schedule);
     for (size_t i = 0; i < Py_ARRAY_LENGTH(pins); i++) Py_XDECREF(pins[i]);
     if (is_shielded) shield_lower();
