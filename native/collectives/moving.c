@@ -117,6 +117,7 @@ void plan_collect(pgas_schedule_t *schedule) {
     int64_t window = schedule->shift ? NETWORK_WINDOW_NBYTES : WINDOW_NBYTES;
     int64_t offset = next_window(schedule, schedule->collective->longest, window, &window);
     (schedule->shift ? collect_across : collect_here)(schedule, offset, window);
+    schedule->is_last_window |= schedule->steps.nbytes == 0; /* later ones would be empty too */
     if (schedule->is_last_window && ++schedule->shift < schedule->team->n_nodes)
         schedule->offset = 0, schedule->is_last_window = false;
 }

@@ -220,10 +220,12 @@ static inline announcement_t announcement_of(const collective_t *collective, int
     return announcement_in(collective, pgas_round_run_of(&collective->queue->team, pe));
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `run` is a name
 #define FOR_EACH_RUN(run, collective)                                                              \
     for (const pgas_run_t *run = (collective)->queue->team.runs,                                   \
                           *end_ = run + (collective)->queue->team.n_runs;                          \
          run < end_; run++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 uint8_t type_number_of(const PyArray_Descr *dtype);
 /* Sets the header's flag, once the value and the counts are bound. */

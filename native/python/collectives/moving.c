@@ -95,7 +95,7 @@ static void take_rows(collective_t *collective, const announcement_t *model) {
 }
 
 static void agree_on_rows(collective_t *collective) {
-    announcement_t model;
+    announcement_t model = {0};
     FOR_EACH_RUN(run, collective) {
         model = announcement_in(collective, run);
         if (has_rows(&model)) break;
