@@ -109,7 +109,7 @@ static PyObject *start(call_t *call) {
 }
 
 #define COLLECTIVE(name, kind)                                                                     \
-    { "Team." name, start, &TeamBaseType, .variant = kind }
+    { "Team." name, start, &TeamBaseType, .variant = (kind) }
 
 const method_spec_t team_methods[] = {
     COLLECTIVE("barrier", BARRIER),
