@@ -108,15 +108,15 @@ def test_a_job_that_fails_reports_only_its_own_error(sanitized, layout, library)
 
 
 PRINT_PATCHES = """
-    import patches
+    from pgas.bench.check import _patches
     async def main(world):
         await (await world.zeros(1 << 20)).get(1 - world.my_pe)
-        print(patches.patched_files())
+        assert any("/libucm" in it.path or "/libfabric" in it.path for it in _patches.mappings())
+        print(_patches.patched_files())
 """
 
 
 def patches_without_sanitizer(**variables):
-    variables["PYTHONPATH"] = str(TESTS / "native/asan")
     job = launch(*options_for("1+1"), "-c", program(PRINT_PATCHES), env=variables)
     assert job.returncode == 0, job.stderr
     return set(job.stdout.splitlines())

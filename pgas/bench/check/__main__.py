@@ -1,0 +1,44 @@
+import pgas
+from pgas_protocol.statuses import FAILURE
+
+from .. import _command
+from . import __doc__ as description
+from . import _hosts, _links
+from ._checks import CHECKS, CannotCheckError
+from ._layout import Layout
+from ._report import Findings, Outcome
+
+
+async def main(world: pgas.World) -> None:
+    parser = _command.Parser("check", description)
+    options = await _command.read_options(world, "check", parser.parse_args)
+
+    def report(text: str, end: str = "\n") -> None:
+        if world.my_pe == 0 and not options.json:
+            print(text, end=end, flush=True)
+
+    layout, outcomes = await Layout.find(world), []
+    report(f"check\n  PEs: {world.n_pes}\n  Nodes: {len(layout.nodes)}\n\nChecks")
+    for name in CHECKS:
+        report(f"  {name:<24}", end="")  # first, so that one that hangs or crashes is named
+        outcomes.append(await _run(name, layout))
+        report(str(outcomes[-1]))
+    links = await _links.measure(layout)
+    findings = Findings(outcomes, await _hosts.describe(world), links)
+    if world.my_pe == 0:
+        print(findings.as_json() if options.json else findings.as_text())
+        if any(outcome.faults for outcome in outcomes):
+            world.exit(FAILURE)
+
+
+async def _run(name: str, layout: Layout) -> Outcome:
+    try:
+        fault = await CHECKS[name](layout)
+    except CannotCheckError as error:
+        return Outcome(name, [], str(error))
+    faults = enumerate(await layout.world.collect_objects(fault))
+    return Outcome(name, [f"PE {pe} {fault}" for pe, fault in faults if fault], None)
+
+
+if __name__ == "__main__":
+    pgas.run(main)

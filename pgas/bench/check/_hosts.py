@@ -1,0 +1,54 @@
+"""What each node has, and uses."""
+
+import os
+import platform
+import socket
+from typing import NamedTuple
+
+import numpy as np
+
+import pgas
+
+from ..._internal import describe_network
+
+_SETTINGS = ("PGAS_", "UCX_", "FI_")
+
+
+class Host(NamedTuple):
+    name: str
+    pes: list[int]
+    cores: list[list[int]]  # that each of those may run on
+    transport: str
+    devices: list[str]
+    cards: list[str]
+    unused_card: str | None
+    software: dict[str, str]
+    settings: dict[str, str]
+
+    def all_cores(self) -> list[int]:
+        return sorted({core for cores in self.cores for core in cores})
+
+
+async def describe(world: pgas.World) -> list[Host]:
+    """Collective. Only PE 0 gets them."""
+    own = world.my_pe, sorted(os.sched_getaffinity(0))
+    host = None
+    if neighbours := await world.node.collect_objects(own, root=0):
+        network = describe_network(world)
+        host = Host(
+            socket.gethostname(),
+            [pe for pe, _ in neighbours],
+            [cores for _, cores in neighbours],
+            network.transport,
+            network.devices,
+            network.cards,
+            network.unused_card,
+            {
+                "pgas": pgas.__version__,
+                "python": platform.python_version(),
+                "numpy": np.__version__,
+                "system": platform.platform(),
+            },
+            {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)},
+        )
+    return [*filter(None, await world.collect_objects(host, root=0) or [])]

@@ -1,0 +1,78 @@
+"""The findings, as text or as JSON."""
+
+import itertools
+import json
+from typing import NamedTuple
+
+from pgas_protocol.text import name_pes, printable
+
+from ._hosts import Host
+from ._links import Link, why_slow
+
+
+class Outcome(NamedTuple):
+    name: str
+    faults: list[str]
+    not_run: str | None  # why
+
+    def __str__(self) -> str:
+        more = f", and {len(self.faults) - 1} more" * (len(self.faults) > 1)
+        verdict = f"not run: {self.not_run}" if self.not_run else "ok"
+        return printable(f"FAILED: {self.faults[0]}{more}" if self.faults else verdict)
+
+
+class Findings(NamedTuple):
+    checks: list[Outcome]
+    hosts: list[Host]
+    links: list[Link]
+
+    def warnings(self) -> list[str]:
+        names = {host.pes[0]: host.name for host in self.hosts}
+        found = [
+            f"the link from PE {link.source} on {names[link.source]} to PE {link.target} on "
+            f"{names[link.target]} is slow: {reason}"
+            for link in self.links
+            if len(self.hosts) > 1 and (reason := why_slow(link, self.links))
+        ]
+        for host in self.hosts:
+            if host.unused_card:
+                found.append(f"{host.name}: {host.unused_card}")
+            if len(host.pes) > (n_cores := len(host.all_cores())):
+                found.append(f"{host.name}: {len(host.pes)} PEs share {n_cores} of its cores")
+        return found
+
+    def as_json(self) -> str:
+        return json.dumps(
+            {
+                "passed": not any(check.faults for check in self.checks),
+                "warnings": self.warnings(),
+                **{name: [each._asdict() for each in rows] for name, rows in self._asdict().items()},
+            }
+        )
+
+    def as_text(self) -> str:
+        """All but the checks, which are printed as they end."""
+        lines = ["", "Hosts"]
+        for host in self.hosts:
+            is_bound = len({tuple(cores) for cores in host.cores}) > 1
+            lines += [
+                f"  {host.name}: {name_pes(host.pes)}",
+                f"    cores: {_ranges(host.all_cores())}{', bound' * is_bound}",
+                f"    transport: {host.transport}",
+                *[f"    device: {', '.join(host.devices)}"] * bool(host.devices),
+            ]
+        if self.links:
+            lines += ["", f"{'Links':<24}{'latency, us':>14}{'bandwidth, MB/s':>18}"]
+        for link in self.links:
+            ends = f"  PE {link.source} to PE {link.target}"
+            lines.append(f"{ends:<24}{link.seconds * 1e6:14.2f}{link.bytes_per_second / 1e6:18.0f}")
+        warnings = [f"  {warning}" for warning in self.warnings()]
+        lines += ["", "Warnings", *warnings] if warnings else ["", "No warnings."]
+        return "\n".join(map(printable, lines))
+
+
+def _ranges(numbers: list[int]) -> str:
+    """As in "0-3,8"."""
+    groups = itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    runs = ([number for _, number in run] for _, run in groups)
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
