@@ -5,6 +5,7 @@ They import nothing else that is private, and touch no private attribute of a pu
 
 import atexit
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ._array import SymmetricArray
 from ._binding import Category, Function, Request, as_method, engine, lib
 from ._bootstrap import exit_handlers
 from ._bootstrap.links.base import flush_output, uncaught_error
+from ._bootstrap.transports import cards
 from ._collectives.procedure import Done, Procedure, Round
 from ._errors import ArgumentError, label, operation
 from ._lock import Lock
@@ -35,12 +37,14 @@ __all__ = [
     "DType",
     "Function",
     "Memory",
+    "NetworkReport",
     "Shape",
     "abandon",
     "as_array_spec",
     "as_method",
     "available_memory",
     "choose",
+    "describe_network",
     "engine",
     "flush_output",
     "is_mapped",
@@ -83,6 +87,24 @@ def take_over_exit() -> list[Callable[[], object]]:
 def transfers_keep_order() -> bool:
     """From one PE to another, with no fence. Only chaos breaks that."""
     return not observer.holds_transfers
+
+
+# The network
+
+
+class NetworkReport(NamedTuple):
+    transport: str
+    devices: list[str]  # in use; until UCX has a connection, all that it may choose from
+    cards: list[str]  # the fast ones that this host has
+    unused_card: str | None  # a warning with its reason, if none of them is in use
+
+
+def describe_network(world: World) -> NetworkReport:
+    in_use = world._runtime.network
+    if in_use is None:
+        return NetworkReport("shared memory", [], cards.names(), None)
+    devices = [device.name for device in in_use.devices()]
+    return NetworkReport(in_use.library.name, devices, cards.names(), in_use.unused_card())
 
 
 # Teams

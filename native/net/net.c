@@ -76,6 +76,22 @@ const char *pgas_net_address(pgas_net_t *net, int64_t *nbytes) {
     return address;
 }
 
+void pgas_net_describe(pgas_net_t *net, char *text, int64_t capacity) {
+    memset(text, 0, (size_t)capacity);
+    if (net_enter(net) != PGAS_OK) return;
+    pgas_transport_t *transport = net->transport;
+    FILE *stream = transport->describe ? fmemopen(text, (size_t)capacity - 1, "w") : NULL;
+    if (stream) {
+        transport->describe(transport, NULL, stream);
+        peer_t *peer;
+        SLIST_FOREACH (peer, &net->connected, in_connected)
+            if (peer->connection && !ferror(stream))
+                transport->describe(transport, peer->connection, stream);
+        (void)fclose(stream);
+    }
+    net_leave(net);
+}
+
 void pgas_net_need_peers(pgas_net_t *net, bool needed) {
     if (net_enter(net) != PGAS_OK) return;
     net->needs_peers = needed;

@@ -282,8 +282,9 @@ static void close_port(pgas_transport_t *self) {
     leave(port);
 }
 
-static const pgas_transport_t table = {open_port, address, connect_to, send_to,    land,  decline,
-                                       poll_port, arm,     disconnect, close_port, "mock"};
+static const pgas_transport_t table = {open_port,  address,    connect_to,       send_to,
+                                       land,       decline,    poll_port,        arm,
+                                       disconnect, close_port, .version = "mock"};
 
 /* ---- The fabric ---- */
 

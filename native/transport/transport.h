@@ -12,6 +12,7 @@
 #define PGAS_TRANSPORT_H
 
 #include <stddef.h>
+#include <stdio.h>
 #include <sys/queue.h>
 
 #include "pgas.h"
@@ -73,6 +74,11 @@ struct pgas_transport {
     void (*disconnect)(pgas_transport_t *self, pgas_connection_t *connection);
     void (*close)(pgas_transport_t *self);
     char version[32];
+
+    /* The rest may be NULL. */
+
+    /* Prints the library's own account of a connection or, with NULL, of its devices. */
+    void (*describe)(pgas_transport_t *self, pgas_connection_t *connection, FILE *stream);
 };
 
 #endif

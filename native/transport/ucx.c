@@ -163,8 +163,17 @@ static void disconnect(pgas_transport_t *self, pgas_connection_t *connection) {
     if (is_request(outcome)) ucx.ucp_request_free(outcome);
 }
 
-static pgas_transport_t table = {open_ucx, address, connect_to, send_to,   land, decline,
-                                 poll_ucx, arm,     disconnect, close_ucx, ""};
+static void describe(pgas_transport_t *self, pgas_connection_t *connection, FILE *stream) {
+    (void)self;
+    if (connection)
+        ucx.ucp_ep_print_info(connection, stream);
+    else
+        ucx.ucp_context_print_info(ucx.context, stream);
+}
+
+static pgas_transport_t table = {
+    open_ucx,   address,   connect_to,          send_to, land, decline, poll_ucx, arm,
+    disconnect, close_ucx, .describe = describe};
 
 /* ---- Loading ---- */
 

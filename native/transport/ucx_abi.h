@@ -9,6 +9,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 typedef int8_t ucx_status_t;
 
@@ -115,6 +116,8 @@ typedef struct {
     X(const char *, ucs_status_string, (ucx_status_t))                                             \
     X(ucx_status_t, ucp_init_version,                                                              \
       (unsigned, unsigned, const ucx_context_params_t *, const void *, void **))                   \
+    X(void, ucp_context_print_info, (void *, FILE *))                                              \
+    X(void, ucp_ep_print_info, (void *, FILE *))                                                   \
     X(void, ucp_cleanup, (void *))                                                                 \
     X(ucx_status_t, ucp_worker_create, (void *, const ucx_worker_params_t *, void **))             \
     X(void, ucp_worker_destroy, (void *))                                                          \

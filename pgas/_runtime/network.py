@@ -5,17 +5,20 @@ import contextlib
 import functools
 import os
 import resource
+import socket
+import sys
 import time
 from collections.abc import Iterator
 from typing import Self
 
 from pgas_protocol import __version__, settings
+from pgas_protocol.text import printable
 
 from .._arguments.plain import setting
 from .._binding import CData, ffi, lib
 from .._bootstrap.links import Joining, Link
 from .._bootstrap.placement import Members, host_cpus
-from .._bootstrap.transports import libraries
+from .._bootstrap.transports import cards, libraries
 from .._errors import StateError
 from .node import Node
 
@@ -31,8 +34,8 @@ atexit.register(_at_exit.close)
 class Network:
     """It lasts as long as the process."""
 
-    def __init__(self, node: Node, link: Link, core: CData) -> None:
-        self.node, self.core = node, core
+    def __init__(self, node: Node, link: Link, library: libraries.Library, core: CData) -> None:
+        self.node, self.library, self.core = node, library, core
         self._link = link
         self._exposed: dict[int, object] = {}  # the pin of each allocation, by its id
         self._still_busy: set[int] = set()
@@ -71,7 +74,25 @@ class Network:
         lib.pgas_net_set_timeout(core, timeout)
         nbytes = ffi.new("int64_t *")
         link.put("address", ffi.unpack(lib.pgas_net_address(core, nbytes), nbytes[0]).hex())
-        return cls(node, link, core)
+        network = cls(node, link, library, core)
+        if link.my_pe == 0 and not library.is_pinned and (warning := network.unused_card()):
+            # Not by `warnings`, whose filters may turn it into an error on this PE alone.
+            print(f"pgas: {printable(warning)}", file=sys.stderr, flush=True)
+        return network
+
+    def devices(self) -> list[libraries.Device]:
+        return self.library.devices(self.core)
+
+    def unused_card(self) -> str | None:
+        """Says so if this host has fast cards, and this PE uses none of them."""
+        present = cards.names()
+        if not present or any(device.is_card for device in self.devices()):
+            return None
+        return (
+            f"{socket.gethostname()} does not use its fast network ({', '.join(present)}), but "
+            f"{self.library.name} on {', '.join(device.name for device in self.devices())}: "
+            f"{self.library.why_no_card}"
+        )
 
     def find_relays(self, world: Members) -> Joining[None]:
         """News goes to a node's leader, and from there to the leaders 1, 2, 4, ... nodes on."""

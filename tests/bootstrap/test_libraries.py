@@ -136,3 +136,56 @@ def test_hosts_with_different_software_are_refused():
     job = launch(*options_for("1+1"), sys.executable, "-c", code)
     assert job.returncode == 1
     assert "PE 1: init: this host has pgas 0.0 with UCX" in job.stderr
+
+
+# Cards
+
+REPORT = """
+    from pgas._internal import describe_network
+    async def main(world):
+        await world.barrier()
+        print(tuple(describe_network(world)))
+"""
+
+
+@pytest.fixture
+def made_up_cards(tmp_path):
+    """Gives code that shows pgas a card with one of two ports up, a dead one, and a soft one."""
+    ports = {"mlx5_0:1": "1: DOWN", "mlx5_0:2": "4: ACTIVE", "mlx5_1:1": "1: DOWN"}
+    for name, state in (ports | {"rxe0:1": "4: ACTIVE"}).items():
+        card, port = name.split(":")
+        (tmp_path / "infiniband" / card / "ports" / port).mkdir(parents=True)
+        (tmp_path / "infiniband" / card / "ports" / port / "state").write_text(f"{state}\n")
+        if name in ports:
+            (tmp_path / "infiniband" / card / "device/driver").mkdir(parents=True, exist_ok=True)
+    return f"""
+    import pathlib
+    from pgas._bootstrap.transports import cards, choice
+    cards._SYSFS = pathlib.Path("{tmp_path}")
+    """
+
+
+ON_HOSTS = """
+    def load_on_a_host(placement, n_pes, load=choice.load):
+        placement.is_virtual = False
+        return load(placement, n_pes)
+    choice.load = load_on_a_host
+"""
+
+
+def test_the_network_is_described(made_up_cards):
+    job = launch("-n", 1, "-c", program(made_up_cards + REPORT))
+    assert job.stdout == "('shared memory', [], ['mlx5_0'], None)\n"
+    job = run_program("1+1", made_up_cards + REPORT)
+    report = r"\('UCX [\d.]+', \['lo'\], \['mlx5_0'\], '.* on lo: --virtual-nodes chooses that'\)\n"
+    assert re.fullmatch(report * 2, job.stdout)
+    assert job.stderr == ""
+
+
+def test_an_unused_card_gets_one_warning_with_the_reason(made_up_cards):
+    variables = {"PGAS_UCX": "wheel", "UCX_NET_DEVICES": "lo"}
+    job = run_program("1+1", made_up_cards + ON_HOSTS + REPORT, env=variables)
+    warning = r"pgas: (.* does not use its fast network \(mlx5_0\), but UCX \S+ on lo: .*wheel.*)\n"
+    assert job.stdout.count(re.fullmatch(warning, job.stderr)[1]) == 2
+    job = run_program("1+1", made_up_cards + ON_HOSTS + REPORT, env={"PGAS_INTERFACE": "lo"})
+    assert (job.stdout.count("--interface chooses that"), job.stderr) == (2, "")

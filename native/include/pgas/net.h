@@ -41,6 +41,8 @@ void pgas_net_abandon(pgas_net_t *net);
 const char *pgas_transport_version(const pgas_transport_t *transport);
 
 const char *pgas_net_address(pgas_net_t *net, int64_t *nbytes);
+/* The library's own account of its devices and of as many connections as fit, if it gives one. */
+void pgas_net_describe(pgas_net_t *net, char *text, int64_t capacity);
 /* The connection itself waits for the first message. */
 pgas_status_t pgas_net_introduce(pgas_net_t *net, int32_t pe, const char *address, int64_t nbytes);
 /* While they are needed, losing one fails the job. */

@@ -217,5 +217,5 @@ static bool arm(pgas_transport_t *self, pgas_nap_t *nap) {
     return true;
 }
 
-pgas_transport_t ofi_table = {open_ofi, address, connect_to, send_to,   ofi_land, ofi_decline,
-                              poll_ofi, arm,     disconnect, close_ofi, ""};
+pgas_transport_t ofi_table = {open_ofi, address, connect_to, send_to,   ofi_land,     ofi_decline,
+                              poll_ofi, arm,     disconnect, close_ofi, .version = ""};

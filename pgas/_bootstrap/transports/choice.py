@@ -1,6 +1,5 @@
 """Choosing the network library. Each PE does so alone, and they compare as they join."""
 
-import contextlib
 import functools
 import os
 
@@ -8,7 +7,7 @@ from pgas_protocol import settings
 
 from ..._errors import StateError
 from ..placement import Placement
-from . import ofi, ucx
+from . import cards, ofi, ucx
 from .libraries import Library, UnavailableError
 
 
@@ -18,17 +17,32 @@ def load(placement: Placement, n_pes: int) -> Library:
         choices = ", ".join(settings.TRANSPORTS)
         raise StateError(f"{settings.TRANSPORT} must be one of {choices}, not {wanted!r}")
     interface = ofi.LOOPBACK if placement.is_virtual else os.environ.get(settings.INTERFACE)
-    load_ucx = functools.partial(ucx.load, interface)
+    load_ucx = functools.partial(ucx.load, interface, n_pes)
     load_ofi = functools.partial(ofi.load, interface, placement.my_pe, n_pes)
-    if wanted == "auto" and not placement.is_virtual and ofi.has_card():
-        with contextlib.suppress(UnavailableError):
+    passed_over = []
+    if wanted == "auto" and not placement.is_virtual and _card_is_left_to_libfabric():
+        try:
             return load_ofi(needs_card=True)
+        except UnavailableError as error:
+            passed_over.append(f"libfabric: {error}")
+    elif wanted == "ucx" and cards.need_libfabric():
+        passed_over.append("Such a card needs --transport ofi")
 
     reasons = []
     for transport, name, attempt in [("ucx", "UCX", load_ucx), ("ofi", "libfabric", load_ofi)]:
         if wanted in ("auto", transport):
             try:
-                return attempt()
+                library = attempt()
             except UnavailableError as error:
                 reasons.append(f"{name}: {error}")
+                continue
+            if interface:
+                chooser = "--virtual-nodes" if placement.is_virtual else "--interface"
+                return library._replace(why_no_card=f"{chooser} chooses that", is_pinned=True)
+            others = passed_over if transport == "ucx" else reasons
+            return library._replace(why_no_card=". ".join([library.why_no_card, *others]))
     raise StateError(f"a job on several nodes needs {'. Or it needs '.join(reasons)}")
+
+
+def _card_is_left_to_libfabric() -> bool:
+    return cards.need_libfabric() or (bool(cards.names()) and ucx.falls_back_on_wheel())

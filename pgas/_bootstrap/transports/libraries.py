@@ -2,10 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from ..._binding import CData, ffi, lib
+
+
+class Device(NamedTuple):
+    name: str
+    is_card: bool  # TCP over a card's IP interface does not count
 
 
 class Library(NamedTuple):
@@ -16,6 +21,9 @@ class Library(NamedTuple):
     device: str | None
     variables: Mapping[str, str]  # to open it with
     how_to_ask: str  # why it does not open
+    devices: Callable[[CData], list[Device]]  # that an open network uses
+    why_no_card: str  # if none of those is one
+    is_pinned: bool = False  # the user has chosen the device, and needs no warning
 
 
 class UnavailableError(Exception):

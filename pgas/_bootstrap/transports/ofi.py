@@ -3,17 +3,23 @@
 import itertools
 import os
 import socket
-from pathlib import Path
 from typing import NamedTuple
 
 from ..._binding import CData, ffi, lib
-from .libraries import Library, UnavailableError, environment, error_buffer, text_of, unless_set
+from . import cards
+from .libraries import (
+    Device,
+    Library,
+    UnavailableError,
+    environment,
+    error_buffer,
+    text_of,
+    unless_set,
+)
 
 LOOPBACK = "lo"
-_SYSFS = Path("/sys/class")
-_CARD_DRIVERS = ("efa", "hfi1")  # Slingshot's cards have a class of their own
-_CARD_PROVIDERS = ("cxi", "efa", "opx", "psm2")
-_BEST_FIRST = (*_CARD_PROVIDERS, "verbs;ofi_rxm", "tcp", "tcp;ofi_rxm")
+_CARD_PROVIDERS = ("cxi", "efa", "opx", "psm2", "verbs;ofi_rxm")
+_BEST_FIRST = (*_CARD_PROVIDERS, "tcp", "tcp;ofi_rxm")
 _HOW_TO_GET = (
     f"Install libfabric 1.{lib.PGAS_OFI_OLDEST_MINOR} or later with its headers on every host "
     "(Debian's libfabric-dev, or the site's own), and then install pgas again: "
@@ -44,11 +50,12 @@ class _Route(NamedTuple):
         """EFA's devices are its cards' names, with a suffix."""
         return self.is_loopback if device == LOOPBACK else self.device in (device, f"{device}-rdm")
 
-
-def has_card() -> bool:
-    """Whether this host has one that libfabric is the native way onto. It loads nothing."""
-    drivers = (link.resolve().name for link in _SYSFS.glob("infiniband/*/device/driver"))
-    return any(_SYSFS.glob("cxi/*")) or any(driver in _CARD_DRIVERS for driver in drivers)
+    @property
+    def is_on_card(self) -> bool:
+        """psm3 also runs on plain sockets."""
+        if self.provider == "psm3":
+            return self.device in cards.names()
+        return self.provider in _CARD_PROVIDERS
 
 
 def load(interface: str | None, my_pe: int, n_pes: int, *, needs_card: bool = False) -> Library:
@@ -64,11 +71,15 @@ def load(interface: str | None, my_pe: int, n_pes: int, *, needs_card: bool = Fa
         route = choices[my_pe % len(choices)]
     else:
         route = routes[0]
-    if needs_card and route.provider not in _CARD_PROVIDERS:
-        raise UnavailableError("it has no provider for this host's card")
+    why_no_card = "no provider drives the card, and `pgasrun --info` says why"
+    if needs_card and not route.is_on_card:
+        raise UnavailableError(why_no_card)
     name = f"libfabric {text_of(survey.version)} ({route.provider})"
     how_to_ask = "FI_LOG_LEVEL=warn has libfabric explain"
-    return Library(survey.choose(route.number), name, route.device, variables, how_to_ask)
+    transport, devices = survey.choose(route.number), [Device(route.device, route.is_on_card)]
+    return Library(
+        transport, name, route.device, variables, how_to_ask, lambda _: devices, why_no_card
+    )
 
 
 def describe() -> list[str]:
@@ -103,7 +114,10 @@ def _routes(survey: CData) -> list[_Route]:
         names = text_of(found.provider), text_of(found.device)
         routes.append(_Route(len(routes), *names, found.is_loopback))
     ranking = [*_BEST_FIRST, *(route.provider for route in routes)]
-    return sorted(routes, key=lambda route: (ranking.index(route.provider), route.is_loopback))
+    return sorted(
+        routes,
+        key=lambda route: (not route.is_on_card, ranking.index(route.provider), route.is_loopback),
+    )
 
 
 def _first_on(device: str, routes: list[_Route]) -> _Route:

@@ -2,12 +2,22 @@
 
 import importlib.util
 import os
+import re
 import socket
 from pathlib import Path
 
-from ..._binding import CData, lib
+from ..._binding import CData, ffi, lib
 from ..._errors import StateError
-from .libraries import Library, UnavailableError, environment, error_buffer, text_of, unless_set
+from . import cards
+from .libraries import (
+    Device,
+    Library,
+    UnavailableError,
+    environment,
+    error_buffer,
+    text_of,
+    unless_set,
+)
 
 _VARIABLE = "PGAS_UCX"
 _FILE = "libucp.so.0"
@@ -29,16 +39,29 @@ _DEFAULTS = {
     "UCX_TCP_TX_SEG_SIZE": "256k",
     "UCX_TCP_RX_SEG_SIZE": "256k",
 }
+# In what UCX prints of a connection, and of itself. Each gives a transport and its device.
+_LANE = r"lane\[\d+\]: +\d+:(\w+)/(\S+)\.\d+ "
+_RESOURCE = r"resource \d+ .* flags \S+ (\w+)/(\S+)"
+_CARD_TRANSPORTS = ("rc_", "dc_", "ud_", "srd", "ugni")
+_DESCRIPTION_CAPACITY = 1 << 16
 
 
-def load(interface: str | None) -> Library:
-    transport, _ = _find()
-    variables = unless_set(_DEFAULTS)
+def load(interface: str | None, n_pes: int) -> Library:
+    transport, origin = _find()
+    # Past 256, UCX gives up transports that take a queue pair for each peer.
+    variables = unless_set(_DEFAULTS | {"UCX_NUM_EPS": str(n_pes)})
     if interface:
-        _check_exists(interface)
-        variables["UCX_NET_DEVICES"] = interface
+        variables["UCX_NET_DEVICES"] = ",".join(map(_full_name, interface.split(",")))
     how_to_ask = "UCX_LOG_LEVEL=warn has UCX explain"
-    return Library(transport, _name_of(transport), interface, variables, how_to_ask)
+    name = _name_of(transport)
+    return Library(transport, name, interface, variables, how_to_ask, _devices, _why_tcp(origin))
+
+
+def falls_back_on_wheel() -> bool:
+    try:
+        return not os.environ.get(_VARIABLE) and _find()[1] == "wheel"
+    except UnavailableError:
+        return False
 
 
 def describe() -> list[str]:
@@ -73,13 +96,33 @@ def _name_of(transport: CData) -> str:
     return f"UCX {text_of(lib.pgas_transport_version(transport))}"
 
 
-def _check_exists(interface: str) -> None:
-    """UCX would only warn of a device that is not there, and then reach nobody."""
+def _full_name(device: str) -> str:
+    """UCX would only warn of a name that it does not know, and most know a card only by port."""
     present = [name for _, name in socket.if_nameindex()]
-    present += sorted(card.name for card in Path("/sys/class/infiniband").glob("*"))
-    for device in interface.split(","):
-        if device.partition(":")[0] not in present:  # a card is named with its port, as mlx5_0:1
-            raise StateError(
-                f"{socket.gethostname()} has no network interface {device!r}, only "
-                f"{', '.join(present)}"
-            )
+    for card in cards.rdma_devices():
+        if device == card:
+            return ",".join(cards.active_ports(card) or cards.ports(card) or [card])
+        present += cards.ports(card)
+    if device not in present:
+        raise StateError(
+            f"{socket.gethostname()} has no network interface {device!r}, only {', '.join(present)}"
+        )
+    return device
+
+
+def _devices(network: CData) -> list[Device]:
+    """Those of its connections or, before there is one, all that it may choose from."""
+    text = ffi.new("char[]", _DESCRIPTION_CAPACITY)
+    lib.pgas_net_describe(network, text, len(text))
+    found = re.findall(_LANE, text_of(text)) or re.findall(_RESOURCE, text_of(text))
+    devices = (Device(name, way.startswith(_CARD_TRANSPORTS)) for way, name in found)
+    on_ip = {name for way, name in found if way == "tcp"}
+    return [each for each in dict.fromkeys(devices) if each.is_card or each.name in on_ip]
+
+
+def _why_tcp(origin: str) -> str:
+    if origin == "wheel":
+        return "UCX's wheel has TCP only, so install the system's UCX, or the site's"
+    if limits := [name for name in ("UCX_TLS", "UCX_NET_DEVICES") if name in os.environ]:
+        return f"UCX is limited by {' and '.join(limits)}"
+    return "this UCX finds no way onto a card, and `ucx_info -d` lists what it finds"

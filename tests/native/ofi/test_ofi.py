@@ -199,8 +199,8 @@ def on_hosts(tmp_path):
                 (tmp_path / str(pe) / path / "driver").symlink_to(tmp_path / "efa")
         code = program(f"""
             from pathlib import Path
-            from pgas._bootstrap.transports import choice, ofi
-            ofi._SYSFS = Path("{tmp_path}", os.environ["_PGAS_LINK"].partition(",")[0])
+            from pgas._bootstrap.transports import cards, choice
+            cards._SYSFS = Path("{tmp_path}", os.environ["_PGAS_LINK"].partition(",")[0])
             load = choice.load
 
             def load_on_a_host(placement, n_pes):
