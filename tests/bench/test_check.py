@@ -62,7 +62,11 @@ SABOTAGE = """
 def test_every_check_can_fail():
     job = run_program("1+1", SABOTAGE, env={"UCX_MEM_EVENTS": "yes", "PGAS_TRANSPORT": "ucx"})
     assert job.returncode == 1
-    failed = [line.partition("FAILED: PE")[0].strip() for line in job.stdout.splitlines() if "FAILED" in line]
+    failed = [
+        line.partition("FAILED: PE")[0].strip()
+        for line in job.stdout.splitlines()
+        if "FAILED" in line
+    ]
     assert failed == [*CHECKS]
 
 
@@ -83,4 +87,6 @@ def test_what_it_warns_of():
     assert "from PE 2 on n2 to PE 0 on n0 is slow: its bandwidth is 10% of the median" in warning
     assert ["gigabit" in each for each in warnings_for([(90e-6, 110e6)] * 2)] == [True, True]
     assert warnings_for([fast] * 2, unused_card="mlx5_0 is not used") == ["n1: mlx5_0 is not used"]
-    assert warnings_for([fast] * 2, pes=[1, 2], cores=[[3], [3]]) == ["n1: 2 PEs share 1 of its cores"]
+    assert warnings_for([fast] * 2, pes=[1, 2], cores=[[3], [3]]) == [
+        "n1: 2 PEs share 1 of its cores"
+    ]

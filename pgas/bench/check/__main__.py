@@ -36,7 +36,7 @@ async def _run(name: str, layout: Layout) -> Outcome:
         fault = await CHECKS[name](layout)
     except CannotCheckError as error:
         return Outcome(name, [], str(error))
-    faults = enumerate(await layout.world.collect_objects(fault))
+    faults = enumerate(await layout.world.collect_objects(fault) or [])
     return Outcome(name, [f"PE {pe} {fault}" for pe, fault in faults if fault], None)
 
 

@@ -103,7 +103,7 @@ async def alignment(layout: Layout) -> str | None:
     seen = await world.collect([olds], root=0)
     if raw.local.any():
         return "was written by a misaligned atomic"
-    if seen is not None and (np.sort([*seen, slots.local], 0).T != range(-1, world.n_pes)).any():
+    if seen is not None and (range(-1, world.n_pes) != np.sort([*seen, slots.local], 0).T).any():
         return "found that swaps lost or made up a value"
     return fault
 
@@ -173,7 +173,7 @@ async def unpatched_memory_calls(layout: Layout) -> str | None:
         patched = patched_files() if layout.world.node.my_pe == 0 else []
     except OSError as error:
         obstacle = str(error)
-    if obstacles := [*filter(None, await layout.world.collect_objects(obstacle))]:
+    if obstacles := [*filter(None, await layout.world.collect_objects(obstacle) or [])]:
         raise CannotCheckError(obstacles[0])
     return f"has had {' and '.join(patched)} patched by a library" if patched else None
 

@@ -38,7 +38,7 @@ async def measure(layout: Layout) -> list[Link]:
                 seconds, bulk = await _best(data[:8], target), await _best(data, target)
                 link = Link(world.my_pe, ends[target], seconds, _BULK_NBYTES / bulk)
             await team.barrier()
-    return [*filter(None, await world.collect_objects(link))]
+    return [*filter(None, await world.collect_objects(link) or [])]
 
 
 async def _best(data: pgas.SymmetricArray, target: int) -> float:

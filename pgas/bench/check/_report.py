@@ -46,7 +46,9 @@ class Findings(NamedTuple):
             {
                 "passed": not any(check.faults for check in self.checks),
                 "warnings": self.warnings(),
-                **{name: [each._asdict() for each in rows] for name, rows in self._asdict().items()},
+                **{
+                    name: [each._asdict() for each in rows] for name, rows in self._asdict().items()
+                },
             }
         )
 
