@@ -103,7 +103,8 @@ async def alignment(layout: Layout) -> str | None:
     seen = await world.collect([olds], root=0)
     if raw.local.any():
         return "was written by a misaligned atomic"
-    if seen is not None and (range(-1, world.n_pes) != np.sort([*seen, slots.local], 0).T).any():
+    issued = [[*range(-1, world.n_pes)]] * len(slots)
+    if seen is not None and np.sort([*seen, slots.local], axis=0).T.tolist() != issued:
         return "found that swaps lost or made up a value"
     return fault
 
