@@ -91,9 +91,34 @@ async def collectives(team):
         )
         assert [result[-1] for result in results] == [n_pes, me + 1, 1, 1, 1]
         await team.alltoallv(ones, [size] * n_pes)
+        await more_collectives(team, ones)
     assert len(await team.collect_objects("x" * 5000 * me)) == n_pes
     with contextlib.suppress(pgas.MismatchError):
         await (team.barrier() if me else team.reduce(1))
+
+
+async def more_collectives(team, ones):
+    def fail(earlier, later):
+        raise KeyError("on purpose")
+
+    strided, records = np.repeat(ones, 2)[::2], np.zeros(len(ones) // 100 + 1, "u1,S300")
+    for request in [
+        team.reduce(strided, out=np.zeros(len(ones) * 2)[::2]),
+        team.reduce(ones.astype("f2"), root=0),
+        team.reduce(ones, np.gcd),
+        team.reduce_scatter(ones, lambda earlier, later: earlier + later),
+        team.scan(strided, "min", exclusive=True),
+        team.scatter(records[::-1]),
+        team.collect(records.astype("u1,U70"), root=0),
+        team.reduce(ones[:9000].tolist() if team.my_pe else np.ones(len(ones[:9000]))),
+        team.alltoall_objects([ones] * team.n_pes),
+        team.reduce_objects([1000.0], max),
+    ]:
+        await request
+    with contextlib.suppress(KeyError):
+        await team.scan(ones, fail)
+    with contextlib.suppress(pgas.DTypeError):
+        team.broadcast_object(fail, team.my_pe)  # which cannot be pickled
 
 
 async def locks(team):
