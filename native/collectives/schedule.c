@@ -48,10 +48,14 @@ static pgas_status_t await_marks(pgas_schedule_t *schedule, const step_t *step, 
 
 /* The other member waits for this one, so it has left only if its memory is no longer to be
  * trusted. */
-static pgas_status_t copy_once(pgas_schedule_t *schedule, const step_t *step) {
+static pgas_status_t copy_once(pgas_schedule_t *schedule, step_t *step) {
+    errno = 0;
     bool is_copied =
         single_copy(step->pid, step->action == PUSH, step->to, step->from, step->nbytes);
-    if (!is_copied && errno == ESRCH) return PGAS_PEER_LOST;
+    if (!is_copied && errno == ESRCH) { /* it has died, and the news of that will say how */
+        *step = (step_t){AWAIT, .peer = step->peer, .mark = UINT64_MAX};
+        return await_marks(schedule, step, false);
+    }
     pgas_status_t status = mark_poll(schedule->team, step->peer, UINT64_MAX, false);
     return status != PGAS_PENDING ? status : is_copied ? PGAS_OK : PGAS_UNREACHABLE;
 }

@@ -331,6 +331,13 @@ def not_a_function(op: object) -> Exception:
     return DTypeError(f"op must be a function of two objects, such as max, not {show(op)}")
 
 
+def waits_within_a_collective() -> Exception:
+    return StateError(
+        "an op, or an object that is being unpickled, cannot wait for a collective of the same "
+        "team, since that comes after its own"
+    )
+
+
 def has_no_identity() -> Exception:
     return ArgumentError(
         "an exclusive scan takes no function as op, having no identity for it to give member 0"

@@ -115,6 +115,9 @@ class CollectiveQueue(engine.QueueBase):
         self, request: Request[Any], error: BaseException, undo: Undo | None, breaks: bool
     ) -> None:
         name = engine.name_of(request)
+        if isinstance(error, StopIteration):  # a task would take that for its result
+            cause, error = error, RuntimeError(f"{name} raised StopIteration")
+            error.__cause__ = cause
         if breaks:
             self._break(MismatchError, f"an earlier {name or 'call'} failed here with {error!r}")
         with self.runtime.progress.lock:

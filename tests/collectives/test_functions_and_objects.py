@@ -1,5 +1,6 @@
 """Reductions by the program's own functions, and the collectives on objects."""
 
+import asyncio
 import functools
 import operator
 import threading
@@ -39,6 +40,8 @@ async def test_a_ufunc_goes_element_by_element(world):
     assert await world.reduce(6 * (me + 2), np.gcd) == (12 if n == 1 else 6)
     for length in LENGTHS:
         np.testing.assert_allclose(await world.scan(np.zeros(length), np.logaddexp), np.log(me + 1))
+        wide = await world.reduce(np.full(length, 100, np.int8), np.add, out=np.zeros(length, "i4"))
+        assert (wide == 100 * n).all()
         # The magnitude of the first and the sign of the last
         signed = await world.reduce(
             np.full(length, (me + 1.0) * (-1) ** (me == n - 1)), np.copysign
@@ -62,6 +65,18 @@ async def test_if_the_function_raises_on_one_member_all_raise(world, length):
     with pytest.raises(pgas.ShapeError, match="op must give an array"):
         await world.reduce(np.ones(length), np.append)
     assert await world.reduce(1) == world.n_pes
+
+
+@on_pes(2)
+async def test_a_function_hangs_nothing(world):
+    [error] = await asyncio.gather(
+        world.reduce(1, lambda a, b: next(iter(()))), return_exceptions=True
+    )
+    assert (type(error), type(error.__cause__)) == (RuntimeError, StopIteration)
+    with pytest.raises(pgas.StateError, match="cannot wait for a collective of the same team"):
+        await world.reduce(1, lambda a, b: world.reduce(a + b).wait())
+    with pytest.raises(pgas.MismatchError, match="op=max"):
+        await world.reduce_objects(1, max if world.my_pe else min)
 
 
 @on_pes()

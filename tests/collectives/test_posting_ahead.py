@@ -23,6 +23,13 @@ CALLS = {
 }
 
 
+def wait_without_pgas(condition):
+    deadline = time.monotonic() + DEADLINE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
 @pytest.mark.parametrize("n_calls", [1, lib.PGAS_CALLS_AHEAD])
 @on_pes(3)
 def test_the_others_finish_while_the_first_to_call_is_away(world, n_calls):
@@ -31,10 +38,8 @@ def test_the_others_finish_while_the_first_to_call_is_away(world, n_calls):
     for turn, (call, expected) in enumerate(CALLS.values(), 1):
         if team.my_pe == 0:
             requests = [call(team) for _ in range(n_calls)]
-            flags.local[0], deadline = turn, time.monotonic() + DEADLINE
-            while flags.local[1] < turn * (team.n_pes - 1):  # and pgas gets no turn
-                assert time.monotonic() < deadline
-                time.sleep(0.001)
+            flags.local[0] = turn
+            wait_without_pgas(lambda turn=turn: flags.local[1] == turn * (team.n_pes - 1))
         else:
             while flags.get(0, index=0).wait() < turn:
                 time.sleep(0.001)
@@ -60,6 +65,22 @@ async def test_a_barrier_that_is_awaited_behind_another_call_is_woken(world):
         await world.reduce(1)
         await turn.wait_until("==", 2)
         await world.barrier()
+
+
+@on_pes(2)
+def test_a_put_after_a_barrier_does_not_reach_the_value_of_a_call_before_it(world):
+    value, turn = world.full(1, 1).wait(), world.zeros((), np.int64).wait()
+    world.collect(np.ones(1000)).wait()  # so that the team has its scratch
+    if world.my_pe == 0:
+        joined, _ = world.collect(value, root=0), world.barrier()
+        turn.atomic_set(1, 1).wait()
+        wait_without_pgas(lambda: value.local[0] == 99 or world.node.n_pes == 1)
+        assert joined.wait().tolist() == [1] * 1001
+    else:
+        turn.wait_until("==", 1).wait()
+        world.collect(np.ones(1000, np.int64), root=0)
+        world.barrier().wait()
+        value.put(99, 0).wait()
 
 
 @on_pes(2, 5)

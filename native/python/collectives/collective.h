@@ -10,6 +10,8 @@
 #include "../array.h"
 #include "../request.h"
 
+#include <pthread.h>
+
 #define NO_IMPORT_UFUNC
 #include <numpy/ufuncobject.h>
 
@@ -147,6 +149,7 @@ struct queue {
     PyObject *scratch; /* an allocation, once one has been needed */
     int state;         /* PGAS_OK, or why it takes no more collectives */
     bool is_broken, is_advancing, was_asked_meanwhile, was_busy, is_shielded;
+    pthread_t advancer;
     collective_t *first, *last;
     int64_t *sent, *received; /* for the collective that is running */
     const char **carried;
@@ -322,6 +325,8 @@ static inline npy_intp split_edge(npy_intp length, int64_t n_pes, int64_t pe) {
 }
 
 extern const char *const op_names[];
+/* The members compare their functions by name. */
+bool bind_function(collective_t *collective, PyObject *function);
 bool bind_reduce(collective_t *collective, PyObject *const *given);
 bool bind_reduce_scatter(collective_t *collective, PyObject *const *given);
 bool bind_scan(collective_t *collective, PyObject *const *given);

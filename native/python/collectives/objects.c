@@ -74,8 +74,8 @@ bool bind_alltoall_objects(collective_t *collective, PyObject *const *given) {
 bool bind_reduce_objects(collective_t *collective, PyObject *const *given) {
     enum { OBJ, OP, ROOT };
     if (!PyCallable_Check(given[OP])) return refuse("not_a_function", "(O)", given[OP]);
-    collective->function = Py_NewRef(given[OP]);
-    return bind_collect_objects(collective, (PyObject *[]){given[OBJ], given[ROOT]});
+    return bind_function(collective, given[OP]) &&
+           bind_collect_objects(collective, (PyObject *[]){given[OBJ], given[ROOT]});
 }
 
 /* ---- Unpickling ---- */

@@ -189,19 +189,27 @@ static bool is_private(PyArrayObject *array) {
 }
 
 /* Neither another member nor the later call may see that the earlier one has not ended. */
-static bool may_overtake(const collective_t *later, const collective_t *earlier) {
-    if (earlier->header.kind == PROCEDURE || !(earlier->header.flags & IS_CARRIED)) return false;
-    return earlier->out == NULL ||
-           (is_private(earlier->out) &&
-            !(later->value &&
-              bounds_overlap(bounds_of_array(later->value), bounds_of_array(earlier->out))));
+static bool may_overtake(const collective_t *later, collective_t *earlier) {
+    if (earlier->then != agree || !(earlier->header.flags & IS_CARRIED)) return false;
+    if (earlier->out && (!is_private(earlier->out) ||
+                         (later->value && bounds_overlap(bounds_of_array(later->value),
+                                                         bounds_of_array(earlier->out)))))
+        return false;
+    if (earlier->value == NULL || is_private(earlier->value)) return true;
+    /* It is read again if another member's is too large to be carried. */
+    PyArrayObject *copy = (PyArrayObject *)PyArray_NewCopy(earlier->value, NPY_CORDER);
+    if (copy)
+        Py_SETREF(earlier->value, copy);
+    else
+        PyErr_Clear();
+    return copy != NULL;
 }
 
 static PGAS_OUT_OF_LINE void post_ahead(queue_t *queue) {
     for (collective_t *next = queue->first; next->is_posted && (next = next->next);) {
         if (next->is_posted) continue;
         if (next->header.kind == PROCEDURE || next->prerequisite) return;
-        for (const collective_t *earlier = queue->first; earlier != next; earlier = earlier->next)
+        for (collective_t *earlier = queue->first; earlier != next; earlier = earlier->next)
             if (!may_overtake(next, earlier)) return;
         if (!announce(next, NULL)) PyErr_Clear(); /* it will fail again in its turn */
         if (next->is_posted) after_round(next, PGAS_OK, agree);
@@ -219,7 +227,7 @@ static bool has_steps_left(const queue_t *queue) {
 static void advance(queue_t *queue, bool spin) {
     queue->was_asked_meanwhile = queue->is_advancing;
     if (queue->is_advancing || queue->first == NULL) return;
-    queue->is_advancing = true;
+    queue->is_advancing = true, queue->advancer = pthread_self();
     /* Another thread may close the team during a stage. */
     PyObject *pins[] = {Py_NewRef(queue), Py_NewRef(queue->allocation->pin),
                         queue->scratch ? Py_NewRef(((allocation_t *)queue->scratch)->pin) : NULL};
@@ -252,7 +260,11 @@ static queue_t *queue_of(pgas_operation_t *operation) {
 }
 
 static pgas_status_t poll(pgas_operation_t *operation, bool spin) {
-    advance(queue_of(operation), spin);
+    queue_t *queue = queue_of(operation);
+    if (spin && queue->is_advancing && pthread_equal(queue->advancer, pthread_self()))
+        refuse("waits_within_a_collective", "()");
+    else
+        advance(queue, spin);
     return PGAS_PENDING;
 }
 

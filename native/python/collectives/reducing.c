@@ -72,19 +72,23 @@ PyArray_Descr *working_dtype_for(const collective_t *collective, uint8_t out_typ
 
 /* ---- Binding ---- */
 
+bool bind_function(collective_t *collective, PyObject *function) {
+    collective->function = Py_NewRef(function);
+    PyObject *name = PyObject_GetAttr(function, WORD("__name__"));
+    if (name == NULL && !PyErr_ExceptionMatches(PyExc_AttributeError)) return false;
+    PyErr_Clear();
+    if (name == NULL || !PyUnicode_Check(name)) Py_XSETREF(name, PyType_GetName(Py_TYPE(function)));
+    collective->terms = name ? PyUnicode_AsUnicodeEscapeString(name) : NULL;
+    Py_XDECREF(name);
+    return collective->terms != NULL;
+}
+
 static bool bind_op(collective_t *collective, PyObject *op) {
     int word = op == NULL ? 0 : find_word(op, op_names);
     collective->header.op = word >= 0 ? SUM + word : FUNCTION;
     if (word >= 0) return true;
-    if (!PyCallable_Check(op)) return refuse("no_such_op", "(ON)", op, list_of_words(op_names));
-    collective->function = Py_NewRef(op);
-    PyObject *name = PyObject_GetAttr(op, WORD("__name__"));
-    if (name == NULL && !PyErr_ExceptionMatches(PyExc_AttributeError)) return false;
-    PyErr_Clear();
-    if (name == NULL || !PyUnicode_Check(name)) Py_XSETREF(name, PyType_GetName(Py_TYPE(op)));
-    collective->terms = name ? PyUnicode_AsUnicodeEscapeString(name) : NULL;
-    Py_XDECREF(name);
-    return collective->terms != NULL;
+    return PyCallable_Check(op) ? bind_function(collective, op)
+                                : refuse("no_such_op", "(ON)", op, list_of_words(op_names)) != NULL;
 }
 
 static bool bind_terms(collective_t *collective, PyObject *value, PyObject *op, PyObject *out) {
@@ -108,8 +112,8 @@ static bool admit_reduced(collective_t *collective, npy_intp length) {
     header_t *header = &collective->header;
     if (collective->out && gets_result(collective))
         header->out_type = type_number_of(PyArray_DESCR(collective->out));
-    bool keeps_type = header->out_type == NPY_VOID || header->out_type == header->type;
-    if (collective->function && keeps_type && find_loop(collective->function, header->type) >= 0)
+    if (collective->function && find_loop(collective->function, header->type) >= 0 &&
+        (header->out_type == NPY_VOID || find_loop(collective->function, header->out_type) >= 0))
         header->flags |= IS_ELEMENTWISE;
     return admit_out(collective, resulting_dtype(collective, collective->own_dtype), length);
 }
