@@ -5,6 +5,7 @@ import re
 import pytest
 
 import harness
+from pgasrun.planning import scheduler
 
 TRANSFER = re.compile(r"\.(put|get|put_signal|atomic_\w+)\b")
 # For --under-chaos. These make their transfers out of the test's own sight.
@@ -42,7 +43,9 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     # Inside an allocation, pgasrun would spread the tests' jobs over its hosts.
-    for name in [name for name in os.environ if name.startswith(("SLURM_", "PBS_"))]:
+    for name in [
+        name for name in os.environ if name.startswith(("SLURM_", "PBS_", *scheduler.VARIABLES))
+    ]:
         del os.environ[name]
     # Without bytecode, compiling would be most of the time of every job.
     if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):

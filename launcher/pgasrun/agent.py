@@ -10,9 +10,9 @@ from typing import Any
 from pgas_protocol.clocks import Clock
 
 from . import __version__
-from .errors import LaunchError
+from .errors import LaunchError, naming_shortages
 from .hosts.channel import OUTPUT_WINDOW, Channel, Outbox
-from .hosts.host import Host, Listener, Order
+from .hosts.host import SIGNALS_FOR_THE_PROGRAM, Host, Listener, Order
 from .hosts.local import LocalHost
 from .hosts.process import make_room_for
 from .loop import Loop
@@ -33,7 +33,12 @@ class Agent(Listener):
         self._input = Outbox(self._loop, writer, functools.partial(self._channel.send, "wanted"))
 
     def run(self) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for (
+            number
+        ) in SIGNALS_FOR_THE_PROGRAM:  # caught, since PEs would inherit their being ignored
+            signal.signal(number, lambda *_: None)
+        self._loop.on_signal(signal.SIGTERM, self.on_preempted)
+        for number in (signal.SIGINT, signal.SIGHUP):
             self._loop.on_signal(
                 number, functools.partial(sys.exit, f"its agent got {number.name}")
             )
@@ -41,7 +46,8 @@ class Agent(Listener):
         try:
             while self._channel.is_open:
                 try:
-                    self._loop.run_once()
+                    with naming_shortages():
+                        self._loop.run_once()
                 except LaunchError as error:
                     self._channel.send("refused", why=str(error), status=error.status)
         finally:
@@ -63,6 +69,8 @@ class Agent(Listener):
                 self._host.tell(message["pe"], message["message"])
             case "send_signal":
                 self._host.send_signal(message["number"])
+            case "signal_pes_alone":
+                self._host.signal_pes_alone(message["number"])
             case "ask_to_exit":
                 self._host.ask_to_exit()
             case "ask_whereabouts":
@@ -87,6 +95,9 @@ class Agent(Listener):
 
     def on_ready(self, host: Host) -> None:
         self._channel.send("on_ready")
+
+    def on_preempted(self) -> None:
+        self._channel.send("on_preempted")
 
     def on_output(self, pe: int, stream: int, data: bytes) -> None:
         self._channel.send("on_output", data, pe=pe, stream=stream)

@@ -125,6 +125,47 @@ def test_a_peer_error_in_disguise_does_not_take_the_blame(handling):
     assert job.stderr.endswith("pgasrun: PEs 0-1 then got PeerError\n")
 
 
+def test_another_error_that_follows_a_peer_error_is_shown_too():
+    job = run_program(3, """
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        async def main(world):
+            await world.barrier()
+            if world.my_pe == 2:
+                raise KeyError
+            try:
+                await world.barrier()
+            finally:
+                if world.my_pe == 0:
+                    raise OSError("disk " + "full")
+    """)  # fmt: skip
+    assert job.stderr.startswith(f"pgasrun: PE 2 on {HOST} failed with KeyError")
+    assert f"pgasrun: PE 0 on {HOST} ended with this:" in job.stderr
+    assert "OSError: disk full\n" in job.stderr
+    assert job.stderr.count("ended with this") == 1  # PE 1 has nothing to add
+
+
+def test_pes_that_end_sooner_after_sigterm_do_not_cut_a_save_short():
+    job = run_program(4, """
+        async def main(world):
+            heard = asyncio.Event()
+            if world.my_pe == 1:
+                signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+            elif world.my_pe != 2:
+                asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, heard.set)
+            team = await world.split(world.my_pe % 2)
+            await world.barrier()
+            world.my_pe or os.kill(os.getppid(), signal.SIGTERM)
+            while not heard.is_set():
+                await asyncio.sleep(0.01)
+            if world.my_pe == 3:
+                await team.barrier()  # PeerError
+            time.sleep(1.5)  # longer than the PEs of a failed job get
+            print("saved")
+            os._exit(0)
+    """)  # fmt: skip
+    assert (job.returncode, job.stdout, job.stderr) == (143, "saved\n", "")
+
+
 def test_many_different_tracebacks_are_cut_short():
     job = run_program(8, """
         with pgas.init() as world:

@@ -213,6 +213,82 @@ def test_a_pbs_allocation(monkeypatch, tmp_path):
     assert (placed(), placed("-N 1")) == ("a=2 b=2", "a=1 b=1")
 
 
+@pytest.mark.parametrize(
+    ("variable", "value", "file"),
+    [
+        ("LSB_MCPU_HOSTS", "a 1 b 2 a 1 ", None),
+        ("LSB_HOSTS", "a a b b", None),
+        ("PE_HOSTFILE", "nodes", "a 1 x.q@a UNDEFINED\nb 2 x.q@b 0,0:0,1\na 1 y.q@a <NULL>\n"),
+        *[
+            (variable, "nodes", "a\na\nb\nb\n")
+            for variable in (
+                "LSB_DJOB_HOSTFILE",
+                "OAR_NODEFILE",
+                "COBALT_NODEFILE",
+                "LOADL_HOSTFILE",
+            )
+        ],
+    ],
+)
+def test_other_schedulers_allocations(variable, value, file, monkeypatch, tmp_path, capsys):
+    (tmp_path / "nodes").write_text(file or "")
+    monkeypatch.setenv(variable, value)
+    assert (placed(), placed("-N 1"), capsys.readouterr().err) == ("a=2 b=2", "a=1 b=1", "")
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "message"),
+    [
+        ("LSB_MCPU_HOSTS", "a 2 b", "slots must be from 1 to 1000000, not ''"),
+        ("LSB_MCPU_HOSTS", "-oProxyCommand=x 2", "not a host name"),
+        ("LSB_HOSTS", " ", "names no host"),
+        ("PE_HOSTFILE", "missing", "No such file"),
+        ("OAR_NODEFILE", "missing", "No such file"),
+    ],
+)
+def test_other_garbled_allocations_are_named(variable, value, message, monkeypatch):
+    monkeypatch.setenv(variable, value)
+    assert variable in refusal()
+    assert message in refusal()
+
+
+def test_a_shell_that_is_one_step_of_a_slurm_job_has_all_its_hosts(monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_NODELIST", "n[1-4]")
+    monkeypatch.setenv("SLURM_JOB_CPUS_PER_NODE", "8(x4)")
+    monkeypatch.setenv("SLURM_TASKS_PER_NODE", "1")
+    assert placed() == "n1=8 n2=8 n3=8 n4=8"
+
+
+def test_this_machine_needs_no_remote_shell_under_its_full_name(monkeypatch):
+    monkeypatch.setenv("LSB_MCPU_HOSTS", f"{OWN_NAME}.example.org 2")
+    assert [share.is_local for share in plan_for("").layout.shares] == [True]
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "line", "warning"),
+    [
+        ("FLUX_URI", "local:///run/flux", "", "`flux run`"),
+        ("_CONDOR_NPROCS", "4", "", "HTCondor"),
+        ("_CONDOR_NPROCS", "1", "", None),
+        ("AZ_BATCH_HOST_LIST", "a,b", "", "Azure Batch"),
+        ("AZ_BATCH_HOST_LIST", "a", "", None),
+        ("HYDRA_HOST_FILE", "hosts", "", "--hostfile"),
+        ("HYDRA_HOST_FILE", "hosts", "-H localhost", None),
+        ("LSB_MCPU_HOSTS", "a 2 b 2", "-n 2", "all 2 PEs run on a, though the allocation has 2"),
+        ("LSB_MCPU_HOSTS", "a 2 b 2", "-n 1", None),
+        ("LSB_MCPU_HOSTS", "a 2 b 2", "--virtual-nodes 2", "other hosts are idle"),
+    ],
+)
+def test_no_job_lands_on_one_machine_in_silence(
+    variable, value, line, warning, monkeypatch, capsys
+):
+    monkeypatch.setenv(variable, value)
+    assert len(plan_for(line).layout.shares) == 1
+    assert [warning in said for said in capsys.readouterr().err.splitlines()] == [True] * bool(
+        warning
+    )
+
+
 def test_a_large_layout_is_told_in_few_words(monkeypatch):
     monkeypatch.setenv("SLURM_JOB_NODELIST", "n[1-1000]")
     layout = plan_for("-N 100 -n 99950").layout

@@ -9,6 +9,7 @@ import pytest
 
 import pgas
 from harness import DEADLINE, DOZE, PGASRUN, Terminal, launch, program, read_until, run_program
+from remote_shell import Cluster
 
 ECHO = "import sys; print(ascii(sys.argv[1:]))"
 AWKWARD = ["-n", "5", "--help", "a b", "", "$HOME", "'\"", "--", "é\n"]
@@ -136,6 +137,37 @@ def test_descriptor_limits_are_raised_or_named():
     assert (job.returncode, "ulimit" in job.stderr) == (2, True)
 
 
+@pytest.mark.parametrize("hosts", ["localhost:8", "a,b,c,d,e,f,g,h"])
+def test_inherited_descriptors_are_made_room_for_or_named(hosts, tmp_path):
+    def crowd(hard):
+        def set_up():
+            for fd in range(3, 90):
+                os.dup2(0, fd)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (100, hard))
+
+        return {"preexec_fn": set_up, "close_fds": False}
+
+    cluster = Cluster(tmp_path / "home")
+    job = cluster.launch(hosts, "true", **crowd(100))
+    said = "pgasrun: the launcher is out of file descriptors; `ulimit -n` is 100\n"
+    assert (job.returncode, job.stderr) == (1, said)
+    if hosts.startswith("localhost"):
+        assert cluster.launch(hosts, "true", **crowd(1000)).returncode == 0
+
+
+def test_a_launcher_that_runs_out_of_memory_says_so():
+    code = """if True:
+        import os, resource, sys
+        size = int(open(f"/proc/{os.getppid()}/statm").read().split()[0]) * resource.getpagesize()
+        resource.prlimit(os.getppid(), resource.RLIMIT_AS, (size + (8 << 20),) * 2)
+        while True:
+            os.write(1, b"x" * 65536)
+    """
+    job = launch("-n", 1, "-c", code)
+    assert job.returncode == 1
+    assert job.stderr.startswith("pgasrun: the launcher is out of memory; `ulimit -v` is ")
+
+
 def test_descriptors_are_handed_round_in_batches():
     job = run_program(4, """
         pgas._runtime.node._BATCH = 2
@@ -179,6 +211,14 @@ def test_lines_stay_whole():
     """)  # fmt: skip
     expected = sorted(pe * 2 * n for pe in "012" for n in [1] * 50 + [200_000] * 3)
     assert sorted(job.stdout.splitlines()) == sorted(job.stderr.splitlines()) == expected
+
+
+def test_a_progress_bar_reaches_a_log_before_it_ends():
+    script = r"printf '\r10%%' >&2; read line; printf '\r99%%\n' >&2"
+    command = [*PGASRUN, "-n", "1", "sh", "-c", script]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as job:
+        assert read_until(job.stderr.fileno(), b"%") == b"\r10%"
+        assert job.communicate(b"\n", DEADLINE)[1] == b"\r99%\n"
 
 
 def test_tagged_output():

@@ -4,6 +4,7 @@ import os
 import select
 import shutil
 import signal
+import subprocess
 import sys
 import textwrap
 import time
@@ -228,6 +229,111 @@ def test_input_reaches_a_remote_pe_0_alone(cluster):
     assert cluster.launch("a", "true", input=data, text=False).returncode == 0
 
 
+@pytest.mark.parametrize("host", ["a", "localhost"])
+def test_the_input_can_be_left_alone(host, cluster, tmp_path):
+    (tmp_path / "list").write_text("one\ntwo\n")
+    with open(tmp_path / "list") as lines:
+        job = cluster.launch(host, "--stdin", "none", "cat", stdin=lines)
+        assert (job.returncode, job.stdout, lines.read()) == (0, "", "one\ntwo\n")
+
+
+@pytest.mark.parametrize("wrapper", [[], ["env"]])
+def test_python_is_the_active_environments_on_every_host(wrapper, cluster):
+    folder, name = os.path.split(sys.executable)
+    words = [*wrapper, name, "-c", "import sys; print(sys.prefix)"]
+    job = cluster.launch("localhost,b", *words, env={"PATH": f"{folder}:/usr/bin:/bin"})
+    assert (job.stdout, job.stderr) == (f"{sys.prefix}\n" * 2, "")
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["-O", "-X", "dev", "-m", "pgasrun"], "1 True False 0"),
+        (["-OOXdev", "-Werror", "-Impgasrun"], "2 True True 0"),
+        (["-c", "import pgasrun.__main__"], "0 False False 0"),
+    ],
+)
+def test_the_interpreters_options_reach_every_pe(words, expected, cluster):
+    code = (
+        "import sys; f = sys.flags; "
+        "print(f.optimize, f.dev_mode, 'error' in sys.warnoptions, f.isolated)"
+    )
+    command = [sys.executable, *words, *cluster.options("localhost,b"), "-c", code]
+    output = subprocess.check_output(command, stdin=subprocess.DEVNULL, timeout=DEADLINE)
+    assert output.decode() == f"{expected}\n" * 2
+
+
+# The PEs save only once they are told to by SIGUSR1, with the help of a child.
+SAVING = linked("""
+    import subprocess
+    worker = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    heard = []
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, lambda number, _: heard.append(number))
+    print(os.getppid(), os.environ.get("RSH_PID", ""))
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        while number not in heard:
+            time.sleep(0.01)
+        print(number.name)
+        time.sleep(1.2 * (number == signal.SIGTERM))  # longer than the PEs of a failed job get
+    print(worker.communicate(b"saved")[0].decode())
+""")
+
+
+@pytest.mark.parametrize("wrapper", [[], ["sh", "-c", '"$@"; :', "sh", sys.executable]])
+def test_after_sigterm_the_pes_save_and_no_signal_hits_a_child_or_a_wrapper(wrapper, cluster):
+    with cluster.start("a,localhost", "--grace", "1000", *wrapper, "-c", SAVING) as job:
+        lines_from(job.stdout, 2)
+        job.terminate()
+        assert lines_from(job.stdout, 2) == ["SIGTERM"] * 2
+        job.send_signal(signal.SIGUSR1)
+        assert lines_from(job.stdout, 4) == ["SIGUSR1"] * 2 + ["saved"] * 2
+        assert (job.wait(DEADLINE), job.stderr.read()) == (143, b"")
+
+
+def test_a_scheduler_may_signal_the_agent_and_the_remote_shell_too(cluster):
+    with cluster.start("a", "--grace", "1000", "-c", SAVING) as job:
+        [line] = lines_from(job.stdout, 1)
+        for number in (signal.SIGUSR1, signal.SIGTERM):
+            for pid in line.split():
+                os.kill(int(pid), number)
+        assert lines_from(job.stdout, 1) == ["SIGTERM"]
+        job.terminate()  # the first that pgasrun itself gets
+        job.send_signal(signal.SIGUSR1)
+        assert lines_from(job.stdout, 2) == ["SIGUSR1", "saved"]
+        assert (job.wait(DEADLINE), job.stderr.read()) == (143, b"")
+
+
+def test_pes_that_outlast_the_grace_are_killed_and_named(cluster):
+    script = "trap '' TERM; echo ready; exec sleep 1000"
+    with cluster.start("localhost,a", "--grace", "0.1", "sh", "-c", script) as job:
+        lines_from(job.stdout, 2)
+        job.terminate()
+        assert job.wait(DEADLINE) == 143
+        assert job.stderr.readline() == (
+            b"pgasrun: killed PEs 0-1, still running 0.1 s after SIGTERM (--grace sets that)\n"
+        )
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "verdict"),
+    [
+        ("1 / 0", 1, b"PE 1 on a failed with ZeroDivisionError"),
+        ("os._exit(3)", 3, b"PE 1 on a exited with status 3"),
+    ],
+)
+def test_a_failure_cuts_the_grace_short(ending, status, verdict, cluster):
+    code = linked(f"""
+        signal.signal(signal.SIGTERM, lambda *_: link.my_pe and {ending})
+        print("ready")
+        {DOZE}
+    """)
+    with cluster.start("localhost,a", "--grace", "1000", "-c", code) as job:
+        lines_from(job.stdout, 2)
+        job.terminate()
+        assert (job.wait(DEADLINE), verdict in job.stderr.read()) == (status, True)
+
+
 def test_lines_stay_whole(cluster):
     job = cluster.launch("a:2,localhost", "-c", linked("""
         for length in [1] * 20 + [200_000] * 3:
@@ -316,6 +422,7 @@ def test_signals_are_passed_on(cluster):
         assert lines_from(job.stdout, 2) == ["SIGUSR1"] * 2
         job.terminate()
         assert lines_from(job.stdout, 2) == ["SIGTERM"] * 2
+        job.terminate()
         assert job.wait(DEADLINE) == 143
 
 
@@ -375,6 +482,6 @@ def test_no_pe_survives_a_sigkill_above_it(victim, status, message, cluster):
 def test_a_host_that_has_frozen_cannot_keep_a_job_from_ending(cluster):
     with cluster.start("a", "sh", "-c", "echo $PPID; exec sleep 1000") as job:
         os.kill(int(*lines_from(job.stdout, 1)), signal.SIGSTOP)
-        job.terminate()
-        assert job.wait(DEADLINE) == 143
+        job.send_signal(signal.SIGHUP)
+        assert job.wait(DEADLINE) == 129
         assert job.stderr.read() == b"pgasrun: lost host a: no answer in 2 s\n"

@@ -1,6 +1,7 @@
 """The PEs' variables: those that travel to every host, and those that each host adds."""
 
 import os
+import sys
 from collections.abc import Iterable
 
 from pgas_protocol import settings
@@ -11,6 +12,7 @@ from . import cores
 from .host import Order
 
 _TRAVELLING_PREFIXES = ("PGAS_", "UCX_", "FI_")
+_SYSTEM_FOLDERS = {"/bin", "/usr/bin"}
 
 # By these a PE's subprocess, or a library in it, would take itself for another launcher's task.
 _MARKS_OF_OTHER_LAUNCHERS = (
@@ -53,8 +55,20 @@ def _starting_with(*prefixes: str) -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
 
 
+def active_folders() -> list[str]:
+    """What an active Python environment has put on the PATH, and a login elsewhere would lack."""
+    roots = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
+    folders = {os.path.dirname(sys.executable), *(os.path.join(root, "bin") for root in roots)}
+    wanted = set(map(os.path.realpath, folders)) - _SYSTEM_FOLDERS
+    return [
+        os.path.abspath(each) for each in os.get_exec_path() if os.path.realpath(each) in wanted
+    ]
+
+
 def take_on(order: Order) -> None:
     """Give this process the order's exports."""
+    if order.path_front:
+        os.environ["PATH"] = os.pathsep.join([*order.path_front, *os.get_exec_path()])
     os.environ.update(order.exports)
     if os.environ.pop(settings.SHMEM4PY, None):
         shmem4py.stand_in()

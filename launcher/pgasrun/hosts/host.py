@@ -1,6 +1,7 @@
 """What the supervisor and a host say to each other, whether or not a remote shell is between."""
 
 import os
+import signal
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
@@ -9,15 +10,21 @@ from pgas_protocol.clocks import Clock
 
 TerminalSize: TypeAlias = tuple[int, int]
 
+# A scheduler may send these to every process of a job, so agents and remote shells outlive them.
+SIGNALS_FOR_THE_PROGRAM = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+
 
 class Order(NamedTuple):
     """All that a host needs to know to start its PEs."""
 
     program: list[str]
+    python_options: list[str]
     n_pes: int  # in the whole job
     pes: range  # on this host
     directory: str | None  # None to stay
     exports: dict[str, str]
+    path_front: list[str]  # folders to put before those of the host's PATH
+    reads_input: bool  # whether PE 0 does
     bind_to_cores: bool
     terminals: Sequence[TerminalSize | None]  # for standard output and error
 
@@ -39,6 +46,8 @@ class Order(NamedTuple):
     def _with_text(self, convert: Callable[[str], str]) -> Self:
         return self._replace(
             program=[convert(word) for word in self.program],
+            python_options=[convert(word) for word in self.python_options],
+            path_front=[convert(folder) for folder in self.path_front],
             directory=self.directory and convert(self.directory),
             exports={convert(name): convert(value) for name, value in self.exports.items()},
         )
@@ -55,7 +64,10 @@ class Host(Protocol):
     def tell(self, pe: int, message: dict[str, Any]) -> None:
         """Send a message down the PE's link."""
 
-    def send_signal(self, number: int, from_keyboard: bool = False) -> None: ...
+    def send_signal(self, number: int, from_keyboard: bool = False) -> None:
+        """To the PEs, their wrappers and all that they have started."""
+
+    def signal_pes_alone(self, number: int) -> None: ...
 
     def ask_to_exit(self) -> None:
         """Have the PEs flush their output and exit."""
@@ -80,6 +92,9 @@ class Listener(Protocol):
     """Hears what happens on a host."""
 
     def on_ready(self, host: Host) -> None: ...
+
+    def on_preempted(self) -> None:
+        """The host's agent has had SIGTERM."""
 
     def on_output(self, pe: int, stream: int, data: bytes) -> None:
         """Stream 0 is standard output, and 1 is standard error. Empty data ends it."""

@@ -8,13 +8,13 @@ import os
 import re
 import signal
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pgas_protocol import startup
 from pgas_protocol.statuses import CANNOT_RUN, NOT_FOUND
 
-from ..errors import LaunchError
+from ..errors import LaunchError, raise_if_shortage
 from ..loop import Loop
 from . import cores, environment, program
 from .host import Host, Listener, Order
@@ -46,7 +46,7 @@ class LocalHost(Host):
         environment.take_on(self._order)
         if self._order.directory is not None:
             _enter(self._order.directory)
-        self._command = program.command_for(self._order.program)
+        self._command = program.command_for(self._order.program, self._order.python_options)
         if self._order.trace:
             from pgas_protocol import journal  # noqa: PLC0415 - most jobs do without
 
@@ -64,6 +64,7 @@ class LocalHost(Host):
             try:
                 process = Process(self._command, pe, order, variables, pipes, cpu, self._journals)
             except OSError as error:
+                raise_if_shortage(error)
                 status = NOT_FOUND if error.errno == errno.ENOENT else CANNOT_RUN
                 message = f"cannot start {self._command[0]!r} as PE {pe}: {error.strerror}"
                 raise LaunchError(message, status) from None
@@ -84,6 +85,10 @@ class LocalHost(Host):
         for process in self._processes.values():
             if not (from_keyboard and process.shares_terminal):  # that one has had it already
                 process.send(number)
+
+    def signal_pes_alone(self, number: int) -> None:
+        for process in self._processes.values():
+            process.send_to_pe_alone(number)
 
     def ask_to_exit(self) -> None:
         os.close(self._exit_trigger)
@@ -124,21 +129,23 @@ class LocalHost(Host):
             process.close()
 
     def _on_link(self, pe: int, reader: startup.Reader) -> None:
+        process = self._processes[pe]
         try:
-            messages = reader.feed(self._read(self._processes[pe].link))
+            messages = reader.feed(self._read(process.link, process.receive))
         except ValueError:
             messages = [{"verb": "gibberish"}]  # the supervisor refuses what it does not know
         for message in messages:
             self._listener.on_message(pe, message)
 
     def _on_whereabouts(self, pe: int) -> None:
-        text = self._read(self._processes[pe].whereabouts).decode(errors="replace")
+        source = self._processes[pe].whereabouts
+        text = self._read(source, lambda: source.recv(startup.READ_SIZE)).decode(errors="replace")
         self._listener.on_message(pe, {"verb": "whereabouts", "text": text})
 
-    def _read(self, source: socket.socket) -> bytes:
+    def _read(self, source: socket.socket, receive: Callable[[], bytes]) -> bytes:
         data = b""
         with contextlib.suppress(OSError):  # closed with something unread
-            data = source.recv(startup.READ_SIZE)
+            data = receive()
         if not data:
             self._loop.forget(source.fileno())
         return data

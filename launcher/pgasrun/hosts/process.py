@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import socket
+import struct
 import subprocess
 import termios
 import tty
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _PR_SET_PDEATHSIG = 1
 _SPARE_DESCRIPTORS = 64
+_CREDENTIALS = struct.Struct("iII")  # the process, the user, the group
 
 
 def make_room_for(n_pes: int, n_remote_hosts: int = 0) -> None:
@@ -32,12 +34,14 @@ def make_room_for(n_pes: int, n_remote_hosts: int = 0) -> None:
     if needed > hard:
         users = f"{n_pes} PEs" + (f" here and {n_remote_hosts} hosts" if n_remote_hosts else "")
         raise LaunchError(f"{users} need {needed} open files, and `ulimit -Hn` is {hard}")
+    with contextlib.suppress(OSError):
+        needed += len(os.listdir("/proc/self/fd"))  # any number may have been inherited
     if needed > soft:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(needed, hard), hard))
 
 
 class Process:
-    """It leads a process group, so that signals also reach what it has started."""
+    """It leads a process group, so that signals can also reach what it has started."""
 
     def __init__(
         self,
@@ -49,9 +53,12 @@ class Process:
         cpu: int | None,
         journals: "Shelf | None",
     ) -> None:
+        reads_input = pe == 0 and order.reads_input
         # Only the foreground group may read a terminal, so then PE 0 stays in the launcher's.
-        self.shares_terminal = pe == 0 and os.isatty(0)
+        self.shares_terminal = reads_input and os.isatty(0)
         self.link, theirs = socket.socketpair()
+        self.link.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        self._speaker = 0  # the process that uses the link, which a wrapper may have started
         self.whereabouts, their_whereabouts = socket.socketpair()
         (stdout, their_stdout), (stderr, their_stderr) = map(_open_pipe_to, order.terminals)
         self.outputs = (stdout, stderr)
@@ -67,13 +74,14 @@ class Process:
         try:
             self._popen = subprocess.Popen(
                 command,
-                stdin=None if pe == 0 else subprocess.DEVNULL,
+                stdin=None if reads_input else subprocess.DEVNULL,
                 stdout=their_stdout,
                 stderr=their_stderr,
                 pass_fds=fds,
                 env=variables,
                 process_group=None if self.shares_terminal else 0,
-                preexec_fn=child_setup(cpu, self.shares_terminal),
+                # Ctrl-\ is a question for pgasrun.
+                preexec_fn=child_setup(cpu, [signal.SIGQUIT] if self.shares_terminal else []),
             )
         finally:
             theirs.close()
@@ -87,6 +95,23 @@ class Process:
         if ended is None:
             return None
         return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+
+    def receive(self) -> bytes:
+        """From the link."""
+        data, notes, _, _ = self.link.recvmsg(startup.READ_SIZE, socket.CMSG_LEN(_CREDENTIALS.size))
+        if data and notes:
+            self._speaker, _, _ = _CREDENTIALS.unpack(notes[0][2])
+        return data
+
+    def send_to_pe_alone(self, number: int) -> None:
+        """To the process that has joined, or else to the one that was started."""
+        pid = self._popen.pid
+        with contextlib.suppress(ProcessLookupError):
+            # Outside the group, the number may have gone to a stranger.
+            if self._speaker and os.getpgid(self._speaker) == os.getpgid(pid):
+                pid = self._speaker
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
 
     def send(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -112,7 +137,7 @@ def _open_pipe_to(terminal: TerminalSize | None) -> tuple[int, int]:
     return reader, writer
 
 
-def child_setup(cpu: int | None = None, shares_terminal: bool = False) -> Callable[[], None]:
+def child_setup(cpu: int | None = None, ignored: Sequence[int] = ()) -> Callable[[], None]:
     """A `preexec_fn` that makes the child die with this process, even if that gets SIGKILL."""
     parent = os.getpid()
 
@@ -122,7 +147,7 @@ def child_setup(cpu: int | None = None, shares_terminal: bool = False) -> Callab
             os._exit(1)
         if cpu is not None:
             os.sched_setaffinity(0, [cpu])
-        if shares_terminal:  # Ctrl-\ is a question for pgasrun
-            signal.signal(signal.SIGQUIT, signal.SIG_IGN)
+        for number in ignored:
+            signal.signal(number, signal.SIG_IGN)
 
     return set_up

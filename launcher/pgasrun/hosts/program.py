@@ -3,6 +3,7 @@
 import importlib.machinery
 import importlib.util
 import os
+import re
 import shutil
 import sys
 
@@ -10,17 +11,41 @@ from pgas_protocol.statuses import CANNOT_RUN, NOT_FOUND
 
 from ..errors import LaunchError
 
+# Not those that hide modules or variables, such as -I: the launcher's own #! line may have them.
+_FLAGS_PASSED_ON = "bBdOuv"
 
-def command_for(program: list[str]) -> list[str]:
+
+def python_options() -> list[str]:
+    """Those that this interpreter was given, for the PEs' to have too."""
+    options, words = [], iter(sys.orig_argv[1:])
+    for word in words:
+        if word == "--check-hash-based-pycs":
+            options += [word, next(words)]
+            continue
+        parts = re.fullmatch(r"-([^-WXcm]*)(?:([WXcm])(.*))?", word, re.DOTALL)
+        if parts is None:
+            break
+        flags, with_value, value = parts.groups()
+        options += [f"-{flag}" for flag in flags if flag in _FLAGS_PASSED_ON]
+        if with_value in ("c", "m"):
+            break
+        if with_value:
+            options += [f"-{with_value}", value or next(words)]
+    return options
+
+
+def command_for(program: list[str], options: list[str]) -> list[str]:
+    """The options are for Python, if the program is no executable."""
     name, *arguments = program
+    python = [sys.executable, *options]
     if name == "-m" and not _module_exists(arguments[0]):
         raise LaunchError(
             f"no module named {arguments[0]!r} that {sys.executable} can run", NOT_FOUND
         )
     if name == "-m" and _is_of_pgas(arguments[0]):
-        return [sys.executable, "-P", *program]
+        return [*python, "-P", *program]
     if name in ("-m", "-c"):
-        return [sys.executable, *program]
+        return [*python, *program]
     if not name.endswith(".py"):
         return [_find_executable(name), *arguments]
     path = name if os.path.exists(name) else shutil.which(name)
@@ -28,7 +53,7 @@ def command_for(program: list[str]) -> list[str]:
         raise LaunchError(f"cannot find the program {name!r}", NOT_FOUND)
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         raise LaunchError(f"cannot run {name!r}: it is not a readable file", CANNOT_RUN)
-    return [sys.executable, "--", path, *arguments]
+    return [*python, "--", path, *arguments]
 
 
 def _is_of_pgas(module: str) -> bool:

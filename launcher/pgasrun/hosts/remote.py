@@ -60,7 +60,7 @@ class RemoteHost(Host):
 
     def start(self) -> None:
         self._channel.send("start")
-        if 0 in self._order.pes:
+        if 0 in self._order.pes and self._order.reads_input:
             self._input.want()
 
     def tell(self, pe: int, message: dict[str, Any]) -> None:
@@ -69,6 +69,10 @@ class RemoteHost(Host):
     def send_signal(self, number: int, from_keyboard: bool = False) -> None:
         if self._is_ready:
             self._channel.send("send_signal", number=number)
+
+    def signal_pes_alone(self, number: int) -> None:
+        if self._is_ready:
+            self._channel.send("signal_pes_alone", number=number)
 
     def ask_to_exit(self) -> None:
         self._channel.send("ask_to_exit")
@@ -106,6 +110,8 @@ class RemoteHost(Host):
                 raise LaunchError(f"on host {self._name}: {why}", status)
             case {"verb": "on_ready"}:
                 self._compare_clocks(then=self._on_ready)
+            case {"verb": "on_preempted"}:
+                self._listener.on_preempted()
             case {"verb": "on_output", "pe": pe, "stream": stream}:
                 self._listener.on_output(pe, stream, data)
                 self._n_unconfirmed += len(data)

@@ -12,8 +12,9 @@ from collections.abc import Mapping, Sequence
 from pgas_protocol.startup import READ_SIZE
 from pgas_protocol.statuses import CANNOT_RUN, NOT_FOUND
 
-from ..errors import LaunchError, fate
+from ..errors import LaunchError, fate, raise_if_shortage
 from ..loop import Loop
+from .host import SIGNALS_FOR_THE_PROGRAM
 from .process import child_setup
 
 # The interpreter may need these to start, or to find pgas, so they cannot wait for the order.
@@ -45,9 +46,10 @@ class Shell:
                 stdout=their_stdout,
                 stderr=their_stderr,
                 start_new_session=True,  # with no terminal it cannot prompt, nor die of Ctrl-C
-                preexec_fn=child_setup(),
+                preexec_fn=child_setup(ignored=SIGNALS_FOR_THE_PROGRAM),
             )
         except OSError as error:
+            raise_if_shortage(error)
             status = NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN
             message = f"cannot run the remote shell {command[0]!r}: {error.strerror}; see --rsh"
             raise LaunchError(message, status) from None

@@ -6,7 +6,7 @@ import termios
 
 from ..hosts.host import TerminalSize
 from ..loop import Loop
-from .streams import Sink, Stream
+from .streams import TICK, Sink, Stream
 
 _PROMPT_DELAY = 0.03  # seconds
 
@@ -23,6 +23,7 @@ class Merger:
         self._tag_output = tag_output
         self._streams: dict[tuple[int, int], Stream] = {}  # by PE and number
         self._prompting: list[Stream] = []
+        self._unlogged: set[Stream] = set()  # those with an unfinished line for a file or a pipe
 
     @property
     def is_behind(self) -> bool:
@@ -42,13 +43,17 @@ class Merger:
             stream.feed(data)
         else:
             stream.finish()
-        if stream.has_news_for_a_terminal():
+        if stream.has_news and stream.sink.is_terminal:
             self._prompting.append(stream)
             self._loop.after(_PROMPT_DELAY, self._show_prompts)
+        elif stream.has_news or stream.sink.has_waiting:
+            self._unlogged.add(stream)
+            self._loop.after(TICK, self._tick)
         self._flush()
 
     def say(self, text: str) -> None:
         if text:
+            self._sinks[1].end_waiting()
             self._sinks[1].write(text.encode(errors="backslashreplace"))
             self._flush()
 
@@ -62,6 +67,16 @@ class Merger:
         for stream in self._prompting:
             stream.show_unfinished()
         self._prompting.clear()
+        self._flush()
+
+    def _tick(self) -> None:
+        self._unlogged = {stream for stream in self._unlogged if stream.has_news}
+        if not self.is_behind:  # else the rest of a line may only be waiting to be read
+            overdue = [stream for stream in self._unlogged if stream.grow_older()]
+            for sink in set(self._sinks):
+                sink.tick([stream for stream in overdue if stream.sink is sink])
+        if self._unlogged or any(sink.has_waiting for sink in self._sinks):
+            self._loop.after(TICK, self._tick)
         self._flush()
 
     def _flush(self) -> None:

@@ -1,4 +1,8 @@
-"""Merging the PEs' output, in whole lines."""
+"""Merging the PEs' output, in whole lines.
+
+An unfinished line is shown too. If another cuts into it, it starts again, and so stays whole. In a
+log that leaves a fragment, so there a line is first given time to end, and others wait for a while.
+"""
 
 import os
 import select
@@ -6,6 +10,12 @@ import stat
 
 # A longer line is passed on in pieces, between which other PEs' lines may come.
 LONGEST_LINE = 64 << 20
+
+TICK = 0.5  # seconds
+_TICKS_UNTIL_SHOWN = 2
+_TICKS_OF_PATIENCE = 6
+_MOST_WAITING = 16 << 20
+_LONGEST_REPEAT = 1000  # beyond it, a line starts again only once it has doubled
 
 
 class Sink:
@@ -17,11 +27,54 @@ class Sink:
         self.backlog = bytearray()
         self.error: OSError | None = None
         self.open_line_of: Stream | None = None
+        self._waiting: list[tuple[bytes, Stream]] = []  # for the open line to end
+        self._n_waiting = 0  # bytes
+        self._n_ticks_waited = 0
         # The descriptor is shared with other processes, so it cannot be made non-blocking. But a
         # pipe that polls as writable takes this much without blocking.
         self._most_at_once = None if stat.S_ISREG(os.fstat(fd).st_mode) else select.PIPE_BUF
         self._poller = select.poll()
         self._poller.register(fd, select.POLLOUT)
+
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._waiting)
+
+    def write_in_turn(self, data: bytes, author: "Stream") -> None:
+        if self._take_turn(author):
+            self.write(data, author)
+            return
+        self._waiting.append((data, author))
+        self._n_waiting += len(data)
+        if self._n_waiting > _MOST_WAITING:
+            self.end_waiting()
+
+    def tick(self, overdue: list["Stream"]) -> None:
+        """Show these unfinished lines, and what waits, as far as it is their turn."""
+        for stream in overdue:
+            if self._take_turn(stream):
+                stream.show_unfinished()
+        kept = [stream for stream in overdue if stream.has_news]
+        self._n_ticks_waited = self._n_ticks_waited + 1 if kept or self._waiting else 0
+        if self._n_ticks_waited > _TICKS_OF_PATIENCE:
+            self.end_waiting()
+            for stream in kept:
+                stream.show_unfinished()
+
+    def end_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        self._n_waiting = self._n_ticks_waited = 0
+        for data, author in waiting:
+            self.write(data, author)
+
+    def _take_turn(self, author: "Stream") -> bool:
+        owner = self.open_line_of
+        if owner is author or self.is_terminal:
+            return True
+        if owner is not None and owner.minds_cuts:
+            return False
+        self.end_waiting()  # the author's earlier lines may be among those
+        return True
 
     def write(self, data: bytes, author: "Stream | None" = None) -> None:
         """Start a new line first, if somebody else has left one open."""
@@ -46,10 +99,11 @@ class Stream:
     """One PE's standard output or error."""
 
     def __init__(self, sink: Sink, tag: bytes) -> None:
-        self._sink = sink
+        self.sink = sink
         self._tag = tag
         self._line = bytearray()  # the unfinished one
         self._n_shown = 0
+        self._age = 0  # of that line, in ticks
 
     def feed(self, data: bytes) -> None:
         lines, newline, rest = data.rpartition(b"\n")
@@ -60,22 +114,43 @@ class Stream:
         if len(self._line) > LONGEST_LINE:
             self.finish()
 
-    def has_news_for_a_terminal(self) -> bool:
+    @property
+    def has_news(self) -> bool:
         """A prompt or a progress bar is a line that is never finished."""
-        return self._sink.is_terminal and len(self._line) > self._n_shown
+        return len(self._line) > self._n_shown
+
+    @property
+    def minds_cuts(self) -> bool:
+        """A progress bar does not, since it is drawn anew each time."""
+        return self._n_shown > 0 and self._line.rfind(b"\r", 0, self._n_shown) < 0
+
+    def grow_older(self) -> bool:
+        """By a tick. Returns whether a log should now have the unfinished line."""
+        self._age += 1
+        n_repeated = self._n_shown - self._start_of_showing()
+        is_worth_it = n_repeated <= max(_LONGEST_REPEAT, len(self._line) - self._n_shown)
+        return self._age >= _TICKS_UNTIL_SHOWN and is_worth_it
 
     def show_unfinished(self) -> None:
-        """If another PE cut in since the last time, the line starts again, and so stays whole."""
-        if len(self._line) == self._n_shown:
-            return
-        if self._sink.open_line_of is self:
-            self._sink.write(bytes(self._line[self._n_shown :]), self)
-        else:
-            redrawn = self._line.rfind(b"\r", 0, self._n_shown) + 1
-            self._sink.write(self._tag + self._line[redrawn:], self)
-        self._n_shown = len(self._line)
+        if self.has_news:
+            self.sink.write(self._take_news(), self)
 
     def finish(self) -> None:
-        self.show_unfinished()
+        had_the_turn = self.sink.open_line_of is self
+        if self.has_news:
+            self.sink.write_in_turn(self._take_news(), self)
         self._line.clear()
-        self._n_shown = 0
+        self._n_shown = self._age = 0
+        if had_the_turn:
+            self.sink.end_waiting()
+
+    def _take_news(self) -> bytes:
+        tag = b"" if self.sink.open_line_of is self else self._tag
+        news = tag + self._line[self._start_of_showing() :]
+        self._n_shown = len(self._line)
+        return news
+
+    def _start_of_showing(self) -> int:
+        if self.sink.open_line_of is self:
+            return self._n_shown
+        return self._line.rfind(b"\r", 0, self._n_shown) + 1

@@ -50,7 +50,7 @@ def parse_list(text: str) -> list[Entry]:
     return entries
 
 
-def read(path: str) -> list[Entry]:
+def contents(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
             data = file.read(_LARGEST_FILE + 1)
@@ -58,6 +58,11 @@ def read(path: str) -> list[Entry]:
         raise LaunchError(f"cannot read the hostfile {path!r}: {error.strerror}") from None
     if len(data) > _LARGEST_FILE:
         raise LaunchError(f"{path!r} is no hostfile: it has over {_LARGEST_FILE >> 20} MiB")
+    return data
+
+
+def read(path: str) -> list[Entry]:
+    data = contents(path)
     entries = parse_file(data, path)
     text = _without_comments(_tidy(_decode(data))).lower()
     for field, option in _IGNORED_FIELDS.items():

@@ -29,6 +29,8 @@ class Options(NamedTuple):
     chaos: str | None
     trace: str | None
     timeout: float | None
+    grace: float
+    stdin: str
     shmem4py: bool
     tag_output: bool
     info: bool
@@ -72,6 +74,12 @@ def _command(text: str) -> list[str]:
     return words
 
 
+def _binding(text: str) -> str:
+    """Open MPI's qualifiers only allow what pgasrun allows anyway."""
+    level = re.sub("(?::(?:overload-allowed|if-supported))+$", "", text.lower())
+    return "core" if level == "hwthread" else level
+
+
 def _make_parser() -> tuple[_Parser, dict[str, argparse.Action]]:
     parser = _Parser(
         prog="pgasrun",
@@ -102,7 +110,7 @@ def _make_parser() -> tuple[_Parser, dict[str, argparse.Action]]:
     )
     add(
         "-H --host -hosts",
-        "the hosts and their slots, as in a,b:4 (default: those of a Slurm or PBS allocation, "
+        "the hosts and their slots, as in a,b:4 (default: those of a scheduler's allocation, "
         "or else this machine)",
         dest="hosts",
         metavar="LIST",
@@ -142,6 +150,7 @@ def _make_parser() -> tuple[_Parser, dict[str, argparse.Action]]:
     add(
         "--bind-to",
         "pin each PE to a core, or not (default: %(default)s)",
+        type=_binding,
         choices=("core", "none"),
         default="none",
     )
@@ -182,6 +191,19 @@ def _make_parser() -> tuple[_Parser, dict[str, argparse.Action]]:
         metavar="SECONDS",
         type=parsed_by(settings.parse_seconds),
     )
+    add(
+        "--grace",
+        "how long the PEs have to finish after pgasrun gets SIGTERM (default: %(default)s)",
+        metavar="SECONDS",
+        type=parsed_by(lambda text: settings.parse_seconds(text, or_zero=True)),
+        default="30",
+    )
+    add(
+        "--stdin",
+        "give standard input to PE 0, or leave it alone (default: %(default)s)",
+        choices=("0", "none"),
+        default="0",
+    )
     add("--shmem4py", "run a shmem4py program: its imports give pgas.shmem", action="store_true")
     add("--tag-output", "start each line with its PE", action="store_true")
     add("--info", "list the transports found, and exit", action="store_true")
@@ -195,16 +217,20 @@ def _make_parser() -> tuple[_Parser, dict[str, argparse.Action]]:
 def parse(arguments: Sequence[str]) -> Options:
     """argparse alone would take abbreviations, and options that belong to the program."""
     parser, actions = _make_parser()
-    ours, rest = [], list(arguments)
+    ours, rest, is_verbatim = [], list(arguments), False
     while rest and rest[0].startswith("-") and rest[0] not in ("-m", "-c"):
         word = rest.pop(0)
         if word == "--":
+            is_verbatim = True
             break
         flag, equals, _ = word.partition("=")
         if word.startswith(("-n", "-N")) and word[2:].isdigit():
             flag, equals, word = word[:2], "=", f"{word[:2]}={word[2:]}"
         if flag not in actions:
-            parser.error(f"unknown option {word!r}")
+            from . import mpirun  # noqa: PLC0415 - most jobs do without
+
+            rest[:] = mpirun.translate(word, rest, actions)
+            continue
         takes_next = actions[flag].nargs is None and not equals and rest
         ours.append(f"{word}={rest.pop(0)}" if takes_next else word)
         if ours[-1] == f"{flag}=--":  # argparse would drop it, and check nothing
@@ -217,4 +243,8 @@ def parse(arguments: Sequence[str]) -> Options:
         parser.error("no program given")
     if rest in (["-m"], ["-c"]):
         parser.error(f"{rest[0]} needs {'a module' if rest[0] == '-m' else 'some code'} to run")
+    if not is_verbatim and (":" in rest or (rest[:1] == ["-c"] and rest[1].isdigit())):
+        from . import mpirun  # noqa: PLC0415 - most jobs do without
+
+        mpirun.check_program(rest)
     return Options(**vars(parsed), program=rest)

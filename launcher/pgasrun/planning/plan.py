@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from pgas_protocol import settings
 
-from ..errors import LaunchError
-from ..hosts import cores, environment
+from ..errors import LaunchError, complain, naming_shortages
+from ..hosts import cores, environment, program
 from ..hosts.host import Order
 from ..output import merger
 from . import hostfile, placement, scheduler
@@ -24,14 +24,19 @@ class Plan(NamedTuple):
     rsh: list[str]
     launch_timeout: float  # for a host to be ready
     timeout: float | None  # for the job
+    grace: float  # for the PEs to finish after SIGTERM
 
     def order_for(self, share: Share) -> Order:
-        return self.order._replace(pes=share.pes)
+        path_front = [] if share.is_local else self.order.path_front
+        return self.order._replace(pes=share.pes, path_front=path_front)
 
 
+@naming_shortages()
 def make(options: Options) -> Plan:
     exports = environment.exports(options.exports) | options.settings
-    entries = _hosts(options)
+    is_virtual = options.virtual_nodes is not None or bool(exports.get(settings.VIRTUAL_NODES))
+    named = _named_hosts(options)
+    entries = named or _granted_hosts(is_virtual) or [_this_machine()]
     if options.virtual_nodes is None:
         layout = placement.place(entries, options.n_pes, options.per_host)
     else:
@@ -40,6 +45,8 @@ def make(options: Options) -> Plan:
         )
         layout = placement.place(entries, n_pes, None)
 
+    if not named:
+        _warn_of_idle_hosts(entries, layout)
     remote = next((share.host for share in layout.shares if not share.is_local), None)
     if remote and exports.get(settings.VIRTUAL_NODES):
         source = settings.VIRTUAL_NODES if options.virtual_nodes is None else "--virtual-nodes"
@@ -50,23 +57,56 @@ def make(options: Options) -> Plan:
         exports.setdefault("TERM", os.environ["TERM"])
     order = Order(
         program=options.program,
+        python_options=program.python_options(),
         n_pes=layout.n_pes,
         pes=range(layout.n_pes),
         directory=_absolute(options.wdir) if remote or options.wdir else None,
         exports=exports,
+        path_front=environment.active_folders() if remote else [],
+        reads_input=options.stdin != "none",
         bind_to_cores=options.bind_to == "core",
         terminals=terminals,
     )
-    return Plan(layout, order, options.tag_output, options.rsh, _launch_timeout(), options.timeout)
+    return Plan(
+        layout,
+        order,
+        options.tag_output,
+        options.rsh,
+        _launch_timeout(),
+        options.timeout,
+        options.grace,
+    )
 
 
-def _hosts(options: Options) -> list[Entry]:
+def _named_hosts(options: Options) -> list[Entry]:
     if options.hosts:
         return hostfile.parse_list(",".join(options.hosts))
-    if options.hostfiles:
-        return [entry for path in options.hostfiles for entry in hostfile.read(path)]
+    return [entry for path in options.hostfiles for entry in hostfile.read(path)]
+
+
+def _granted_hosts(is_virtual: bool) -> list[Entry]:
+    entries = scheduler.hosts()
+    here = [entry for entry in entries if placement.is_this_machine(entry.host)]
+    if is_virtual and here != entries:
+        complain(
+            "virtual nodes are on this machine alone, so the allocation's other hosts are idle"
+        )
+        return here
+    return entries
+
+
+def _this_machine() -> Entry:
     n_cores = min(len(cores.usable()), settings.MAX_PES_PER_HOST)
-    return scheduler.hosts() or [Entry("localhost", n_cores)]
+    return Entry("localhost", n_cores)
+
+
+def _warn_of_idle_hosts(granted: list[Entry], layout: Layout) -> None:
+    n_hosts = len({entry.host for entry in granted})
+    if n_hosts > 1 and len(layout.shares) == 1 and layout.n_pes > 1:
+        complain(
+            f"all {layout.n_pes} PEs run on {layout.host_of(0)}, though the allocation has "
+            f"{n_hosts} hosts; -N sets the PEs on each"
+        )
 
 
 def _virtual_nodes(text: str, options: Options, entries: list[Entry]) -> tuple[int, str]:

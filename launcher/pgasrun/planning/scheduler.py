@@ -8,44 +8,106 @@ from typing import TypeVar
 
 from pgas_protocol.settings import MAX_PES
 
-from ..errors import LaunchError
+from ..errors import LaunchError, complain
 from . import hostfile
 from .hostfile import Entry
 
 T = TypeVar("T")
 
+_NAME_THEM = "name the hosts with -H or --hostfile"
+_GIVE_THE_FILE = "give it to --hostfile"
+# A variable, the pattern of its value for a single host, what it shows, and advice
+_SIGNS_OF_UNUSED_HOSTS = {
+    "FLUX_URI": (None, "a Flux instance", f"start Python with `flux run`, or {_NAME_THEM}"),
+    "SLURM_JOB_NUM_NODES": ("1", "a Slurm job with no SLURM_JOB_NODELIST", _NAME_THEM),
+    "PBS_NUM_NODES": ("1", "a PBS job with no PBS_NODEFILE", _NAME_THEM),
+    "COBALT_JOBSIZE": ("1", "a Cobalt job with no COBALT_NODEFILE", _NAME_THEM),
+    "LOADL_PROCESSOR_LIST": (r"\s*(\S+)(\s+\1)*\s*", "a LoadLeveler job", _NAME_THEM),
+    "PJM_NODE": ("1", "a job of Fujitsu's PJM", _NAME_THEM),
+    "_CONDOR_NPROCS": ("1", "a parallel job of HTCondor", _NAME_THEM),
+    "AWS_BATCH_JOB_NUM_NODES": ("1", "a job of AWS Batch", _NAME_THEM),
+    "AZ_BATCH_HOST_LIST": ("[^,]*", "a job of Azure Batch", "give it to -H"),
+    "OMPI_MCA_orte_default_hostfile": (None, "a hostfile for Open MPI", _GIVE_THE_FILE),
+    "HYDRA_HOST_FILE": (None, "a hostfile for Hydra", _GIVE_THE_FILE),
+    "I_MPI_HYDRA_HOST_FILE": (None, "a hostfile for Intel MPI", _GIVE_THE_FILE),
+}
+
 
 def hosts() -> list[Entry]:
-    """Empty outside a batch job."""
-    if nodes := _first_set("SLURM_JOB_NODELIST", "SLURM_NODELIST"):
-        return _slurm_hosts(nodes)
-    if path := os.environ.get("PBS_NODEFILE"):
-        return hostfile.read(path)
+    """Empty outside a batch job, and in one whose hosts cannot be had, which is then named."""
+    for variable, read in _SOURCES.items():
+        if os.environ.get(variable):
+            return [_as_known_here(entry) for entry in read(variable)]
+    for variable, (alone, what, advice) in _SIGNS_OF_UNUSED_HOSTS.items():
+        if (value := os.environ.get(variable)) and not (alone and re.fullmatch(alone, value)):
+            complain(
+                f"{variable} shows {what}, whose hosts pgasrun does not find by itself, so all "
+                f"PEs run on this machine; {advice}"
+            )
+            break
     return []
 
 
-def _first_set(*variables: str) -> str | None:
-    return next(filter(os.environ.get, variables), None)
+def _as_known_here(entry: Entry) -> Entry:
+    """A scheduler may add the domain to a name that this machine has without one."""
+    own = os.uname().nodename
+    return entry._replace(host=own) if entry.host.lower().startswith(f"{own.lower()}.") else entry
 
 
 def _slurm_hosts(nodes_variable: str) -> list[Entry]:
     entries = _expand(nodes_variable, _nodes)
-    slots_variable = _first_set("SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE")
-    if slots_variable is None:
-        return entries
-    counts = _expand(slots_variable, _counts)
-    if len(counts) != len(entries):
-        raise LaunchError(
-            f"{slots_variable} is for {len(counts)} hosts, and {nodes_variable} has {len(entries)}"
-        )
-    return [entry._replace(slots=n) for entry, n in zip(entries, counts, strict=True)]
+    if os.environ.get("SLURM_HET_SIZE", "1") != "1":
+        complain(f"of this heterogeneous Slurm job, only {nodes_variable} is used; {_NAME_THEM}")
+    mismatch = None
+    # Within a step, as under `srun -n1 --pty bash`, the tasks are those of the step's hosts only.
+    for variable in filter(os.environ.get, ("SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE")):
+        counts = _expand(variable, _counts)
+        if len(counts) == len(entries):
+            return [entry._replace(slots=n) for entry, n in zip(entries, counts, strict=True)]
+        mismatch = f"{variable} is for {len(counts)} hosts, and {nodes_variable} has {len(entries)}"
+    if mismatch:
+        raise LaunchError(f"{mismatch}; {_NAME_THEM}")
+    return entries
+
+
+def _in_hostfile(variable: str) -> list[Entry]:
+    try:
+        return hostfile.read(os.environ[variable])
+    except LaunchError as error:
+        raise LaunchError(f"{variable}: {error}") from None
+
+
+def _lsf_pairs(text: str) -> Iterator[Entry]:
+    """As in "a 2 b 2"."""
+    words = text.split()
+    for name, slots in itertools.zip_longest(words[::2], words[1::2], fillvalue=""):
+        yield _with_slots(name, slots)
+
+
+def _lsf_names(text: str) -> Iterator[Entry]:
+    """As in "a a b b"."""
+    return map(hostfile.parse_entry, text.split())
+
+
+def _grid_engine_lines(path: str) -> Iterator[Entry]:
+    """Each is as in "a 2 all.q@a UNDEFINED": a host, its slots, its queue and its cores."""
+    for line in os.fsdecode(hostfile.contents(path)).splitlines():
+        if line.strip():
+            name, slots, *_ = [*line.split(), ""]
+            yield _with_slots(name, slots)
+
+
+def _with_slots(name: str, slots: str) -> Entry:
+    return hostfile.parse_entry(name)._replace(slots=hostfile.parse_slots(slots))
 
 
 def _expand(variable: str, parse: Callable[[str], Iterator[T]]) -> list[T]:
     try:
         items = list(itertools.islice(parse(os.environ[variable].strip()), MAX_PES + 1))
-    except ValueError as error:
+    except (ValueError, LaunchError) as error:
         raise LaunchError(f"cannot read {variable}: {error}") from None
+    if not items:
+        raise LaunchError(f"{variable} names no host")
     if len(items) > MAX_PES:
         raise LaunchError(f"{variable} is for more than {MAX_PES} hosts")
     return items
@@ -84,3 +146,20 @@ def _counts(text: str) -> Iterator[int]:
         if run is None:
             raise ValueError(f"{item!r} is no count such as 2 or 2(x3)")
         yield from itertools.repeat(hostfile.parse_slots(run[1]), int(run[2] or 1))
+
+
+# The first that is set gives the hosts.
+_SOURCES: dict[str, Callable[[str], list[Entry]]] = {
+    "SLURM_JOB_NODELIST": _slurm_hosts,
+    "SLURM_NODELIST": _slurm_hosts,
+    "PBS_NODEFILE": _in_hostfile,
+    "LSB_MCPU_HOSTS": lambda variable: _expand(variable, _lsf_pairs),
+    "LSB_DJOB_HOSTFILE": _in_hostfile,
+    "LSB_HOSTS": lambda variable: _expand(variable, _lsf_names),
+    "PE_HOSTFILE": lambda variable: _expand(variable, _grid_engine_lines),
+    "OAR_NODEFILE": _in_hostfile,
+    "OAR_NODE_FILE": _in_hostfile,
+    "COBALT_NODEFILE": _in_hostfile,
+    "LOADL_HOSTFILE": _in_hostfile,
+}
+VARIABLES = (*_SOURCES, *_SIGNS_OF_UNUSED_HOSTS)

@@ -2,9 +2,10 @@
 
 import os
 import signal
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from pgas_protocol.statuses import FAILURE
+from pgas_protocol.text import name_pes
 
 from ..errors import as_line
 from ..hosts import stdin
@@ -16,14 +17,29 @@ from .verdict import Verdict, status_of
 # blocks; after SIGTERM, as long again.
 GRACE = 0.5
 _GRACE_AFTER_INTERRUPT = 5.0
+# timeout(1) signals its command and then its group. So a SIGTERM is passed on this much later, and
+# one that comes meanwhile is no second one.
+_ECHO_OF_SIGTERM = 0.05
+_TERMINATED = status_of(-signal.SIGTERM)
 
 
 class Ending:
-    def __init__(self, loop: Loop, hosts: Iterable[Host], verdict: Verdict) -> None:
-        """`hosts` is a live view of those that have not finished."""
+    def __init__(
+        self,
+        loop: Loop,
+        hosts: Iterable[Host],
+        pes: Collection[int],
+        verdict: Verdict,
+        grace: float,
+    ) -> None:
+        """`hosts` and `pes` are live views of those that have not finished."""
         self._loop = loop
         self._hosts = hosts
+        self._pes = pes
         self._verdict = verdict
+        self._grace = grace
+        self.is_preempted = False  # the PEs are finishing by themselves, and may still fail
+        self._overrun: str | None = None
         self.has_failed = False
         self.is_stopping = False  # from here on, how PEs end is our doing and not theirs
         self._is_interrupted = False
@@ -51,10 +67,29 @@ class Ending:
             for host in self._hosts:
                 host.ask_to_exit()
 
+    def preempt(self) -> None:
+        if not (self.is_preempted or self.is_stopping):
+            self.is_preempted, self._chosen_status = True, _TERMINATED
+            self._loop.after(_ECHO_OF_SIGTERM, self._begin_grace)
+
+    def is_obedient(self, returncode: int) -> bool:
+        """Whether a PE that ends so has only done as SIGTERM asked."""
+        return self.is_preempted and status_of(returncode) in (0, _TERMINATED)
+
     def interrupt(self, number: int) -> None:
-        self._is_interrupted = True
-        if self.is_stopping:
+        if (
+            number == signal.SIGTERM
+            and self._is_interrupted
+            and self._loop.is_due(self._begin_grace)
+        ):
+            return
+        is_second, self._is_interrupted = self._is_interrupted, True
+        if self.is_stopping or is_second:
+            self.is_stopping = True
             self._loop.after(0, self._kill)
+            return
+        if number == signal.SIGTERM and self._pes:
+            self.preempt()
             return
         grace = _GRACE_AFTER_INTERRUPT if number == signal.SIGINT else GRACE
         self._begin(grace, status_of(-number))
@@ -65,8 +100,14 @@ class Ending:
         for host in self._hosts:
             host.send_signal(number, from_keyboard)
 
+    def signal_pes_alone(self, number: int) -> None:
+        for host in self._hosts:
+            host.signal_pes_alone(number)
+
     def finish(self) -> None:
         """No PE runs. What the PEs have started may live on only after a clean job."""
+        if self.is_preempted and not self.is_stopping:
+            self._begin(GRACE, _TERMINATED)  # the time that is left for the last output
         for host in list(self._hosts):
             host.finish(kill=self.has_failed or self.is_stopping)
 
@@ -82,7 +123,7 @@ class Ending:
 
     def report(self) -> str:
         blame = self._verdict.report() if self.blames_a_pe else self._verdict.tracebacks()
-        return blame + (as_line(self._loss) if self._loss else "")
+        return blame + "".join(as_line(line) for line in (self._overrun, self._loss) if line)
 
     def status(self) -> int:
         if self.blames_a_pe:
@@ -92,6 +133,19 @@ class Ending:
     def _begin(self, grace: float, status: int = 0) -> None:
         self.is_stopping, self._chosen_status = True, status
         self._loop.after(grace, self._kill)
+
+    def _begin_grace(self) -> None:
+        if not self.is_stopping:
+            self.signal_pes_alone(signal.SIGTERM)  # they may need their workers to save
+            self._loop.after(self._grace, self._end_grace)
+
+    def _end_grace(self) -> None:
+        if not self.is_stopping:
+            self._overrun = (
+                f"killed {name_pes(self._pes)}, still running {self._grace:g} s after SIGTERM "
+                "(--grace sets that)"
+            )
+            self.finish()
 
     def _kill(self) -> None:
         self.finish()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pgas_protocol.clocks import Clock
 from pgas_protocol.statuses import FAILURE
 
-from ..errors import LaunchError, as_line
+from ..errors import LaunchError, as_line, naming_shortages
 from ..hosts.host import Host, Listener
 from ..hosts.local import LocalHost
 from ..hosts.process import make_room_for
@@ -30,10 +30,11 @@ if TYPE_CHECKING:
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _TIMED_OUT = 124  # as for timeout(1)
-_FORWARDED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGCONT)
+_FORWARDED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 
 
 class Supervisor(Listener):
+    @naming_shortages()
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._layout = plan.layout
@@ -48,22 +49,24 @@ class Supervisor(Listener):
         self._inquiry: Inquiry | None = None
         self._has_timed_out = self._has_lost_trace = False
         self._in_job: set[int] = set()
+        self._bereaved: set[int] = set()  # PEs that have had PeerError since SIGTERM
         self._rendezvous = Rendezvous(plan.layout.n_pes)
         self._verdict = Verdict(plan.layout.describe)
-        self._ending = Ending(self._loop, self._unfinished, self._verdict)
+        self._ending = Ending(self._loop, self._unfinished, self._alive, self._verdict, plan.grace)
         self._trace: Trace | None = None
         if plan.order.trace:
             from . import tracing  # noqa: PLC0415 - most jobs do without
 
             self._trace = tracing.Trace(plan.order.trace, plan.layout)
 
+    @naming_shortages()
     def run(self) -> int:
         self._catch_signals()
         with contextlib.ExitStack() as cleanup:
             self._reach_hosts(cleanup)
-            while self._unready and not self._ending.is_stopping:
+            while self._unready and not (self._ending.is_stopping or self._ending.is_preempted):
                 self._serve()
-            if self._ending.is_stopping:
+            if self._ending.is_stopping or self._ending.is_preempted:
                 self._ending.finish()
             else:
                 if self._trace is not None:
@@ -111,7 +114,7 @@ class Supervisor(Listener):
             self._is_holding_output = self._merger.is_behind
             for host in self._unfinished:
                 host.hold_output(self._is_holding_output)
-        if self._merger.error:
+        if self._merger.error and not self._ending.is_preempted:  # `tee` may have had SIGTERM too
             self._ending.stop()
 
     def _write_trace(self, trace: "Trace") -> None:
@@ -136,7 +139,8 @@ class Supervisor(Listener):
         for number in _ENDING_SIGNALS:
             self._loop.on_signal(number, functools.partial(self._ending.interrupt, number))
         for number in _FORWARDED_SIGNALS:
-            self._loop.on_signal(number, functools.partial(self._ending.send_signal, number))
+            self._loop.on_signal(number, functools.partial(self._ending.signal_pes_alone, number))
+        self._loop.on_signal(signal.SIGCONT, lambda: self._ending.send_signal(signal.SIGCONT))
         self._loop.on_signal(signal.SIGTSTP, self._suspend)
         signal.signal(signal.SIGQUIT, signal.SIG_DFL)  # shells ignore it for background jobs
         self._loop.on_signal(signal.SIGQUIT, self._inquire)
@@ -177,6 +181,9 @@ class Supervisor(Listener):
     def on_ready(self, host: Host) -> None:
         self._unready.discard(host)
 
+    def on_preempted(self) -> None:
+        self._ending.preempt()
+
     def on_output(self, pe: int, stream: int, data: bytes) -> None:
         if stream == 1 and data:
             self._last_words.feed(pe, data)
@@ -194,11 +201,16 @@ class Supervisor(Listener):
         if self._trace is not None:
             self._trace.note_exit(pe, returncode)
         was_stopped = self._ending.is_stopping and -returncode in (signal.SIGTERM, signal.SIGKILL)
-        self._settle_last_words(pe, died_of_them=returncode != 0 and not was_stopped)
+        has_obeyed = self._ending.is_obedient(returncode) or (
+            pe in self._bereaved and returncode > 0
+        )
+        self._settle_last_words(
+            pe, died_of_them=returncode != 0 and not (was_stopped or has_obeyed)
+        )
         self._rendezvous.lose(pe)
         vanished = pe in self._in_job  # the others have not been told, and would wait for ever
         self._in_job.discard(pe)
-        if (returncode != 0 or vanished) and not self._ending.is_stopping:
+        if (returncode != 0 or vanished) and not (self._ending.is_stopping or has_obeyed):
             self._verdict.note_bad_exit(pe, returncode, for_memory)
             self._ending.fail(grace=0 if vanished else GRACE)
         self._alive.discard(pe)
@@ -263,9 +275,14 @@ class Supervisor(Listener):
             self._on_error(pe, Error.from_json(message["error"]), is_fatal=verb == "uncaught")
 
     def _on_error(self, pe: int, error: Error, is_fatal: bool) -> None:
-        if is_fatal and not error.follow_on:
+        if is_fatal and (error.is_new or not error.follow_on):
             self._verdict.note_traceback(pe, error.traceback)
         if self._ending.is_stopping:
+            return
+        if self._ending.is_preempted and error.follow_on:  # its peer was only quicker to finish
+            self._bereaved.add(pe)
+            return
+        if self._ending.is_preempted and not is_fatal:  # it may be on its way to saving
             return
         self._verdict.note_error(pe, error)
         if is_fatal:  # its exit may never come, if it has a thread to wait for

@@ -29,6 +29,7 @@ class Error(NamedTuple):
     traceback: str = ""
     follow_on: bool = False  # it only echoes another PE's
     status: int | None = None  # of a SystemExit
+    is_new: bool = False  # it follows on, but has something else to say than PeerError
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
@@ -90,11 +91,13 @@ class Verdict:
         pe, error = self._culprit()
         if error.traceback:  # the culprit may have been stopped while it was still unwinding
             self._tracebacks.setdefault(pe, error.traceback)
+        news = {other: echo.traceback for other, echo in self._echoes.items() if echo.is_new}
+        self._tracebacks = news | self._tracebacks
         lines = as_line(f"{self._describe(pe)} {self._fate(pe, error)}") + self.tracebacks(pe)
         killed = [p for p, code in self._returncodes.items() if code < 0 and p != pe]
         if killed and self._returncodes.get(pe, 0) >= 0:
             lines += as_line(f"{self._describe(killed[0])} {self._fate(killed[0], Error(''))}")
-        if echoes := self._echoes.keys() - self._causes.keys() - {pe}:
+        if echoes := self._echoes.keys() - self._causes.keys() - news.keys() - {pe}:
             lines += as_line(f"{name_pes(echoes)} then got PeerError")
         return lines
 

@@ -144,8 +144,21 @@ class PgasrunLink(Link):
                     self._answers[answer["question"]] = answer
 
 
+def _is_new(error: BaseException) -> bool:
+    """Whether there is more to it than a PeerError, as it is or wrapped by `raise ... from`."""
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(_is_new, error.exceptions))
+    if isinstance(error, PeerError) or not isinstance(error, Exception):
+        return False
+    return not isinstance(error.__cause__, PeerError)
+
+
 def _describe(error: BaseException) -> dict[str, Any]:
-    described = {"summary": summarize(error), "follow_on": not causes(error)}
+    described = {
+        "summary": summarize(error),
+        "follow_on": not causes(error),
+        "is_new": _is_new(error),
+    }
     if not isinstance(error, SystemExit):
         return described | {"traceback": "".join(traceback.format_exception(error))}
     return described | {"status": error.code & 0xFF if isinstance(error.code, int) else None}
