@@ -80,6 +80,14 @@ def test_pgasrun_finds_the_hosts_of_a_slurm_allocation(launchers):
     assert job.stdout == "[('alpha', 1), ('beta', 1)] []\n"
 
 
+def test_pgasrun_finds_them_from_a_step_of_one_task_too(launchers):
+    salloc = [*launchers.slurm, "salloc", "--quiet", "-N", 2, "--ntasks-per-node", 1]
+    step = ["srun", "--mpi=none", "-N", 1, "-n", 1]
+    pgasrun = [*PGASRUN, "--rsh", launchers.cluster.rsh, "-N", 1]
+    job = launchers.cluster.run(*salloc, *step, *pgasrun, "-c", WHERE)
+    assert job.stdout == "[('alpha', 1), ('beta', 1)] []\n"
+
+
 WAITING = program("""
     async def main(world):
         a = await world.zeros(1 << 18)

@@ -53,12 +53,14 @@ def parse_list(text: str) -> list[Entry]:
 def contents(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            data = file.read(_LARGEST_FILE + 1)
+            data = bytearray()  # one large read would ask for all that memory at once
+            while len(data) <= _LARGEST_FILE and (piece := file.read1()):
+                data += piece
     except OSError as error:
         raise LaunchError(f"cannot read the hostfile {path!r}: {error.strerror}") from None
     if len(data) > _LARGEST_FILE:
         raise LaunchError(f"{path!r} is no hostfile: it has over {_LARGEST_FILE >> 20} MiB")
-    return data
+    return bytes(data)
 
 
 def read(path: str) -> list[Entry]:
