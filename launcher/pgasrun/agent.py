@@ -33,9 +33,8 @@ class Agent(Listener):
         self._input = Outbox(self._loop, writer, functools.partial(self._channel.send, "wanted"))
 
     def run(self) -> None:
-        for (
-            number
-        ) in SIGNALS_FOR_THE_PROGRAM:  # caught, since PEs would inherit their being ignored
+        # Caught, since the PEs would inherit their being ignored.
+        for number in SIGNALS_FOR_THE_PROGRAM:
             signal.signal(number, lambda *_: None)
         self._loop.on_signal(signal.SIGTERM, self.on_preempted)
         for number in (signal.SIGINT, signal.SIGHUP):

@@ -25,7 +25,7 @@ _TIME_TO_START = 120.0  # at least
 _TIME_TO_ANSWER = 10.0
 _TIME_TO_END = 30.0
 
-_PGASRUN = (sys.executable, "-m", "pgasrun")
+_PGASRUN = (sys.executable, "-m", "pgasrun", "--grace", "0.5")
 _STATUS_HEADING = as_line("status:")
 
 
