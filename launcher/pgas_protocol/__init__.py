@@ -5,6 +5,7 @@ startup       what a PE and pgasrun say to each other
 statuses      exit statuses
 journal       the memory in which a traced PE notes what it does
 timeline      from journals to a trace file, with `clocks` and `destination`
+cgroups       the limits on memory and on CPU time
 sources       which files are the user's own
 text          wording for messages
 option_types  argparse types

@@ -3,15 +3,17 @@
 import functools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from pgas_protocol import settings
+from pgas_protocol import cgroups, settings
 
 from .._arguments.values import Array
 from .._binding import ffi
 from .._errors import StateError
+
+_cpus_of_others: set[int] = set()  # like an affinity mask, it is a fact about the whole process
 
 
 class Placement:
@@ -23,14 +25,24 @@ class Placement:
         self.is_virtual = bool(virtual)
         self.node_of = _virtual_nodes(virtual, host_of) if virtual else host_of
         self.neighbours = np.flatnonzero(self.node_of == self.node_of[my_pe])  # this PE too
-        n_on_host = np.count_nonzero(host_of == host_of[my_pe])
-        self.pes_per_core = math.ceil(n_on_host / len(host_cpus()))
+        self.on_host = np.flatnonzero(host_of == host_of[my_pe])  # in any virtual node
+
+    def pes_per_core(self) -> int:
+        return math.ceil(len(self.on_host) / cgroups.cores_within_quota(len(host_cpus())))
 
 
 def host_cpus() -> set[int]:
-    """Those that the job may use on this host, even if this PE is bound to one of them."""
+    """Those that the job may use on this host, even if this PE is bound to one of them.
+
+    Other PEs' count from the node's hand-off on.
+    """
     listed = os.environ.get(settings.HOST_CPUS)
-    return set(map(int, listed.split(","))) if listed else os.sched_getaffinity(0)
+    own = set(map(int, listed.split(","))) if listed else os.sched_getaffinity(0)
+    return own | _cpus_of_others
+
+
+def add_host_cpus(cpus: Iterable[int]) -> None:
+    _cpus_of_others.update(cpus)
 
 
 def _virtual_nodes(text: str, host_of: Array) -> Array:

@@ -22,7 +22,7 @@ class Node:
         self.core = ffi.new("pgas_node_t *")
         self.core.heap_fd, self.core.bell_fds = heap_fd, self._bell_fds
         self.core.my_pe, self.core.n_pes = my_pe, len(bell_fds)
-        self.core.pes_per_core = placement.pes_per_core
+        self.core.pes_per_core = placement.pes_per_core()
 
         nbytes = lib.pgas_node_board_nbytes(len(bell_fds))
         board = ffi.new("char **")

@@ -92,6 +92,7 @@ def test_the_other_links_are_loaded_only_when_needed():
     """)  # fmt: skip
     assert job.stdout.split() == [
         "pgas._bootstrap.links.base",
+        "pgas._bootstrap.links.other_tasks",
         "pgas._bootstrap.links.pgasrun_link",
         "pgas._bootstrap.links.signals",
     ]

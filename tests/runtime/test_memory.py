@@ -261,4 +261,4 @@ def test_available_memory_respects_cgroups(tmp_path, files, expected):
     for name, text in {"proc/meminfo": f"MemAvailable: {8 * MIB} kB\n", **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert available_memory(tmp_path).nbytes == expected
+    assert available_memory(str(tmp_path)).nbytes == expected

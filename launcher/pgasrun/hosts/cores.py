@@ -3,16 +3,25 @@
 import os
 from collections import Counter
 
+from pgas_protocol import cgroups
+
 
 def usable() -> list[int]:
-    return sorted(os.sched_getaffinity(0))
+    """Under a quota of CPU time, only as many as it can keep busy."""
+    allowed = sorted(os.sched_getaffinity(0))
+    n_cores = cgroups.cores_within_quota(len(allowed))
+    return allowed if n_cores == len(allowed) else sorted(_spread(allowed)[:n_cores])
 
 
 def in_binding_order() -> list[int]:
+    return _spread(usable())
+
+
+def _spread(cpus: list[int]) -> list[int]:
     """Every physical core comes once, before any comes again with its second hardware thread."""
     n_seen: Counter[str] = Counter()
     ranked = []
-    for cpu in usable():
+    for cpu in cpus:
         core = _physical_core_of(cpu)
         ranked.append((n_seen[core], cpu))
         n_seen[core] += 1

@@ -13,26 +13,16 @@ from types import TracebackType
 from pgas_protocol import startup
 
 from ..._errors import StateError
+from . import other_tasks
 from .base import Joining, Link, block_on, summarize, uncaught_error
 from .pgasrun_link import PgasrunLink
 
 __all__ = ["Joining", "Link", "block_on", "connect", "report_errors_before_joining", "summarize"]
 
-_SERVE_PMI = "Have it serve PMIx or PMI-1, and any wrapper pass PMI_FD on (close_fds=False)"
-# What shows a launcher that cannot be joined: a variable, its value for a lone task, and advice.
-_SIGNS_OF_OTHER_TASKS = [
-    ("PMI_PORT", None, "Run mpiexec without -pmi-port"),
-    ("OMPI_COMM_WORLD_SIZE", "1", "Leave Open MPI's PMIX_* variables in the environment"),
-    ("SLURM_STEP_NUM_TASKS", "1", "Give srun --mpi=pmix or --mpi=pmi2"),
-    ("PMI_SIZE", "1", _SERVE_PMI),
-    ("PMI_RANK", "0", _SERVE_PMI),
-]
-
 # A PE's subprocesses inherit the launcher's variables, which must stay for an MPI library's sake.
 # So a PE notes here which seat they describe, to show that it is taken.
 _TAKEN_SEAT = "_PGAS_TAKEN_SEAT"
-_SEAT = ["PMIX_NAMESPACE", "PMIX_RANK", "SLURM_JOB_ID", "SLURM_STEP_ID"]
-_SEAT += [variable for variable, _, _ in _SIGNS_OF_OTHER_TASKS]
+_SEAT = ["PMIX_NAMESPACE", "SLURM_JOB_ID", "SLURM_STEP_ID", *other_tasks.VARIABLES]
 
 
 def connect() -> Link:
@@ -40,7 +30,12 @@ def connect() -> Link:
     atexit.unregister(_end_job_if_failed_early)
     if isinstance(sys.excepthook, _EarlyHook):
         sys.excepthook = sys.__excepthook__
-    link = _join_pgasrun() or _join_other_launcher() or Link()
+    link = _join_pgasrun()
+    if link is None:
+        link = _join_other_launcher() or Link()
+        # Even if it has joined: the lone task of one launcher may be another, such as torchrun.
+        if link.n_pes == 1 and not _is_seat_taken():
+            other_tasks.warn_of_running_apart()
     if any(variable in os.environ for variable in _SEAT):
         os.environ[_TAKEN_SEAT] = _seat()
     return link
@@ -69,13 +64,13 @@ def _join_other_launcher() -> Link | None:
         from .pmi1_link import Pmi1Link  # noqa: PLC0415 - most jobs do without
 
         return Pmi1Link(fd)
-    if os.environ.get(_TAKEN_SEAT) == _seat():
+    if _is_seat_taken():
         return None
     if "PMIX_NAMESPACE" in os.environ:
         from .pmix_link import PmixLink  # noqa: PLC0415 - it loads cffi's C parser
 
         return PmixLink()
-    _refuse_to_run_apart()
+    other_tasks.refuse_to_run_apart()
     return None
 
 
@@ -92,14 +87,8 @@ def _seat() -> str:
     return ",".join(os.environ.get(variable, "") for variable in _SEAT)
 
 
-def _refuse_to_run_apart() -> None:
-    for variable, alone, advice in _SIGNS_OF_OTHER_TASKS:
-        value = os.environ.get(variable, alone)
-        if value != alone:
-            raise StateError(
-                f"pgas cannot join the launcher of this process ({variable}={value}), and each "
-                f"task would run as a job of its own. {advice}, or start the program with pgasrun"
-            )
+def _is_seat_taken() -> bool:
+    return os.environ.get(_TAKEN_SEAT) == _seat()
 
 
 def report_errors_before_joining() -> None:

@@ -22,7 +22,9 @@ class PmixLink(ForeignLink):
                 f"cannot join the launcher: {error}. If this libpmix does not suit it, set "
                 f"{OVERRIDE} to the path of its own; or start the program with pgasrun"
             ) from None
-        self._is_open_mpi = "OMPI_COMM_WORLD_SIZE" in os.environ
+        # An srun that mpirun has started passes Open MPI's variables on to its own tasks.
+        is_slurm = self._job_name.startswith(b"slurm.pmix.")
+        self._is_open_mpi = "OMPI_COMM_WORLD_SIZE" in os.environ and not is_slurm
         super().__init__(me.rank, n_pes)
 
     def _exchange(self, texts: dict[str, str]) -> None:
@@ -43,11 +45,14 @@ class PmixLink(ForeignLink):
         return data.decode()
 
     def _ask_for_hosts(self) -> list[int] | None:
+        # Up to 24.11, Slurm gives every rank the id of the node that asks.
+        if not self._is_open_mpi:
+            return None
         try:
             # Optional, or the launcher would wait for that PE to publish it.
             node_id, optional = KEYS["PMIX_NODEID"], KEYS["PMIX_OPTIONAL"]
             return [self._get(pe, node_id, optional) for pe in range(self.n_pes)]
-        except PeerError:  # Open MPI 4 and Slurm tell a PE only of its own host
+        except PeerError:  # Open MPI 4 tells a PE only of its own host
             return None
 
     def _abort(self, status: int) -> None:

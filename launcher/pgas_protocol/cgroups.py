@@ -1,0 +1,79 @@
+"""What this process's cgroups allow it, in either version. `root` is where /proc and /sys are."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+
+# For each file that holds a limit: the file with the usage, and what of that the kernel can drop.
+# Version 1's soft limit is not here: it holds only once the whole machine is short of memory.
+_V2_USAGE = ("memory.current", ("inactive_file", "active_file"))
+_MEMORY_LIMITS = {
+    "memory.max": _V2_USAGE,
+    "memory.high": _V2_USAGE,  # above it, a process with no swap all but stops
+    "memory.limit_in_bytes": (
+        "memory.usage_in_bytes",
+        ("total_inactive_file", "total_active_file"),
+    ),
+}
+_NO_LIMIT = 1 << 62  # version 1 spells "none" as a number above this
+
+
+def memory_left(root: str = "/") -> Iterator[tuple[int, str]]:
+    """The bytes that remain under each limit, and the name of that limit."""
+    for folder, name in _find(root, "memory", *_MEMORY_LIMITS):
+        usage, caches = _MEMORY_LIMITS[name]
+        with contextlib.suppress(OSError, ValueError):  # "max"
+            limit = int(_read(folder, name))
+            if limit < _NO_LIMIT:
+                rows = map(str.split, _read(folder, "memory.stat").splitlines())
+                cached = sum(int(nbytes) for kind, nbytes in rows if kind in caches)
+                yield max(0, limit - int(_read(folder, usage)) + cached), name
+
+
+def cores_within_quota(n_cores: int, root: str = "/") -> int:
+    """How many of these can be kept busy without being throttled; at least one."""
+    for folder, name in _find(root, "cpu", "cpu.max", "cpu.cfs_quota_us"):
+        with contextlib.suppress(OSError, ValueError):  # "max"
+            words = _read(folder, name).split()
+            if name != "cpu.max":
+                words.append(_read(folder, "cpu.cfs_period_us"))
+            quota, period = map(int, words)
+            if quota > 0 and period > 0:  # version 1 spells "none" as -1
+                n_cores = min(n_cores, max(1, quota // period))
+    return n_cores
+
+
+@functools.cache
+def _find(root: str, controller: str, *names: str) -> list[tuple[str, str]]:
+    """The folder and the name of each such file that bears on this process."""
+    return [
+        (folder, name)
+        for folder in _groups(root, controller)
+        for name in names
+        if os.path.exists(os.path.join(folder, name))
+    ]
+
+
+def _groups(root: str, controller: str) -> Iterator[str]:
+    """This process's groups and their ancestors. A container sees its own group as the top."""
+    try:
+        lines = _read(root, "proc/self/cgroup").splitlines()
+    except OSError:
+        return
+    mounts = os.path.join(root, "sys/fs/cgroup")
+    for line in lines:
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if controllers and controller not in controllers.split(","):
+            continue
+        top = os.path.join(mounts, controllers)
+        if not os.path.isdir(top):  # "cpuacct,cpu" may be mounted as "cpu,cpuacct", with a link
+            top = os.path.join(mounts, controller)
+        steps = [step for step in path.split("/") if step]
+        for depth in range(len(steps) + 1):
+            yield os.path.join(top, *steps[:depth])
+
+
+def _read(folder: str, name: str) -> str:
+    with open(os.path.join(folder, name), "rb") as file:
+        return os.fsdecode(file.read())
