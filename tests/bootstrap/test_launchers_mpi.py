@@ -1,5 +1,6 @@
 """Programs under real Hydra, Open MPI and Slurm, all inside the two test hosts."""
 
+import os
 import sys
 
 import pytest
@@ -83,6 +84,30 @@ def test_hosts_and_the_store_across_two_hosts(launchers, name):
     hosts = [launchers.cluster.names.index(host) for _, host, _ in places]
     assert (len(hosts), set(hosts)) == (4, {0, 1})
     assert {told for _, _, told in places} == {str(hosts)}
+
+
+def test_pes_share_a_node_as_slurms_hostfile_says(launchers, tmp_path):
+    first, second = launchers.cluster.names
+    (tmp_path / "hosts").write_text(f"{first}\n{second}\n{second}\n")
+    source = program("async def main(world): print(world.my_pe, world.node.n_pes)")
+    srun = [*launchers.slurm, "srun", "--mpi=pmi2", "--distribution=arbitrary", "-n", 3]
+    env = {"SLURM_HOSTFILE": str(tmp_path / "hosts")}
+    job = launchers.cluster.run(*srun, sys.executable, "-c", source, env=env)
+    assert lines_of(job) == ["0 1", "1 2", "2 2"]
+
+
+@pytest.mark.parametrize("name", ["hydra", "open-mpi-5", "srun-pmix"])
+def test_bound_pes_learn_the_cores_of_their_own_host(launchers, name):
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    job = launchers.run(name, 4, f"""
+        from pgas._bootstrap.placement import host_cpus
+        pe = int(os.environ.get("PMI_RANK", os.environ.get("PMIX_RANK")))
+        os.sched_setaffinity(0, [{cpus}[-1 if pe == 3 else 0]])
+        async def main(world):
+            print(pe, 3 in await world.node.collect(np.array([pe])), sorted(host_cpus()))
+    """, n_hosts=2)  # fmt: skip
+    places = sorted(line.split(maxsplit=1)[1] for line in lines_of(job))
+    assert places == [f"False {cpus[:1]}"] * 2 + [f"True {cpus}"] * 2
 
 
 @on_each_protocol

@@ -33,6 +33,8 @@ def run_with(variables, source=COUNT):
         ("_PGAS_LINK=0,2,99,1,98,97", "close_fds"),
         ("PMI_SIZE=4 PMI_RANK=0", "with pgasrun"),
         ("PMI_RANK=3", "with pgasrun"),
+        ("PMI_SIZE=4 PMI_RANK=0 PALS_RANKID=0 PALS_LOCAL_SIZE=2", "--pmi=pmix"),
+        ("SLURM_STEP_NUM_TASKS=4 PMI_SIZE=4 PALS_RANKID=0", "--mpi=pmix"),
         ("PMI_FD=99 PMI_SIZE=2 PMI_RANK=0", "close_fds"),
         ("PMI_FD=1 PMI_SIZE=2 PMI_RANK=0", "close_fds"),
         ("PMI_PORT=localhost:1 PMI_ID=0", "without -pmi-port"),
@@ -56,10 +58,42 @@ def test_it_never_runs_as_several_jobs_of_one_pe(variables, advice):
         "SLURM_JOB_ID=7 SLURM_NTASKS=4 SLURM_PROCID=0",
         "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1",
         "PMI_FD=99 PMI_SIZE=1 PMI_RANK=0",
+        "RANK=0 WORLD_SIZE=1 TORCHELASTIC_RUN_ID=x",
+        "WORLD_SIZE=large PBS_VNODENUM=0 PALS_RANKID=0 PALS_LOCAL_SIZE=1",
     ],
 )
 def test_a_batch_script_or_a_single_task_is_a_lone_pe(variables):
     job = run_with(variables)
+    assert (job.returncode, job.stdout, job.stderr) == (0, "1\n", "")
+
+
+@pytest.mark.parametrize(
+    ("variables", "launcher"),
+    [
+        ("RANK=1 WORLD_SIZE=4 TORCHELASTIC_RUN_ID=x", "torchrun"),
+        ("RANK=0 WORLD_SIZE=4 SLURM_STEP_NUM_TASKS=1 PMI_SIZE=1", "torchrun"),
+        ("JSM_NAMESPACE_RANK=0 JSM_NAMESPACE_SIZE=2", "jsrun"),
+        ("ALPS_APP_PE=1", "aprun"),
+        ("PALS_RANKID=3 PALS_LOCAL_SIZE=2", "PALS"),
+        ("FLUX_TASK_RANK=0 FLUX_JOB_SIZE=2", "Flux"),
+    ],
+)
+def test_a_task_that_runs_apart_says_so_once(variables, launcher):
+    job = run_with(variables, f"""
+        import subprocess
+        async def main(world): print(world.n_pes, flush=True)
+        pgas.run(main)
+        pgas.run(main)
+        subprocess.run([sys.executable, "-c", {program(COUNT)!r}], check=True)
+    """)  # fmt: skip
+    assert (job.returncode, job.stdout) == (0, "1\n" * 3)
+    (warning,) = job.stderr.splitlines()
+    assert "runs as a job of one PE" in warning
+    assert launcher in warning
+
+
+def test_one_pe_that_pgasrun_was_asked_for_gets_no_warning():
+    job = run_program(1, COUNT, env=parse("RANK=1 WORLD_SIZE=4"))
     assert (job.returncode, job.stdout, job.stderr) == (0, "1\n", "")
 
 

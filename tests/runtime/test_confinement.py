@@ -77,6 +77,37 @@ def test_a_small_dev_shm_does_not_matter(layout):
     assert (job.stdout, job.stderr) == ("True []\n" * 3, "")
 
 
+def under_a_quota_of_one_core(*arguments):
+    """In a made-up tree that serves either version of cgroups."""
+    setup = """
+        mount -t tmpfs tmpfs /sys/fs/cgroup
+        (cd /sys/fs/cgroup; mkdir cpu; echo 150000 100000 >cpu.max
+         echo 150000 >cpu/cpu.cfs_quota_us; echo 100000 >cpu/cpu.cfs_period_us)
+        unset OMP_NUM_THREADS
+        exec "$@"
+    """
+    source = """
+        from pgas._bootstrap.links import block_on, connect
+        from pgas._bootstrap.placement import Placement
+        link = connect()
+        crowding = Placement(link.my_pe, block_on(link.hosts())).pes_per_core()
+        print(crowding, os.environ["OMP_NUM_THREADS"], *sorted(os.sched_getaffinity(0)))
+        link.report_leaving()
+    """
+    prefix = ["unshare", "--mount", "sh", "-ec", setup, "sh"]
+    command = [*prefix, *PGASRUN, *arguments, "-c", program(source)]
+    job = subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE, check=False)
+    assert (job.returncode, job.stderr) == (0, "")
+    return [list(map(int, line.split())) for line in job.stdout.splitlines()]
+
+
+def test_a_quota_sets_the_default_number_of_pes_their_binding_and_their_crowding():
+    cpus = sorted(os.sched_getaffinity(0))
+    assert under_a_quota_of_one_core() == [[1, 1, *cpus]]
+    assert under_a_quota_of_one_core("-n", "2") == [[2, 1, *cpus]] * 2
+    assert under_a_quota_of_one_core("-n", "2", "--bind-to", "core") == [[2, 1, cpus[0]]] * 2
+
+
 @pytest.mark.parametrize("layout", [128, "6+5+5"])
 def test_a_plain_user_with_1024_descriptors(layout):
     # The one capability lets that user read an interpreter or a checkout in root's home.

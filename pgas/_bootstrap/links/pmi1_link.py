@@ -66,6 +66,8 @@ class Pmi1Link(ForeignLink):
         return _join(pieces)
 
     def _ask_for_hosts(self) -> list[int] | None:
+        if os.environ.get("SLURM_DISTRIBUTION") == "arbitrary":
+            return None  # before 24.05, Slurm's mapping then gives each task a node of its own
         try:
             return pmi1_wire.parse_mapping(self._look_up("PMI_process_mapping"), self.n_pes)
         except ValueError:
