@@ -102,12 +102,13 @@ def test_bound_pes_learn_the_cores_of_their_own_host(launchers, name):
     job = launchers.run(name, 4, f"""
         from pgas._bootstrap.placement import host_cpus
         pe = int(os.environ.get("PMI_RANK", os.environ.get("PMIX_RANK")))
-        os.sched_setaffinity(0, [{cpus}[-1 if pe == 3 else 0]])
+        cpu = {cpus}[-1 if pe == 3 else 0]
+        os.sched_setaffinity(0, [cpu])
         async def main(world):
-            print(pe, 3 in await world.node.collect(np.array([pe])), sorted(host_cpus()))
+            on_this_host = await world.node.collect(np.array([cpu]))
+            print(host_cpus() == set(on_this_host.ravel().tolist()))
     """, n_hosts=2)  # fmt: skip
-    places = sorted(line.split(maxsplit=1)[1] for line in lines_of(job))
-    assert places == [f"False {cpus[:1]}"] * 2 + [f"True {cpus}"] * 2
+    assert lines_of(job) == ["True"] * 4
 
 
 @on_each_protocol
