@@ -21,6 +21,7 @@ N_TASKS = 4
 JOB = b"slurm.pmix.7.0"
 STRING, UINT16, UINT32, INFO, DATA_ARRAY, RANK = 3, 13, 14, 24, 39, 40
 DONE_AT_ONCE = -157
+FAILED = b"this server has failed"
 
 ffi = cffi.FFI()
 ffi.cdef(DECLARATIONS)
@@ -105,7 +106,8 @@ def about_job():
 def fence(_procs, _n_procs, _info, _n_info, data, nbytes, fenced, context):
     def swap(ours):
         outbox.send_bytes(ours)
-        theirs = inbox.recv_bytes()
+        if (theirs := inbox.recv_bytes()) == FAILED:
+            os._exit(1)
         both = ffi.from_buffer(theirs + ours if node else ours + theirs)
         in_use.append(both)
         fenced(lib.PMIX_SUCCESS, both, len(both), context, ffi.NULL, ffi.NULL)
@@ -114,9 +116,12 @@ def fence(_procs, _n_procs, _info, _n_info, data, nbytes, fenced, context):
     return lib.PMIX_SUCCESS
 
 
-@ffi.callback("int(void *, void *, int, char *, void *, size_t, void *, void *)")
-def abort(*_):
+def fail(*_):
+    outbox.send_bytes(FAILED)
     os._exit(1)  # and the tasks die with it
+
+
+abort = ffi.callback("int(void *, void *, int, char *, void *, size_t, void *, void *)", fail)
 
 
 def start(rank):
@@ -136,5 +141,6 @@ module = ffi.new("void *[64]", [ffi.NULL, ffi.NULL, abort, fence])  # longer tha
 check(lib.PMIx_server_init(module, ffi.NULL, 0))
 job = about_job()
 check(lib.PMIx_server_register_nspace(JOB, len(ranks_on[node]), job, len(job), ffi.NULL, ffi.NULL))
-statuses = [task.wait() for task in [start(rank) for rank in ranks_on[node]]]
-os._exit(any(statuses))
+if any(task.wait() for task in [start(rank) for rank in ranks_on[node]]):
+    fail()
+os._exit(0)
