@@ -9,6 +9,7 @@ import pytest
 
 import pgas
 from harness import DEADLINE, DOZE, PGASRUN, Terminal, launch, program, read_until, run_program
+from pgasrun.hosts.cores import usable
 from remote_shell import Cluster
 
 ECHO = "import sys; print(ascii(sys.argv[1:]))"
@@ -35,7 +36,7 @@ def test_each_form_of_program_gets_its_arguments_unchanged(form, tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "n_pes"),
-    [(["-np", "3"], 3), (["-n3"], 3), (["-n", "1", "--"], 1), ([], len(os.sched_getaffinity(0)))],
+    [(["-np", "3"], 3), (["-n3"], 3), (["-n", "1", "--"], 1), ([], len(usable()))],
 )
 def test_the_number_of_pes(options, n_pes):
     assert launch(*options, "echo", "hello").stdout == "hello\n" * n_pes
@@ -101,7 +102,7 @@ def test_the_runtimes_options_become_variables():
 
 def test_binding_gives_each_pe_a_core_and_tells_it_of_the_others():
     code = "import os; print(sorted(os.sched_getaffinity(0)), os.environ.get('_PGAS_HOST_CPUS'))"
-    cpus = sorted(os.sched_getaffinity(0))
+    cpus = usable()
     bound = launch("--bind-to", "core", "-c", code).stdout.splitlines()
     assert sorted(bound) == sorted(f"[{cpu}] {','.join(map(str, cpus))}" for cpu in cpus)
     assert launch("-n", 1, "-c", code, env={"_PGAS_HOST_CPUS": "9"}).stdout == f"{cpus} None\n"

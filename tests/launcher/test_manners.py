@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from harness import DEADLINE, PGASRUN, Terminal, launch, options_for, program, run_program
+from pgasrun.hosts.cores import usable
 
 BUSY = """
     async def main(world):
@@ -98,11 +99,11 @@ def test_head_ends_a_job_quietly():
 def test_thread_counts_fit_each_pes_share_unless_the_user_has_set_them(monkeypatch):
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
-    n_cores = min(len(os.sched_getaffinity(0)), 8)
+    n_cores = min(len(usable()), 8)
     code = (
         "import os, numpy; print(os.environ['OMP_NUM_THREADS'], len(os.listdir('/proc/self/task')))"
     )
-    cores = sorted(os.sched_getaffinity(0))[:n_cores]
+    cores = usable()[:n_cores]
     job = launch("-n", n_cores, "-c", code, preexec_fn=lambda: os.sched_setaffinity(0, cores))
     assert job.stdout == "1 1\n" * n_cores
     assert launch("-n", 2, "-c", code, env={"OMP_NUM_THREADS": "3"}).stdout.startswith("3 ")

@@ -15,6 +15,7 @@ import pytest
 import pgasrun
 from harness import DEADLINE, DOZE, Terminal, launch, program, read_until
 from pgasrun.hosts import channel
+from pgasrun.hosts.cores import usable
 from remote_shell import Cluster
 
 
@@ -120,7 +121,7 @@ def test_which_variables_travel(cluster):
 
 
 def test_each_host_shares_out_its_own_cores(cluster):
-    n_cores = len(os.sched_getaffinity(0))
+    n_cores = len(usable())
     job = cluster.launch("a,b:2", "sh", "-c", "echo $HOST $OMP_NUM_THREADS")
     assert sorted(job.stdout.splitlines()) == [f"a {n_cores}", *[f"b {max(1, n_cores // 2)}"] * 2]
 
