@@ -18,11 +18,21 @@ FLAGS = ["-std=gnu11", "-O3", "-fvisibility=hidden", "-fno-plt", "-Wall", "-Wext
 MORE_FLAGS = shlex.split(os.environ.get("PGAS_BUILD_CFLAGS", ""))
 
 
-def has_libfabric() -> bool:
+def libfabric_flags() -> list[str]:
+    """Sites keep its headers off the default path, and their modules tell pkg-config."""
+    command = [os.environ.get("PKG_CONFIG", "pkg-config"), "--cflags", "libfabric"]
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return []
+    return shlex.split(answer.stdout)
+
+
+def has_libfabric(its_flags: list[str]) -> bool:
     """Whether the compiler finds its headers, and they are new enough."""
     compiler = os.environ.get("CC") or sysconfig.get_config_var("CC")
     flags = (os.environ.get(name, "") for name in ("CFLAGS", "CPPFLAGS"))
-    command = [*shlex.split(" ".join([compiler, *flags])), *MORE_FLAGS, f"-I{INCLUDE}"]
+    command = [*shlex.split(" ".join([compiler, *flags])), *MORE_FLAGS, *its_flags, f"-I{INCLUDE}"]
     probe = """
         #include <rdma/fabric.h>
         #include "pgas.h"
@@ -37,7 +47,7 @@ def has_libfabric() -> bool:
     return True
 
 
-def builder(module: str, header: Path, folders: list[Path], *macros: str) -> FFI:
+def builder(module: str, header: Path, folders: list[Path], *flags: str) -> FFI:
     """cffi has no preprocessor, and understands only a #define that has a value."""
     ffi = FFI()
     parts = re.findall(r'^#include "(.*)"', header.read_text(), flags=re.MULTILINE)
@@ -50,21 +60,23 @@ def builder(module: str, header: Path, folders: list[Path], *macros: str) -> FFI
         depends=sorted(str(path) for path in NATIVE.rglob("*.h")),
         include_dirs=[str(header.parent)],
         # The binder needs more of Python's C API than its stable part.
-        define_macros=[(name, "1") for name in ("_GNU_SOURCE", "_CFFI_NO_LIMITED_API", *macros)],
+        define_macros=[(name, "1") for name in ("_GNU_SOURCE", "_CFFI_NO_LIMITED_API")],
         py_limited_api=False,
         libraries=["dl", "pthread"],  # part of the C library itself only from glibc 2.34
-        extra_compile_args=[*FLAGS, *MORE_FLAGS, "-isystem", np.get_include()],
+        extra_compile_args=[*FLAGS, *MORE_FLAGS, *flags, "-isystem", np.get_include()],
         extra_link_args=MORE_FLAGS,  # a sanitizer needs its library
     )
     return ffi
 
 
 def core_builder() -> FFI:
-    folders, macros = [NATIVE / name for name in CORE_FOLDERS], []
-    if has_libfabric():
-        folders.append(NATIVE / "transport/ofi")
-        macros.append("PGAS_WITH_OFI")
-    return builder("pgas._native", INCLUDE / "pgas.h", folders, *macros)
+    folders, flags = [NATIVE / name for name in CORE_FOLDERS], []
+    for its_flags in (libfabric_flags(), []):  # a module's may be too old, and the system's not
+        if has_libfabric(its_flags):
+            folders.append(NATIVE / "transport/ofi")
+            flags = [*its_flags, "-DPGAS_WITH_OFI"]
+            break
+    return builder("pgas._native", INCLUDE / "pgas.h", folders, *flags)
 
 
 core = core_builder()

@@ -20,8 +20,23 @@ exposure_t *exposure_find(pgas_net_t *net, uint64_t id) {
     return net->latest_exposure && !net->latest_exposure->withdrawn ? net->latest_exposure : NULL;
 }
 
+void *exposure_registration(exposure_t *exposure, const char *start, int64_t nbytes) {
+    if (exposure == NULL) return NULL;
+    uintptr_t offset = (uintptr_t)start - (uintptr_t)exposure->base;
+    if (nbytes > exposure->nbytes || offset > (uintptr_t)(exposure->nbytes - nbytes)) return NULL;
+    pgas_transport_t *transport = exposure->net->transport;
+    if (transport->register_memory && !exposure->has_asked_to_register)
+        exposure->registration =
+            transport->register_memory(transport, exposure->base, (size_t)exposure->nbytes);
+    exposure->has_asked_to_register = true;
+    return exposure->registration;
+}
+
 void exposure_free(void *subject) {
     exposure_t *exposure = subject;
+    pgas_transport_t *transport = exposure->net->transport;
+    if (exposure->registration && transport)
+        transport->deregister(transport, exposure->registration);
     for (letter_t *letter = TAILQ_FIRST(&exposure->mailbox), *next; letter; letter = next) {
         next = TAILQ_NEXT(letter, in_mailbox);
         free(letter);

@@ -40,6 +40,8 @@ void frame_use_exposure(frame_t *frame, exposure_t *exposure) {
 void frame_send(frame_t *frame, void (*then)(pgas_event_t *)) {
     pgas_net_t *net = frame->net;
     frame->event.handle = then;
+    frame->event.registration =
+        exposure_registration(frame->exposure, frame->bulk, frame->bulk_nbytes);
     frame->header->n_served = frame->peer->n_acknowledged = frame->peer->n_served;
     net->counts.messages_sent++, net->counts.nbytes_sent += frame->nbytes + frame->bulk_nbytes;
     net->transport->send(net->transport, frame->peer->connection, frame->header,
@@ -60,6 +62,8 @@ void frame_land(frame_t *frame, void *destination, void (*then)(pgas_event_t *))
     void *offer = frame->offer;
     frame->offer = NULL;
     frame->event.handle = then;
+    frame->event.registration =
+        exposure_registration(frame->exposure, destination, frame->bulk_nbytes);
     transport->land(transport, offer, destination, (size_t)frame->bulk_nbytes, &frame->event);
 }
 
@@ -72,7 +76,7 @@ static void on_hello(frame_t *hello) {
 
 static void sort(pgas_event_t *event) {
     frame_t *frame = (frame_t *)event;
-    frame->peer->silent_checks = 0;
+    frame->peer->silent_checks = 0, frame->peer->has_spoken = true;
     requests_acknowledge(frame->peer, frame->header->n_served);
     switch (frame->peer->lost ? WIRE_NOTHING : frame->header->kind) {
     case WIRE_HELLO: on_hello(frame); break;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../core/spin.h"
 #include "net.h"
 
 pgas_status_t net_enter(pgas_net_t *net) {
@@ -33,7 +34,12 @@ void net_leave(pgas_net_t *net) {
 bool net_step(pgas_net_t *net) {
     bool worked = serve_postponed(net);
     worked |= net->transport->poll(net->transport);
-    if (!worked) peers_check_pulse(net); /* an answer may be among what is still unread */
+    if (!worked) { /* else an answer may be among what is still unread */
+        int64_t now = pgas_nanoseconds();
+        peers_check_pulse(net, now);
+        shortage_watch(net, now);
+    }
+    if (net->has_news && atomic_exchange(&net->has_news, false)) notice_pass_on(net);
     if (net->starved) {
         net->starved = false;
         notice_blame(net, net->my_pe, "a lost message", "out of memory");
@@ -47,7 +53,7 @@ pgas_net_t *pgas_net_open(pgas_node_t *node, pgas_transport_t *transport, const 
                           int32_t my_pe, int32_t n_pes, char *error) {
     pgas_net_t *net = malloc(sizeof *net);
     peer_t **peers = calloc((size_t)n_pes, sizeof(peer_t *));
-    int failure = net && peers ? 0 : ENOMEM;
+    int failure = net && peers && !shortage_forbids_opening() ? 0 : ENOMEM;
     if (!failure) {
         *net = (pgas_net_t){PTHREAD_MUTEX_INITIALIZER,
                             node,
@@ -57,6 +63,7 @@ pgas_net_t *pgas_net_open(pgas_node_t *node, pgas_transport_t *transport, const 
                             .peers = peers};
         memcpy(net->key, key, sizeof net->key);
         STAILQ_INIT(&net->events);
+        transport->on_starved = shortage_on_starved;
         if (transport->open(transport, frame_receive, net, error)) {
             failure = thread_start(net);
             if (!failure) return node->net = net;

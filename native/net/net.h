@@ -41,6 +41,8 @@ typedef struct {
     int64_t nbytes;
     int64_t bulk_under_way; /* the memory must stay mapped until this is 0 */
     bool withdrawn;
+    bool has_asked_to_register;
+    void *registration;
     TAILQ_HEAD(, letter) mailbox;
     TAILQ_HEAD(, expectation) expectations;
     uint64_t n_letters;           /* that have ever come; it is read without the lock */
@@ -52,6 +54,8 @@ typedef struct {
 exposure_t *exposure_find(pgas_net_t *net, uint64_t id);
 /* Withdrawn ones too. */
 exposure_t *exposure_look_up(const pgas_net_t *net, uint64_t id);
+/* The one that covers those bytes, or NULL. It is made at first need. The exposure may be NULL. */
+void *exposure_registration(exposure_t *exposure, const char *start, int64_t nbytes);
 void exposure_free(void *exposure);
 letter_t *letter_new(int32_t source, int64_t tag, const void *data, int64_t nbytes);
 /* Takes the letter. One for an exposure that is gone is dropped. */
@@ -130,6 +134,7 @@ struct peer {
     SLIST_ENTRY(peer) in_dirty, in_owed, in_postponed, in_connected;
     int32_t pe;
     bool lost, is_dirty, is_owed, is_postponed, is_landing;
+    bool has_spoken;
     bool is_addressed;     /* by the transfer that is being sent */
     int64_t silent_checks; /* since its last message */
 
@@ -159,7 +164,7 @@ void peer_break(peer_t *peer, const char *why);
 void peer_hang_up(peer_t *peer);
 void peer_send_header(peer_t *peer, wire_kind_t kind);
 /* Does nothing unless it is due. */
-void peers_check_pulse(pgas_net_t *net);
+void peers_check_pulse(pgas_net_t *net, int64_t now);
 
 /* Sends what may go. A part-filled frame waits for earlier ones, and fills meanwhile. */
 void requests_push(peer_t *peer);
@@ -185,8 +190,23 @@ void serve_control(pgas_net_t *net, int32_t source, const wire_record_t *record,
 void notice_hear(pgas_net_t *net, const char *notice);
 /* Fails the job on this node, and spreads the word. */
 void notice_blame(pgas_net_t *net, int32_t pe, const char *what, const char *why);
+void notice_blame_self(pgas_net_t *net, const char *note);
+/* Tells the relays what the node's board says, unless they know. */
+void notice_pass_on(pgas_net_t *net);
 /* False if the job has not failed. */
 bool notice_describe(const pgas_net_t *net, wire_notice_t *notice);
+
+/* ---- A lack of descriptors or memory ---- */
+
+/* If so, it has blamed this PE. */
+bool shortage_explains_break(peer_t *peer);
+/* UCX aborts if it cannot start its thread, or get its first buffers. */
+bool shortage_forbids_opening(void);
+bool shortage_forbids_connecting(const pgas_net_t *net);
+/* The transport's `on_starved`. It needs no lock. */
+bool shortage_on_starved(void *net);
+/* Does nothing unless it is due. */
+void shortage_watch(pgas_net_t *net, int64_t now);
 
 /* ---- The network ---- */
 
@@ -215,7 +235,12 @@ struct pgas_net {
 
     const int32_t *relays;
     int32_t n_relays;
-    uint64_t latest_news; /* that was passed on to them */
+    uint64_t latest_news;  /* that was passed on to them */
+    _Atomic bool has_news; /* that a library's thread has written on the board */
+
+    const int32_t *listeners;
+    int32_t n_listeners;
+    int64_t next_look, stalled_looks; /* for a shortage */
 
     pthread_t thread;
     int thread_bell;

@@ -12,7 +12,7 @@ bool notice_describe(const pgas_net_t *net, wire_notice_t *notice) {
     return notice->pe >= 0;
 }
 
-static void pass_on(pgas_net_t *net) {
+void notice_pass_on(pgas_net_t *net) {
     wire_notice_t notice;
     if (net->n_relays == 0 || !notice_describe(net, &notice)) return;
     uint64_t news = 2 * (uint64_t)notice.generation + !notice.orderly;
@@ -25,7 +25,7 @@ static void pass_on(pgas_net_t *net) {
 
 static void spread(pgas_net_t *net, int32_t pe, bool orderly, const char *note) {
     pgas_node_drop_out(net->node, pe, orderly, note);
-    pass_on(net);
+    notice_pass_on(net);
 }
 
 void notice_hear(pgas_net_t *net, const char *data) {
@@ -42,10 +42,12 @@ void notice_blame(pgas_net_t *net, int32_t pe, const char *what, const char *why
     spread(net, pe, false, note);
 }
 
+void notice_blame_self(pgas_net_t *net, const char *note) { spread(net, net->my_pe, false, note); }
+
 void pgas_net_set_relays(pgas_net_t *net, const int32_t *pes, int32_t n_pes) {
     if (net_enter(net) != PGAS_OK) return;
     net->relays = pes, net->n_relays = n_pes;
-    pass_on(net); /* a quicker PE may have dropped out already */
+    notice_pass_on(net); /* a quicker PE may have dropped out already */
     net_leave(net);
 }
 

@@ -1,7 +1,6 @@
 /* Peers: each is made and connected at first contact, and is lost for good if that breaks. */
 #include <stdlib.h>
 
-#include "../core/spin.h"
 #include "net.h"
 
 void peer_hang_up(peer_t *peer) {
@@ -22,7 +21,8 @@ static void on_broken(pgas_event_t *event) {
     /* The blame comes first, since hanging up finishes the peer's sequence numbers. */
     peer->lost = true;
     const char *what = peer->connection ? "a broken connection" : "no route to it; see --interface";
-    if (peer->net->needs_peers) notice_blame(peer->net, peer->pe, what, event->error);
+    if (peer->net->needs_peers && !shortage_explains_break(peer))
+        notice_blame(peer->net, peer->pe, what, event->error);
     peer_hang_up(peer);
 }
 
@@ -70,6 +70,10 @@ static void say_hello(peer_t *peer) {
 bool peer_connect(peer_t *peer, bool greet) {
     if (peer->lost || peer->broken.raised) return false;
     if (peer->connection) return true;
+    if (shortage_forbids_connecting(peer->net)) {
+        peer_break(peer, "out of memory");
+        return false;
+    }
     pgas_transport_t *transport = peer->net->transport;
     peer->connection = transport->connect(transport, peer->address, &peer->broken);
     if (peer->connection == NULL) return false;
@@ -92,8 +96,7 @@ void peer_send_header(peer_t *peer, wire_kind_t kind) {
  * busy the PE is. Checks are counted, not timed, so a job that is suspended loses no peers. */
 enum { CHECKS_IN_A_TIMEOUT = 8 };
 
-void peers_check_pulse(pgas_net_t *net) {
-    int64_t now = pgas_nanoseconds();
+void peers_check_pulse(pgas_net_t *net, int64_t now) {
     if (net->check_interval == 0 || now < net->next_check) return;
     net->next_check = now + net->check_interval;
     peer_t *peer;

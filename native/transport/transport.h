@@ -6,7 +6,7 @@
  * the access.
  *
  * One thread at a time calls a transport. It reports by raising events, which only joins them to a
- * queue: no code of ours runs inside a library's callback.
+ * queue: no code of ours runs inside a library's callback, but for `on_starved`.
  */
 #ifndef PGAS_TRANSPORT_H
 #define PGAS_TRANSPORT_H
@@ -26,6 +26,7 @@ struct pgas_event {
     void (*handle)(pgas_event_t *event);
     const char *error; /* NULL for success; never freed */
     bool raised;
+    void *registration; /* NULL, or one that covers the bulk data that this event is about */
 };
 
 static inline void pgas_event_raise(pgas_event_t *event, const char *error) {
@@ -79,6 +80,15 @@ struct pgas_transport {
 
     /* Prints the library's own account of a connection or, with NULL, of its devices. */
     void (*describe)(pgas_transport_t *self, pgas_connection_t *connection, FILE *stream);
+    /* For memory that bulk data often moves through. After NULL, each transfer registers its own
+     * bytes. Closing ends all registrations. */
+    void *(*register_memory)(pgas_transport_t *self, void *start, size_t nbytes);
+    void (*deregister)(pgas_transport_t *self, void *registration);
+
+    /* Set by the caller, before `open`. Any thread may call it, with the receiver's context,
+     * when the library cannot get buffers or accept a connection. It says whether that has failed
+     * the job. */
+    bool (*on_starved)(void *context);
 };
 
 #endif

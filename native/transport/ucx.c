@@ -1,11 +1,24 @@
 /* The transport on UCX: eager active messages, and its rendezvous protocol for bulk data. */
 #include <dlfcn.h>
+#include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "transport.h"
 #include "ucx_abi.h"
 
 enum { OLDEST_MAJOR = 1, OLDEST_MINOR = 13, MESSAGE_ID = 0 };
+
+enum { SECONDS_TO_REPORT = 5 };
+
+typedef struct registration {
+    LIST_ENTRY(registration) in_list;
+    void *handle;
+} registration_t;
+
+static pgas_transport_t table;
 
 /* A process loads one UCX, and opens it once. */
 static struct {
@@ -18,6 +31,8 @@ static struct {
     int fd;
     pgas_receiver_t receiver;
     void *receiver_context;
+    LIST_HEAD(, registration) registrations;
+    bool hides_errors;
 } ucx;
 
 static const char *error_of(ucx_status_t status) {
@@ -54,6 +69,32 @@ static void on_broken(void *broken, void *endpoint, ucx_status_t status) {
     pgas_event_raise(broken, error_of(status));
 }
 
+static bool starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* Only its log tells that UCX could not get buffers, or accept a connection. */
+static int on_log(const char *file, unsigned line, const char *function, int level,
+                  const void *component, const char *format, va_list arguments) {
+    (void)file, (void)line, (void)function, (void)component;
+    if (level != UCX_LOG_ERROR) return UCX_LOG_CONTINUE;
+    char text[64];
+    va_list copy;
+    va_copy(copy, arguments);
+    (void)vsnprintf(text, sizeof text, format, copy);
+    va_end(copy);
+    bool is_open = ucx.address != NULL;
+    if (is_open && starts_with(text, "Failed to allocate memory pool")) {
+        table.on_starved(ucx.receiver_context);
+        static atomic_flag is_shown = ATOMIC_FLAG_INIT; /* since UCX may abort next */
+        if (!atomic_flag_test_and_set(&is_shown)) return UCX_LOG_CONTINUE;
+    }
+    /* Next it closes its port, at which the caller's UCX aborts. The true cause must come first. */
+    if (is_open && starts_with(text, "accept() failed") && table.on_starved(ucx.receiver_context))
+        sleep(SECONDS_TO_REPORT);
+    return ucx.hides_errors ? UCX_LOG_STOP : UCX_LOG_CONTINUE;
+}
+
 /* An operation that ends at once makes no callback. */
 static void follow(void *outcome, pgas_event_t *done) {
     if (!is_request(outcome)) pgas_event_raise(done, error_of((ucx_status_t)(intptr_t)outcome));
@@ -61,16 +102,48 @@ static void follow(void *outcome, pgas_event_t *done) {
 
 /* ---- The table ---- */
 
-static void close_ucx(pgas_transport_t *self) {
+/* Without its memory hooks, UCX has no cache of registrations. */
+static void *register_memory(pgas_transport_t *self, void *start, size_t nbytes) {
     (void)self;
+    ucx_memory_params_t params = {
+        .field_mask = UCX_MEMORY_ADDRESS | UCX_MEMORY_LENGTH, .address = start, .length = nbytes};
+    registration_t *made = malloc(sizeof *made);
+    if (made == NULL || ucx.ucp_mem_map(ucx.context, &params, &made->handle) != UCX_OK) {
+        free(made);
+        return NULL;
+    }
+    LIST_INSERT_HEAD(&ucx.registrations, made, in_list);
+    return made;
+}
+
+static void deregister(pgas_transport_t *self, void *subject) {
+    (void)self;
+    registration_t *registration = subject;
+    LIST_REMOVE(registration, in_list);
+    ucx.ucp_mem_unmap(ucx.context, registration->handle);
+    free(registration);
+}
+
+static void use_registration(ucx_request_params_t *params, const registration_t *registration) {
+    if (registration == NULL) return;
+    params->op_attr_mask |= UCX_REQUEST_REGISTRATION;
+    params->memh = registration->handle;
+}
+
+static void close_ucx(pgas_transport_t *self) {
     if (ucx.address) ucx.ucp_worker_release_address(ucx.worker, ucx.address);
     if (ucx.worker) ucx.ucp_worker_destroy(ucx.worker);
+    for (registration_t *each = LIST_FIRST(&ucx.registrations), *next; each; each = next) {
+        next = LIST_NEXT(each, in_list);
+        deregister(self, each);
+    }
     if (ucx.context) ucx.ucp_cleanup(ucx.context);
     ucx.address = ucx.worker = ucx.context = NULL;
 }
 
 static bool open_ucx(pgas_transport_t *self, pgas_receiver_t receiver, void *context, char *error) {
     ucx.receiver = receiver, ucx.receiver_context = context;
+    ucx.ucs_log_push_handler(on_log);
     ucx_context_params_t features = {.field_mask = UCX_CONTEXT_FEATURES,
                                      .features = UCX_FEATURE_MESSAGES | UCX_FEATURE_WAKEUP};
     ucx_worker_params_t threads = {.field_mask = UCX_WORKER_THREAD_MODE,
@@ -125,6 +198,7 @@ static void send_to(pgas_transport_t *self, pgas_connection_t *connection, const
                                    .flags = bulk ? UCX_SEND_RENDEZVOUS : UCX_SEND_EAGER,
                                    .cb.send = on_sent,
                                    .user_data = done};
+    use_registration(&params, done->registration);
     follow(bulk ? ucx.ucp_am_send_nbx(connection, MESSAGE_ID, message, nbytes, bulk, bulk_nbytes,
                                       &params)
                 : ucx.ucp_am_send_nbx(connection, MESSAGE_ID, NULL, 0, message, nbytes, &params),
@@ -137,6 +211,7 @@ static void land(pgas_transport_t *self, void *offer, void *destination, size_t 
     ucx_request_params_t params = {.op_attr_mask = UCX_REQUEST_CALLBACK | UCX_REQUEST_USER_DATA,
                                    .cb.recv_am = on_landed,
                                    .user_data = done};
+    use_registration(&params, done->registration);
     follow(ucx.ucp_am_recv_data_nbx(ucx.worker, offer, destination, nbytes, &params), done);
 }
 
@@ -171,9 +246,19 @@ static void describe(pgas_transport_t *self, pgas_connection_t *connection, FILE
         ucx.ucp_context_print_info(ucx.context, stream);
 }
 
-static pgas_transport_t table = {
-    open_ucx,   address,   connect_to,          send_to, land, decline, poll_ucx, arm,
-    disconnect, close_ucx, .describe = describe};
+static pgas_transport_t table = {open_ucx,
+                                 address,
+                                 connect_to,
+                                 send_to,
+                                 land,
+                                 decline,
+                                 poll_ucx,
+                                 arm,
+                                 disconnect,
+                                 close_ucx,
+                                 .describe = describe,
+                                 .register_memory = register_memory,
+                                 .deregister = deregister};
 
 /* ---- Loading ---- */
 
@@ -197,7 +282,8 @@ static bool bind_functions(void *library, char *error) {
     return false;
 }
 
-pgas_transport_t *pgas_ucx_load(const char *path, char *error) {
+pgas_transport_t *pgas_ucx_load(const char *path, bool hides_errors, char *error) {
+    ucx.hides_errors = hides_errors;
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (library == NULL) {
         (void)snprintf(error, PGAS_ERROR_CAPACITY, "%s", dlerror());

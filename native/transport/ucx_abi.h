@@ -7,6 +7,7 @@
 #ifndef PGAS_UCX_ABI_H
 #define PGAS_UCX_ABI_H
 
+#include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -45,9 +46,17 @@ enum {
     UCX_REQUEST_CALLBACK = 1 << 1,
     UCX_REQUEST_USER_DATA = 1 << 2,
     UCX_REQUEST_FLAGS = 1 << 4,
+    UCX_REQUEST_REGISTRATION = 1 << 8,
     UCX_SEND_EAGER = 1 << 1,
     UCX_SEND_RENDEZVOUS = 1 << 2,
     UCX_CLOSE_BY_FORCE = 1 << 0,
+
+    UCX_MEMORY_ADDRESS = 1 << 0,
+    UCX_MEMORY_LENGTH = 1 << 1,
+
+    UCX_LOG_ERROR = 1,
+    UCX_LOG_STOP = 0,
+    UCX_LOG_CONTINUE = 1,
 };
 
 /* Each struct is padded, since UCX may copy one whole. */
@@ -107,8 +116,20 @@ typedef struct {
     } cb;
     uint64_t datatype;
     void *user_data;
+    uint64_t passed_over[3];
+    void *memh;
     uint64_t unused[8];
 } ucx_request_params_t;
+
+typedef struct {
+    uint64_t field_mask;
+    void *address;
+    size_t length;
+    UCX_UNUSED_FIELDS;
+} ucx_memory_params_t;
+
+typedef int (*ucx_log_handler_t)(const char *file, unsigned line, const char *function, int level,
+                                 const void *component, const char *format, va_list arguments);
 
 /* X(result, name, parameters). A `void *` result is NULL, a request, or an error status. */
 #define UCX_FUNCTIONS(X)                                                                           \
@@ -118,6 +139,9 @@ typedef struct {
       (unsigned, unsigned, const ucx_context_params_t *, const void *, void **))                   \
     X(void, ucp_context_print_info, (void *, FILE *))                                              \
     X(void, ucp_ep_print_info, (void *, FILE *))                                                   \
+    X(void, ucs_log_push_handler, (ucx_log_handler_t))                                             \
+    X(ucx_status_t, ucp_mem_map, (void *, const ucx_memory_params_t *, void **))                   \
+    X(ucx_status_t, ucp_mem_unmap, (void *, void *))                                               \
     X(void, ucp_cleanup, (void *))                                                                 \
     X(ucx_status_t, ucp_worker_create, (void *, const ucx_worker_params_t *, void **))             \
     X(void, ucp_worker_destroy, (void *))                                                          \

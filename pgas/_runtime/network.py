@@ -40,6 +40,7 @@ class Network:
         self._exposed: dict[int, object] = {}  # the pin of each allocation, by its id
         self._still_busy: set[int] = set()
         self._relays: CData = None
+        self._listeners: CData = None
         self._known: set[int] = set()
         _at_exit.callback(self._close)
 
@@ -60,25 +61,31 @@ class Network:
         parse = functools.partial(settings.parse_seconds, or_zero=True)
         timeout = setting(settings.PEER_TIMEOUT, parse, _PEER_TIMEOUT)
         _allow_descriptors_for(link.n_pes)
-        error = libraries.error_buffer()
+        error, programs_own = libraries.error_buffer(), _listeners()
         with libraries.environment(library.variables), _unbound():
             core = lib.pgas_net_open(
                 node.core, library.transport, bytes.fromhex(key), link.my_pe, link.n_pes, error
             )
         if not core:
             on = f" on {library.device!r}" if library.device else ""
+            advice = f"--interface chooses the network device, and {library.how_to_ask}"
             raise StateError(
                 f"cannot open {library.name}{on}: {libraries.text_of(error)}. "
-                f"--interface chooses the network device, and {library.how_to_ask}"
+                f"{libraries.shortage() or advice}"
             )
         lib.pgas_net_set_timeout(core, timeout)
         nbytes = ffi.new("int64_t *")
         link.put("address", ffi.unpack(lib.pgas_net_address(core, nbytes), nbytes[0]).hex())
         network = cls(node, link, library, core)
+        network._watch(_listeners() - programs_own)
         if link.my_pe == 0 and not library.is_pinned and (warning := network.unused_card()):
             # Not by `warnings`, whose filters may turn it into an error on this PE alone.
             print(f"pgas: {printable(warning)}", file=sys.stderr, flush=True)
         return network
+
+    def _watch(self, listeners: set[int]) -> None:
+        self._listeners = ffi.new("int32_t[]", list(listeners))
+        lib.pgas_net_watch_listeners(self.core, self._listeners, len(listeners))
 
     def devices(self) -> list[libraries.Device]:
         return self.library.devices(self.core)
@@ -161,6 +168,15 @@ def _allow_descriptors_for(n_pes: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 2 * n_pes > soft // 2:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft + 2 * n_pes, hard), hard))
+
+
+def _listeners() -> set[int]:
+    """This process's listening sockets. No library tells which are its own."""
+    try:
+        fds = list(map(int, os.listdir("/proc/self/fd")))
+    except OSError:
+        return set()
+    return set(filter(lib.pgas_is_listening, fds))
 
 
 def _software(library: libraries.Library) -> str:

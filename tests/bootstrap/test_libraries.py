@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import DEADLINE, ROOT, launch, options_for, program, run_program
+from harness import DEADLINE, ROOT, TESTS, launch, options_for, program, run_program
 
 WHEEL = Path(importlib.util.find_spec("libucx").origin).parent
 HELLO = "async def main(world): print(await world.reduce(1))"
@@ -39,6 +39,12 @@ CONSTANTS = {
     "REQUEST_CALLBACK": "UCP_OP_ATTR_FIELD_CALLBACK",
     "REQUEST_USER_DATA": "UCP_OP_ATTR_FIELD_USER_DATA",
     "REQUEST_FLAGS": "UCP_OP_ATTR_FIELD_FLAGS",
+    "REQUEST_REGISTRATION": "UCP_OP_ATTR_FIELD_MEMH",
+    "MEMORY_ADDRESS": "UCP_MEM_MAP_PARAM_FIELD_ADDRESS",
+    "MEMORY_LENGTH": "UCP_MEM_MAP_PARAM_FIELD_LENGTH",
+    "LOG_ERROR": "UCS_LOG_LEVEL_ERROR",
+    "LOG_STOP": "UCS_LOG_FUNC_RC_STOP",
+    "LOG_CONTINUE": "UCS_LOG_FUNC_RC_CONTINUE",
     "SEND_EAGER": "UCP_AM_SEND_FLAG_EAGER",
     "SEND_RENDEZVOUS": "UCP_AM_SEND_FLAG_RNDV",
     "CLOSE_BY_FORCE": "UCP_EP_CLOSE_FLAG_FORCE",
@@ -50,7 +56,11 @@ STRUCTS = {
     "arrival": ("ucp_am_recv_param_t", "recv_attr"),
     "handler_params": ("ucp_am_handler_param_t", "field_mask id flags cb arg"),
     "endpoint_params": ("ucp_ep_params_t", "address err_mode err_handler.cb err_handler.arg"),
-    "request_params": ("ucp_request_param_t", "op_attr_mask flags cb.send cb.recv_am user_data"),
+    "request_params": (
+        "ucp_request_param_t",
+        "op_attr_mask flags cb.send cb.recv_am user_data memh",
+    ),
+    "memory_params": ("ucp_mem_map_params_t", "field_mask address length"),
 }
 
 
@@ -86,7 +96,7 @@ def compile_c(source, *flags):
     ids=["wheel", "system"],
 )
 def test_the_declarations_agree_with_the_headers(headers):
-    lines = ["#include <ucp/api/ucp.h>", '#include "ucx_abi.h"']
+    lines = ["#include <ucp/api/ucp.h>", "#include <ucs/debug/log_def.h>", '#include "ucx_abi.h"']
     lines += [f'_Static_assert({claim}, "");' for claim in claims()]
     compile_c("\n".join(lines), "-fsyntax-only", "-I", headers, "-I", ROOT / "native/transport")
 
@@ -189,3 +199,56 @@ def test_an_unused_card_gets_one_warning_with_the_reason(made_up_cards):
     assert job.stdout.count(re.fullmatch(warning, job.stderr)[1]) == 2
     job = run_program("1+1", made_up_cards + ON_HOSTS + REPORT, env={"PGAS_INTERFACE": "lo"})
     assert (job.stdout.count("--interface chooses that"), job.stderr) == (2, "")
+
+
+@pytest.fixture(scope="module")
+def spy(tmp_path_factory):
+    """Gives the variables that put ucx_spy.c in front of the wheel's UCX."""
+    path, real = tmp_path_factory.mktemp("spy") / "spy.so", WHEEL / "lib/libucp.so.0"
+    source = (TESTS / "bootstrap/ucx_spy.c").read_text()
+    link = [f"-Wl,--no-as-needed,{real},-rpath,{real.parent}", "-ldl"]
+    compile_c(source, "-shared", "-fPIC", "-I", ROOT / "native/transport", "-o", path, *link)
+    return {"PGAS_UCX": str(path)}
+
+
+SPY = """
+    import ctypes
+    def seen(name, kind=ctypes.c_long):
+        return kind.in_dll(ctypes.CDLL(os.environ["PGAS_UCX"]), f"spy_{name}").value
+"""
+
+
+def test_ucx_is_told_the_size_of_the_job_and_the_ports_of_a_card(spy, made_up_cards):
+    job = run_program("2+1", made_up_cards + ON_HOSTS + SPY + """
+    async def main(world):
+        print(seen("variables", ctypes.c_char * 64).decode())
+    """, env=spy | {"PGAS_INTERFACE": "lo,mlx5_0,mlx5_1:1"})  # fmt: skip
+    assert (job.stdout, job.stderr) == ("3 lo,mlx5_0:2,mlx5_1:1\n" * 3, "")
+
+
+def test_a_port_that_a_card_lacks_is_refused(made_up_cards):
+    job = run_program("1+1", made_up_cards + ON_HOSTS + REPORT, env={"PGAS_INTERFACE": "mlx5_0:3"})
+    assert re.search("has no network interface 'mlx5_0:3', only .*mlx5_0:1, mlx5_0:2", job.stderr)
+
+
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("system", marks=pytest.mark.cluster)])
+def test_tcp_serves_a_job_of_any_size(origin):
+    job = run_program("1+1", HELLO, env={"UCX_NUM_EPS": "100000", "PGAS_UCX": origin})
+    assert (job.stdout, job.stderr) == ("2\n2\n", "")
+
+
+def test_an_array_is_registered_once_and_until_it_is_freed(spy):
+    job = run_program("1+1", SPY + """
+    async def main(world):
+        a, values = await world.zeros(100_000), np.arange(100_000.0)
+        for _ in range(3):
+            await a.put(values, 1 - world.my_pe)
+            assert (await a.get(1 - world.my_pe) == values).all()
+        await world.barrier()
+        print(seen("n_mapped"), seen("n_with_handle"), seen("n_unmapped"), end=" ")
+        await a.free()
+        while not seen("n_unmapped"):  # a reply that was still leaving puts it off to the next
+            world._runtime.network.withdraw(0)
+        print(seen("n_unmapped"))
+    """, env=spy)  # fmt: skip
+    assert (job.stdout, job.stderr) == ("1 6 0 1\n" * 2, "")

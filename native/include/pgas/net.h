@@ -27,11 +27,12 @@ typedef struct {
     const char *(*provider)(int32_t n);
     const char *(*lack_of)(const char *provider); /* NULL if it lacks nothing */
     bool (*route)(int32_t n, pgas_ofi_route_t *route);
+    bool (*opens)(int32_t route, char *error); /* tries its domain, and closes that again */
     pgas_transport_t *(*choose)(int32_t route);
 } pgas_ofi_t;
 
 /* These three give NULL with the reason in `error`, which has PGAS_ERROR_CAPACITY. */
-pgas_transport_t *pgas_ucx_load(const char *path, char *error);
+pgas_transport_t *pgas_ucx_load(const char *path, bool hides_errors, char *error);
 const pgas_ofi_t *pgas_ofi_load(char *error);
 pgas_net_t *pgas_net_open(pgas_node_t *node, pgas_transport_t *transport, const char *key,
                           int32_t my_pe, int32_t n_pes, char *error);
@@ -39,6 +40,10 @@ void pgas_net_close(pgas_net_t *net);
 /* Instead of closing, just before the process exits: the library is never called again. */
 void pgas_net_abandon(pgas_net_t *net);
 const char *pgas_transport_version(const pgas_transport_t *transport);
+/* Whether this process is short of descriptors or memory. `note` has PGAS_ERROR_CAPACITY. */
+bool pgas_name_shortage(char *note);
+bool pgas_is_listening(int32_t fd);
+bool pgas_may_use_userfaultfd(void);
 
 const char *pgas_net_address(pgas_net_t *net, int64_t *nbytes);
 /* The library's own account of its devices and of as many connections as fit, if it gives one. */
@@ -49,6 +54,8 @@ pgas_status_t pgas_net_introduce(pgas_net_t *net, int32_t pe, const char *addres
 void pgas_net_need_peers(pgas_net_t *net, bool needed);
 /* A peer that does not answer for so long is lost. With 0, none is. */
 void pgas_net_set_timeout(pgas_net_t *net, double seconds);
+/* The sockets on which the library waits for calls. The array must last. */
+void pgas_net_watch_listeners(pgas_net_t *net, const int32_t *fds, int32_t n_fds);
 /* The PEs to which this one passes on news of a dropout. They have been introduced. */
 void pgas_net_set_relays(pgas_net_t *net, const int32_t *pes, int32_t n_pes);
 void pgas_net_drop_out(pgas_net_t *net, bool orderly, const char *note);

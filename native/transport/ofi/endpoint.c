@@ -81,6 +81,7 @@ static void disconnect(pgas_transport_t *self, pgas_connection_t *connection) {
     (void)self;
     connection->broken = NULL;
     ofi_cancel_waiting(connection);
+    ofi_cancel_copies(connection);
 }
 
 /* ---- Opening and closing ---- */
@@ -94,6 +95,7 @@ static void close_ofi(pgas_transport_t *self) {
     ofi.endpoint = NULL;
     ofi_cancel_all();
     ofi_cancel_loans();
+    ofi_cancel_copies(NULL);
     ofi_drop_partial_messages();
     ofi_deregister_spare_buffers();
     if (is_open) fi_close(&endpoint->fid);
@@ -107,12 +109,19 @@ static void close_ofi(pgas_transport_t *self) {
     ofi.completions = NULL, ofi.addresses = NULL, ofi.domain = NULL, ofi.fabric = NULL;
 }
 
+/* These two signal a completion only once a poll has made it, so a message wakes nobody. */
+static bool has_deaf_descriptor(void) {
+    const char *provider = ofi.info->fabric_attr->prov_name;
+    return strcmp(provider, "psm2") == 0 || strcmp(provider, "psm3") == 0;
+}
+
 /* With a descriptor to sleep on, if the provider has one. */
 static int open_completions(void) {
     struct fi_cq_attr attributes = {.size = ofi.info->tx_attr->size + ofi.info->rx_attr->size,
                                     .format = FI_CQ_FORMAT_MSG,
                                     .wait_obj = FI_WAIT_FD};
-    if (fi_cq_open(ofi.domain, &attributes, &ofi.completions, NULL) == 0) {
+    if (!has_deaf_descriptor() &&
+        fi_cq_open(ofi.domain, &attributes, &ofi.completions, NULL) == 0) {
         if (fi_control(&ofi.completions->fid, FI_GETWAIT, &wait_fd) == 0) return 0;
         fi_close(&ofi.completions->fid);
     }
@@ -136,14 +145,18 @@ static bool succeeds(const char *step, int status, char *error) {
     return status == 0;
 }
 
-static bool open_endpoint(char *error) {
+static bool open_domain(char *error) {
     struct fi_info *info = ofi.info;
     struct fi_av_attr table = {.type = info->domain_attr->av_type};
-    uint64_t both_ways = FI_TRANSMIT | FI_RECV;
     return succeeds("fi_fabric", ofi.fi_fabric(info->fabric_attr, &ofi.fabric, NULL), error) &&
            succeeds("fi_domain", fi_domain(ofi.fabric, info, &ofi.domain, NULL), error) &&
-           succeeds("fi_av_open", fi_av_open(ofi.domain, &table, &ofi.addresses, NULL), error) &&
-           succeeds("fi_cq_open", open_completions(), error) &&
+           succeeds("fi_av_open", fi_av_open(ofi.domain, &table, &ofi.addresses, NULL), error);
+}
+
+static bool open_endpoint(char *error) {
+    struct fi_info *info = ofi.info;
+    uint64_t both_ways = FI_TRANSMIT | FI_RECV;
+    return open_domain(error) && succeeds("fi_cq_open", open_completions(), error) &&
            succeeds("fi_endpoint", fi_endpoint(ofi.domain, info, &ofi.endpoint, NULL), error) &&
            succeeds("fi_ep_bind", fi_ep_bind(ofi.endpoint, &ofi.addresses->fid, 0), error) &&
            succeeds("fi_ep_bind", fi_ep_bind(ofi.endpoint, &ofi.completions->fid, both_ways),
@@ -153,14 +166,25 @@ static bool open_endpoint(char *error) {
            succeeds("fi_mr_reg", ofi_start_receiving(), error);
 }
 
-static bool open_ofi(pgas_transport_t *self, pgas_receiver_t receiver, void *context, char *error) {
-    ofi.receiver = receiver, ofi.receiver_context = context;
-    /* A provider may start threads, and signals must interrupt the program's own. */
+/* A provider may start threads, and signals must interrupt the program's own. */
+static bool without_signals(bool (*open)(char *error), char *error) {
     sigset_t all, old;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &old);
-    bool is_open = open_endpoint(error);
+    bool is_open = open(error);
     pthread_sigmask(SIG_SETMASK, &old, NULL);
+    return is_open;
+}
+
+bool ofi_try_domain(char *error) {
+    bool opens = without_signals(open_domain, error);
+    close_ofi(&ofi_table);
+    return opens;
+}
+
+static bool open_ofi(pgas_transport_t *self, pgas_receiver_t receiver, void *context, char *error) {
+    ofi.receiver = receiver, ofi.receiver_context = context;
+    bool is_open = without_signals(open_endpoint, error);
     if (!is_open) close_ofi(self);
     return is_open;
 }

@@ -82,6 +82,10 @@ static void deliver(const header_t *header, const char *data) {
         ofi_on_offer(header->sender, data, header->total);
     else if (header->kind == OFI_RETURN)
         ofi_on_return(header->sender, data, header->total);
+    else if (header->kind == OFI_ASK)
+        ofi_on_ask(header->sender, data, header->total);
+    else if (header->kind == OFI_PIECE)
+        ofi_on_piece(header->sender, data, header->total);
 }
 
 static partial_t *partial_for(const header_t *header) {

@@ -71,6 +71,9 @@ static inline const char *ofi_error(ssize_t status) {
     return status == 0 ? NULL : ofi.fi_strerror((int)-status);
 }
 
+/* Opens the chosen provider's domain, and closes it. */
+bool ofi_try_domain(char *error);
+
 /* ---- Connections ---- */
 
 /* NULL if this PE has never connected to it. */
@@ -123,7 +126,7 @@ void ofi_free_spare_buffers(void);
 
 /* ---- Messages ---- */
 
-typedef enum { OFI_PLAIN = 1, OFI_OFFER, OFI_RETURN } ofi_kind_t;
+typedef enum { OFI_PLAIN = 1, OFI_OFFER, OFI_RETURN, OFI_ASK, OFI_PIECE } ofi_kind_t;
 
 /* Sends a copy of the two parts, as one message. */
 int ofi_send(pgas_connection_t *connection, ofi_kind_t kind, const struct iovec parts[2]);
@@ -136,6 +139,10 @@ void ofi_lend(pgas_connection_t *connection, struct iovec message, struct iovec 
               pgas_event_t *done);
 void ofi_on_offer(uint64_t sender, const char *data, size_t nbytes);
 void ofi_on_return(uint64_t sender, const char *data, size_t nbytes);
+void ofi_on_ask(uint64_t sender, const char *data, size_t nbytes);
+void ofi_on_piece(uint64_t sender, const char *data, size_t nbytes);
+/* Those from one lender or, with NULL, from all. */
+void ofi_cancel_copies(const pgas_connection_t *lender);
 void ofi_land(pgas_transport_t *self, void *offer, void *destination, size_t nbytes,
               pgas_event_t *done);
 void ofi_decline(pgas_transport_t *self, void *offer);

@@ -138,10 +138,19 @@ static bool describe_route(int32_t n, pgas_ofi_route_t *route) {
 
 static pgas_transport_t *choose(int32_t n) {
     ofi.info = nth(routes, n);
+    /* opx before libfabric 1.21 leaves this open, and then refuses to choose. */
+    enum fi_av_type *type = &ofi.info->domain_attr->av_type;
+    if (*type == FI_AV_UNSPEC) *type = FI_AV_TABLE;
     return &ofi_table;
 }
 
-static pgas_ofi_t survey = {ofi_table.version, name_provider, lack_of, describe_route, choose};
+static bool opens(int32_t n, char *error) {
+    choose(n);
+    return ofi_try_domain(error);
+}
+
+static pgas_ofi_t survey = {ofi_table.version, name_provider, lack_of,
+                            describe_route,    opens,         choose};
 
 /* ---- Loading ---- */
 

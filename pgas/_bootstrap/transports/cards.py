@@ -16,7 +16,11 @@ def names() -> list[str]:
 def need_libfabric() -> bool:
     """Whether libfabric is the native way onto one of them."""
     drivers = (link.resolve().name for link in _SYSFS.glob("infiniband/*/device/driver"))
-    return any(_SYSFS.glob("cxi/*")) or any(name in _DRIVERS_FOR_LIBFABRIC for name in drivers)
+    return has_slingshot() or any(name in _DRIVERS_FOR_LIBFABRIC for name in drivers)
+
+
+def has_slingshot() -> bool:
+    return any(_SYSFS.glob("cxi/*"))
 
 
 def rdma_devices() -> list[str]:

@@ -8,7 +8,7 @@ from pgas_protocol import settings
 from ..._errors import StateError
 from ..placement import Placement
 from . import cards, ofi, ucx
-from .libraries import Library, UnavailableError
+from .libraries import Library, UnavailableError, shortage
 
 
 def load(placement: Placement, n_pes: int) -> Library:
@@ -41,7 +41,9 @@ def load(placement: Placement, n_pes: int) -> Library:
                 return library._replace(why_no_card=f"{chooser} chooses that", is_pinned=True)
             others = passed_over if transport == "ucx" else reasons
             return library._replace(why_no_card=". ".join([library.why_no_card, *others]))
-    raise StateError(f"a job on several nodes needs {'. Or it needs '.join(reasons)}")
+    needs = f"a job on several nodes needs {'. Or it needs '.join(reasons)}"
+    lack = shortage()
+    raise StateError(f"{lack}, and {needs}" if lack else needs)
 
 
 def _card_is_left_to_libfabric() -> bool:

@@ -38,6 +38,12 @@ def text_of(string: CData) -> str:
     return str(ffi.string(string).decode(errors="replace"))
 
 
+def shortage() -> str | None:
+    """If this process is short of descriptors or memory, that is why a library has failed."""
+    note = error_buffer()
+    return f"This PE has {text_of(note)}" if lib.pgas_name_shortage(note) else None
+
+
 def unless_set(defaults: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in defaults.items() if name not in os.environ}
 

@@ -25,6 +25,10 @@ _HOW_TO_GET = (
     "(Debian's libfabric-dev, or the site's own), and then install pgas again: "
     "pip install --force-reinstall --no-cache-dir ."
 )
+_NO_VNI = (
+    "SLINGSHOT_VNIS is not set, so Slingshot needs a service that the site has made for you. Start "
+    "the job with srun, which sets that variable, and not over ssh"
+)
 _DEFAULTS = {
     # Two libraries that libfabric may be linked with would take over SIGSEGV, SIGINT and SIGTERM.
     "IPATH_NO_BACKTRACE": "1",
@@ -60,19 +64,20 @@ class _Route(NamedTuple):
 
 def load(interface: str | None, my_pe: int, n_pes: int, *, needs_card: bool = False) -> Library:
     """A PE has one endpoint, so PEs take the devices of `interface` by turns."""
-    variables = _variables(n_pes)
+    variables, refusals = _variables(n_pes), list[str]()
     with environment(variables):
         survey = _survey()
         routes = _routes(survey)
         if not routes:
             raise UnavailableError(_why_no_provider(survey))
-    if interface:
-        choices = [_first_on(device, routes) for device in interface.split(",")]
-        route = choices[my_pe % len(choices)]
-    else:
-        route = routes[0]
-    why_no_card = "no provider drives the card, and `pgasrun --info` says why"
-    if needs_card and not route.is_on_card:
+        if interface:
+            choices = [_all_on(device, routes) for device in interface.split(",")]
+            routes = choices[my_pe % len(choices)]
+        route = _first_that_opens(survey, routes, refusals)
+    if any(each.startswith("cxi ") for each in refusals) and "SLINGSHOT_VNIS" not in os.environ:
+        refusals.append(_NO_VNI)
+    why_no_card = ". ".join(refusals) or "no provider drives the card; `pgasrun --info` says why"
+    if route is None or (needs_card and not route.is_on_card):
         raise UnavailableError(why_no_card)
     name = f"libfabric {text_of(survey.version)} ({route.provider})"
     how_to_ask = "FI_LOG_LEVEL=warn has libfabric explain"
@@ -95,9 +100,21 @@ def describe() -> list[str]:
 
 
 def _variables(n_pes: int) -> dict[str, str]:
-    defaults = _DEFAULTS | ({} if _MONITOR in os.environ else _NO_CACHE)
+    defaults = _DEFAULTS | ({} if _MONITOR in os.environ else _cache())
     # ofi_rxm sizes a queue by this. It would overrun in a large job, and waste 12 MiB in a small.
     return unless_set(defaults | {"FI_UNIVERSE_SIZE": str(n_pes)})
+
+
+def _cache() -> dict[str, str]:
+    """With none, cxi would pin a packet's buffer anew for each message. It fails to open if its
+    monitor does, and an older libfabric takes the name kdreg2 for the monitor that patches."""
+    if cards.has_slingshot() and _may_use_userfaultfd():
+        return {_MONITOR: "userfaultfd"}
+    return _NO_CACHE
+
+
+def _may_use_userfaultfd() -> bool:
+    return bool(lib.pgas_may_use_userfaultfd())
 
 
 def _survey() -> CData:
@@ -120,10 +137,22 @@ def _routes(survey: CData) -> list[_Route]:
     )
 
 
-def _first_on(device: str, routes: list[_Route]) -> _Route:
+def _first_that_opens(survey: CData, routes: list[_Route], refusals: list[str]) -> _Route | None:
+    """Only cards are tried, since nothing better comes after the rest."""
+    error, tried = error_buffer(), set()
     for route in routes:
-        if route.is_on(device):
+        if (route.provider, route.device) in tried:
+            continue
+        if not route.is_on_card or survey.opens(route.number, error):
             return route
+        tried.add((route.provider, route.device))
+        refusals.append(f"{route.provider} cannot open {route.device!r} ({text_of(error)})")
+    return None
+
+
+def _all_on(device: str, routes: list[_Route]) -> list[_Route]:
+    if found := [route for route in routes if route.is_on(device)]:
+        return found
     providers = ", ".join(dict.fromkeys(route.provider for route in routes))
     raise UnavailableError(
         f"with {providers}, {socket.gethostname()} has no network interface {device!r}, only "

@@ -20,6 +20,7 @@ from .libraries import (
 )
 
 _VARIABLE = "PGAS_UCX"
+_LOG_LEVEL = "UCX_LOG_LEVEL"
 _FILE = "libucp.so.0"
 _HOW_TO_GET = (
     "Install UCX 1.13 or later on every host (Debian's libucx0, or the site's own), or install "
@@ -31,8 +32,9 @@ _DEFAULTS = {
     "UCX_HANDLE_ERRORS": "none",
     "UCX_ERROR_SIGNALS": "",
     "UCX_MEM_EVENTS": "no",
-    # When a PE dies, UCX would blame the network on every other, ahead of the true cause.
-    "UCX_LOG_LEVEL": "fatal",
+    # When a PE dies, UCX would blame the network on every other, ahead of the true cause. So
+    # pgas reads its errors, and shows none.
+    _LOG_LEVEL: "error",
     "UCX_LOG_FILE": "stderr",
     "UCX_TLS": "^sm",  # pgas has its own shared memory, and UCX's would only cost some
     # One of our messages then is one of TCP's, and bulk data moves four times as fast.
@@ -75,12 +77,12 @@ def _find() -> tuple[CData, str]:
     paths = {"system": _FILE, "wheel": _path_in_wheel()}
     if choice := os.environ.get(_VARIABLE):
         paths = {choice: paths.get(choice, choice)}
-    error, failures = error_buffer(), []
+    error, failures, hides_errors = error_buffer(), [], _LOG_LEVEL not in os.environ
     with environment(unless_set(_DEFAULTS)):
         for origin, path in paths.items():
             if path is None:
                 failures.append(f"{origin}: libucx-cu12 is not installed")
-            elif transport := lib.pgas_ucx_load(os.fsencode(path), error):
+            elif transport := lib.pgas_ucx_load(os.fsencode(path), hides_errors, error):
                 return transport, origin
             else:
                 failures.append(f"{origin}: {text_of(error)}")

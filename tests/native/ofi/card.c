@@ -1,7 +1,8 @@
 /* A libfabric.so.1 that makes the real one's tcp provider as demanding as a network card's.
  *
  * CARD lists its habits, and it aborts if the caller disregards one. With "secretive" it does not
- * announce them. REAL_LIBFABRIC is the path of the library behind it.
+ * announce them. With a provider's name it goes by that, and with "and_tcp" it offers tcp too.
+ * REAL_LIBFABRIC is the path of the library behind it.
  */
 #include <dlfcn.h>
 #include <rdma/fabric.h>
@@ -13,11 +14,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { SMALL = 8192, TINY = 100, MOST_HELD = 64, FIRST_PAGE = 4096, SCRIBBLE = 0xa5 };
+enum { MOST_LOCKED = 128 << 10 };
 
 /* For the tests to read */
-long card_n_overtaken, card_n_refused, card_n_registered;
+long card_n_overtaken, card_n_refused, card_n_registered, card_n_unpinned;
 char card_monitor[32];
 
 #define REAL(name) ((__typeof__(name) *)dlsym(dlopen(getenv("REAL_LIBFABRIC"), RTLD_NOW), #name))
@@ -25,6 +28,13 @@ char card_monitor[32];
 static bool has(const char *habit) {
     const char *habits = getenv("CARD");
     return habits && strstr(habits, habit);
+}
+
+static const char *name_of_card(void) {
+    static const char *const names[] = {"efa", "cxi", "opx", "psm2", "psm3", "verbs;ofi_rxm"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (has(names[i])) return names[i];
+    return NULL;
 }
 
 static void demand(bool holds, const char *rule) {
@@ -91,6 +101,23 @@ static int enable_region(struct fid *fid, int command, void *unused) {
     return 0;
 }
 
+static bool is_writable(const void *start) {
+    int ends[2];
+    demand(pipe(ends) == 0 && write(ends[1], start, 1) == 1, "a pipe");
+    bool has_written = read(ends[0], (void *)start, 1) == 1;
+    close(ends[0]);
+    close(ends[1]);
+    return has_written;
+}
+
+static int pin(const void *start, size_t nbytes) {
+    int status = 0;
+    if (has("pins_for_writing") && !is_writable(start)) status = -FI_EFAULT;
+    if (has("locks_little") && nbytes > MOST_LOCKED) status = -FI_ENOMEM;
+    card_n_unpinned += status != 0;
+    return status;
+}
+
 static int register_region(struct fid *domain, const void *start, size_t nbytes, uint64_t access,
                            uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **made,
                            void *context) {
@@ -104,7 +131,9 @@ static int register_region(struct fid *domain, const void *start, size_t nbytes,
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     const char *base = has("virt_addr") ? (const char *)FIRST_PAGE : start;
     struct fid_mr *real;
-    int status = mr_ops.reg(domain, base, end - base, access, offset, key, flags, &real, context);
+    int status = pin(start, nbytes);
+    if (status == 0)
+        status = mr_ops.reg(domain, base, end - base, access, offset, key, flags, &real, context);
     if (status != 0) return status;
     region_t *region = malloc(sizeof *region);
     demand(region, "memory");
@@ -189,6 +218,8 @@ static ssize_t post_read(struct fid_ep *endpoint, void *start, size_t nbytes, vo
         demand(address >= FIRST_PAGE, "virtual addresses");
         address -= FIRST_PAGE;
     }
+    int status = region ? 0 : pin(start, nbytes);
+    if (status != 0) return status;
     if (has("wrong_keys")) key = ~key;
     return post(
         (operation_t){endpoint, FI_READ, {start, nbytes}, region, peer, address, key, 0, context});
@@ -206,7 +237,7 @@ static ssize_t read_completions(struct fid_cq *queue, void *entries, size_t capa
 }
 
 static int try_to_wait(struct fid_fabric *fabric, struct fid **fids, int count) {
-    demand(!has("no_wait"), "no waiting");
+    demand(!has("no_wait") && !has("deaf"), "no waiting");
     return n_held > 0 ? -FI_EAGAIN : fabric_ops.trywait(fabric, fids, count);
 }
 
@@ -240,13 +271,21 @@ static int open_queue(struct fid_domain *domain, struct fi_cq_attr *attributes,
     return 0;
 }
 
+static int open_addresses(struct fid_domain *domain, struct fi_av_attr *attributes,
+                          struct fid_av **made, void *context) {
+    if (has("undecided") && attributes->type == FI_AV_UNSPEC) return -FI_EINVAL;
+    return domain_ops.av_open(domain, attributes, made, context);
+}
+
 static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **made,
                        void *context) {
-    if (has("broken")) return -FI_EACCES;
+    bool is_spared = has("and_tcp") && strncmp(info->fabric_attr->prov_name, "tcp", 3) == 0;
+    if (has("broken") && !is_spared) return -FI_EACCES;
     int status = fabric_ops.domain(fabric, info->handle->context, made, context);
     if (status != 0) return status;
     TAKE_OVER((*made)->ops, domain_ops);
     TAKE_OVER((*made)->mr, mr_ops);
+    (*made)->ops->av_open = open_addresses;
     (*made)->ops->cq_open = open_queue;
     (*made)->ops->endpoint = open_endpoint;
     (*made)->mr->reg = register_region;
@@ -271,12 +310,13 @@ static int registration_modes(void) {
 }
 
 /* The handle keeps the description that the provider gave. */
-static void disguise(struct fi_info *info) {
+static void disguise(struct fi_info *info, const char *name) {
     struct fid *handle = calloc(1, sizeof *handle);
     demand(handle, "memory");
     handle->context = fi_dupinfo(info);
     info->handle = handle;
-    if (has("efa")) set_name(&info->fabric_attr->prov_name, "efa");
+    if (name) set_name(&info->fabric_attr->prov_name, name);
+    if (has("undecided")) info->domain_attr->av_type = FI_AV_UNSPEC;
     if (has("secretive")) return;
     info->mode |= modes();
     info->domain_attr->mr_mode |= registration_modes();
@@ -294,14 +334,23 @@ int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t
                   (has("no_rma") && hints->caps & FI_RMA)))
         return -FI_ENODATA;
     int status = REAL(fi_getinfo)(version, node, service, flags, hints, found);
-    if (status == 0 && hints)
-        for (struct fi_info *info = *found; info; info = info->next) disguise(info);
-    return status;
+    if (status != 0 || hints == NULL) return status;
+    for (struct fi_info *info = *found; info; info = info->next) {
+        if (has("and_tcp")) {
+            struct fi_info *twin = fi_dupinfo(info);
+            twin->next = info->next, info->next = twin;
+            disguise(info, NULL);
+            info = twin;
+        }
+        disguise(info, name_of_card());
+    }
+    return 0;
 }
 
 int fi_fabric(struct fi_fabric_attr *attributes, struct fid_fabric **made, void *context) {
-    if (has("efa")) set_name(&attributes->prov_name, "tcp;ofi_rxm");
-    int status = REAL(fi_fabric)(attributes, made, context);
+    struct fi_fabric_attr real = *attributes;
+    if (name_of_card()) real.prov_name = "tcp;ofi_rxm";
+    int status = REAL(fi_fabric)(&real, made, context);
     if (status != 0) return status;
     TAKE_OVER((*made)->ops, fabric_ops);
     (*made)->ops->domain = open_domain;

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import DEADLINE, HOST, TESTS, launch, options_for, program, run_program
+from harness import DEADLINE, DOZE, HOST, ROOT, TESTS, launch, options_for, program, run_program
+from pgas._bootstrap.transports import ucx
 
 pytestmark = pytest.mark.ofi
 
@@ -47,6 +48,7 @@ CARDS = {
     "like efa": "virt_addr prov_key no_wait reorder",
     "like efa-direct": "local virt_addr prov_key context small no_wait reorder busy",
     "like cxi": "endpoint short_keys reorder busy",
+    "like Omni-Path, with little to lock": "psm2 deaf undecided locks_little reorder",
     "all at once": "local virt_addr prov_key endpoint context small reorder busy",
 }
 
@@ -72,10 +74,12 @@ def test_the_whole_core_works_on_a_demanding_card(card, habits):
         ("virt_addr", "virtual addresses"),
         ("endpoint", "enabled regions"),
         ("small", "small messages"),
+        ("deaf", "no waiting"),
     ],
 )
 def test_the_card_notices_a_demand_that_is_not_met(card, habit, complaint):
-    job = run_program("1+1", BULK, env=card(f"secretive {habit}"))
+    source = BULK if habit != "deaf" else f"def main(world):\n    {DOZE}"
+    job = run_program("1+1", source, env=card(f"secretive {habit}"))
     assert job.returncode != 0
     assert f"the card demands {complaint}" in job.stderr
 
@@ -90,6 +94,29 @@ def test_small_messages_cost_no_registrations(card):
             print(ctypes.c_long.in_dll(ctypes.CDLL("libfabric.so.1"), "card_n_registered").value)
     """, env=card("local"))  # fmt: skip
     assert [0 < int(count) < 100 for count in job.stdout.split()] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("habits", "only_on_pe_1"),
+    [("pins_for_writing", ""), ("", "locks_little"), ("local small", "locks_little")],
+)
+def test_memory_that_a_card_refuses_is_copied(card, tmp_path, habits, only_on_pe_1):
+    job = run_program("1+1", f"""
+        import ctypes
+        async def main(world):
+            os.environ["CARD"] += " {only_on_pe_1}" * world.my_pe
+            values, path = np.arange(300_001), f"{tmp_path}/{{world.my_pe}}.npy"
+            np.save(path, values)
+            a = await world.zeros(len(values), values.dtype)
+            await a.put(np.load(path, mmap_mode="r"), 1 - world.my_pe)
+            await world.barrier()
+            assert (a.local == values).all() and (await a.get(1 - world.my_pe) == values).all()
+            await world.barrier()
+            if world.my_pe == 1:
+                print(ctypes.c_long.in_dll(ctypes.CDLL("libfabric.so.1"), "card_n_unpinned").value)
+    """, env=card(habits))  # fmt: skip
+    assert (job.returncode, job.stderr) == (0, "")
+    assert int(job.stdout) > 0
 
 
 def test_a_read_that_fails_ends_the_job(card):
@@ -110,6 +137,21 @@ def test_memory_is_watched_only_if_the_user_has_chosen_how(card, chosen, seen):
             print(seen.value.decode())
     """, env=card("") | chosen)  # fmt: skip
     assert job.stdout == f"{seen}\n" * 2
+
+
+@pytest.mark.parametrize("is_allowed", [True, False])
+def test_slingshot_keeps_the_cache_if_that_patches_nothing(card, tmp_path, is_allowed):
+    (tmp_path / SLINGSHOT).mkdir(parents=True)
+    job = run_program("1+1", f"""
+        import ctypes, pathlib
+        from pgas._bootstrap.transports import cards, ofi
+        cards._SYSFS = pathlib.Path("{tmp_path}")
+        ofi._may_use_userfaultfd = lambda: {is_allowed}
+        async def main(world):
+            seen = (ctypes.c_char * 32).in_dll(ctypes.CDLL("libfabric.so.1"), "card_monitor")
+            print(seen.value.decode())
+    """, env=card("cxi"))  # fmt: skip
+    assert job.stdout == ("userfaultfd unset\n" if is_allowed else "disabled 0\n") * 2
 
 
 def test_no_pe_waits_to_hear_from_one_that_has_exited():
@@ -189,14 +231,14 @@ def test_what_a_provider_lacks_is_named(card, habit, message):
 @pytest.fixture
 def on_hosts(tmp_path):
     """Runs two PEs that take themselves for two hosts, on loopback. Some have a card."""
-    (tmp_path / "efa").mkdir()
 
-    def run(cards, **variables):
+    def run(cards, driver="efa", before="", **variables):
+        (tmp_path / driver).mkdir()
         for pe, path in enumerate(cards):
             if path:
                 (tmp_path / str(pe) / path).mkdir(parents=True)
             if path and "infiniband" in path:
-                (tmp_path / str(pe) / path / "driver").symlink_to(tmp_path / "efa")
+                (tmp_path / str(pe) / path / "driver").symlink_to(tmp_path / driver)
         code = program(f"""
             from pathlib import Path
             from pgas._bootstrap.transports import cards, choice
@@ -210,6 +252,7 @@ def on_hosts(tmp_path):
                 return library
 
             choice.load = load_on_a_host
+            {before}
             async def main(world): await world.barrier()
         """)
         variables = {"PGAS_TRANSPORT": "auto", "PGAS_INTERFACE": "lo", **variables}
@@ -237,6 +280,53 @@ def test_auto_takes_libfabric_for_a_card_or_for_want_of_ucx(
     job = on_hosts(cards, **card(habits), **more)
     assert (job.returncode, job.stderr) == (0, "")
     assert re.fullmatch(f"({choice}\n){{2}}", job.stdout)
+
+
+ONLY_THE_WHEEL = "choice.ucx._FILE = 'no-libucp'; choice.ucx._path_in_wheel = lambda: {!r}"
+
+
+@pytest.mark.parametrize(
+    ("provider", "device", "choice"),
+    [
+        ("verbs;ofi_rxm", "mlx5_0", r"libfabric \S+ \(verbs;ofi_rxm\)"),
+        ("psm3 deaf", "lo", r"libfabric \S+ \(psm3\)"),
+        ("psm3", "mlx5_0", r"UCX \S+"),
+    ],
+    ids=["verbs", "psm3 on the card", "psm3 on sockets"],
+)
+def test_libfabric_on_a_card_comes_before_the_wheel(on_hosts, card, provider, device, choice):
+    cards, before = [f"infiniband/{device}/device"] * 2, ONLY_THE_WHEEL.format(ucx._path_in_wheel())
+    job = on_hosts(cards, "mlx5_core", before, PGAS_UCX="", **card(f"{provider} and_tcp"))
+    assert (job.returncode, job.stderr) == (0, "")
+    assert re.fullmatch(f"({choice} True\n){{2}}", job.stdout)
+
+
+@pytest.mark.parametrize("transport", ["auto", "ofi"])
+def test_a_card_that_does_not_open_gives_way_with_a_warning(on_hosts, card, transport):
+    variables = {"PGAS_INTERFACE": "", "UCX_NET_DEVICES": "lo", "FI_TCP_IFACE": "lo"}
+    variables |= {"PGAS_TRANSPORT": transport, **card("cxi broken and_tcp")}
+    job = on_hosts([SLINGSHOT] * 2, **variables)
+    assert job.returncode == 0
+    (warning,) = job.stderr.splitlines()
+    assert f"pgas: {HOST} does not use its fast network (cxi0), but " in warning
+    assert "cxi cannot open 'lo' (fi_domain: Permission denied). SLINGSHOT_VNIS is not" in warning
+
+
+@pytest.mark.parametrize("variables", [{}, {"SLINGSHOT_VNIS": "7"}])
+def test_slingshot_with_no_service_says_to_use_srun(card, variables):
+    job = run_program("1+1", HELLO, env=card("cxi broken") | variables)
+    fails_with(job, "cxi cannot open 'lo' (fi_domain: Permission denied)")
+    assert ("with srun" in job.stderr) == (not variables)
+
+
+def test_the_build_asks_pkg_config_for_the_headers(tmp_path):
+    (tmp_path / "libfabric.pc").write_text("Name:\nDescription:\nVersion: 2\nCflags: -I/site/ofi\n")
+    code = "import runpy; print(runpy.run_path('native/build.py')['core']._assigned_source[3])"
+    variables = os.environ | {"PKG_CONFIG_PATH": str(tmp_path)}
+    options = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=ROOT, env=variables, text=True, timeout=DEADLINE
+    )
+    assert "'-I/site/ofi', '-DPGAS_WITH_OFI'" in options
 
 
 def test_hosts_that_choose_differently_end_the_job(on_hosts, card):
