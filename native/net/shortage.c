@@ -12,7 +12,7 @@
 
 enum {
     FEW_DESCRIPTORS = 2,       /* a call that has failed may have given one back */
-    LEAST_MEMORY = 5 << 20,    /* for either library's first buffers */
+    LEAST_MEMORY = 7 << 20,    /* for the first buffers; those of UCX over TCP take 6 MiB */
     AMPLE_MEMORY = 32 << 20,   /* for any one of their pools */
     LOOK_INTERVAL = 200000000, /* nanoseconds */
     LOOKS_IN_A_STALL = 5,

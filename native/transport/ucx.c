@@ -81,6 +81,7 @@ static int on_log(const char *file, unsigned line, const char *function, int lev
     char text[64];
     va_list copy;
     va_copy(copy, arguments);
+    // NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): it does not see va_copy
     (void)vsnprintf(text, sizeof text, format, copy);
     va_end(copy);
     bool is_open = ucx.address != NULL;
