@@ -1,5 +1,6 @@
 """The `pgasrun` command."""
 
+import gc
 import os
 import sys
 
@@ -19,6 +20,8 @@ def main() -> int:
     except LaunchError as error:
         complain(str(error))
         return error.status
+    finally:
+        gc.freeze()  # all is closed, so the exit need not search it for cycles
 
 
 def _fill_closed_standard_streams() -> None:

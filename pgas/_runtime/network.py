@@ -18,7 +18,7 @@ from .._arguments.plain import setting
 from .._binding import CData, ffi, lib
 from .._bootstrap.links import Joining, Link
 from .._bootstrap.placement import Members, host_cpus
-from .._bootstrap.transports import cards, libraries
+from .._bootstrap.transports import libraries
 from .._errors import StateError
 from .node import Node
 
@@ -92,6 +92,8 @@ class Network:
 
     def unused_card(self) -> str | None:
         """Says so if this host has fast cards, and this PE uses none of them."""
+        from .._bootstrap.transports import cards  # noqa: PLC0415 - one node does without
+
         present = cards.names()
         if not present or any(device.is_card for device in self.devices()):
             return None

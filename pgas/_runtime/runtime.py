@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 from .._bootstrap.hand_off import share_descriptors
 from .._bootstrap.links import Joining, Link
 from .._bootstrap.placement import Members, Placement
-from .._bootstrap.transports import choice
 from .heap import Heap
 from .network import Network
 from .node import Node
@@ -25,6 +24,8 @@ class Runtime(NamedTuple):
         everybody = Members(placement, range(link.n_pes))
         library = network = None
         if everybody.spans_nodes:
+            from .._bootstrap.transports import choice  # noqa: PLC0415 - one node does without
+
             library = choice.load(placement, link.n_pes)
             if link.my_pe == 0:
                 Network.propose(link, library)

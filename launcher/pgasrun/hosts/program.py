@@ -4,7 +4,6 @@ import importlib.machinery
 import importlib.util
 import os
 import re
-import shutil
 import sys
 
 from pgas_protocol.statuses import CANNOT_RUN, NOT_FOUND
@@ -48,12 +47,18 @@ def command_for(program: list[str], options: list[str]) -> list[str]:
         return [*python, *program]
     if not name.endswith(".py"):
         return [_find_executable(name), *arguments]
-    path = name if os.path.exists(name) else shutil.which(name)
+    path = name if os.path.exists(name) else _on_the_path(name)
     if path is None:
         raise LaunchError(f"cannot find the program {name!r}", NOT_FOUND)
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         raise LaunchError(f"cannot run {name!r}: it is not a readable file", CANNOT_RUN)
     return [*python, "--", path, *arguments]
+
+
+def _on_the_path(name: str) -> str | None:
+    import shutil  # noqa: PLC0415 - it loads three compression libraries
+
+    return shutil.which(name)
 
 
 def _is_of_pgas(module: str) -> bool:
@@ -63,7 +68,7 @@ def _is_of_pgas(module: str) -> bool:
 
 def _find_executable(name: str) -> str:
     """On the PATH or else, as under mpirun, in the working directory."""
-    if shutil.which(name):
+    if _on_the_path(name):
         return name
     if not os.path.exists(name):
         raise LaunchError(f"cannot find the program {name!r}", NOT_FOUND)

@@ -13,6 +13,9 @@ from .. import __version__
 from ..errors import LaunchError
 
 
+_HELP_WIDTH = 80
+
+
 class Options(NamedTuple):
     n_pes: int | None
     per_host: int | None
@@ -87,6 +90,8 @@ def _make_parser() -> tuple[_Parser, dict[str, argparse.Action]]:
         description="Run a program on several processing elements (PEs), on one host or many.",
         epilog="Everything after the program is the program's. Standard input goes to PE 0.",
         add_help=False,
+        # Given no width, each new option would load shutil to ask for one.
+        formatter_class=lambda prog: argparse.HelpFormatter(prog, width=_HELP_WIDTH),
     )
     actions: dict[str, argparse.Action] = {}
 
