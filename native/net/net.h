@@ -202,7 +202,7 @@ bool notice_describe(const pgas_net_t *net, wire_notice_t *notice);
 bool shortage_explains_break(peer_t *peer);
 /* UCX aborts if it cannot start its thread, or get its first buffers. */
 bool shortage_forbids_opening(void);
-bool shortage_forbids_connecting(const pgas_net_t *net);
+bool shortage_forbids_connecting(const pgas_net_t *net, bool is_caller);
 /* The transport's `on_starved`. It needs no lock. */
 bool shortage_on_starved(void *net);
 /* Does nothing unless it is due. */

@@ -70,8 +70,8 @@ static void say_hello(peer_t *peer) {
 bool peer_connect(peer_t *peer, bool greet) {
     if (peer->lost || peer->broken.raised) return false;
     if (peer->connection) return true;
-    if (shortage_forbids_connecting(peer->net)) {
-        peer_break(peer, "out of memory");
+    if (shortage_forbids_connecting(peer->net, greet)) {
+        peer_break(peer, "out of descriptors or memory");
         return false;
     }
     pgas_transport_t *transport = peer->net->transport;

@@ -76,8 +76,10 @@ bool shortage_forbids_opening(void) {
     return lacks_memory(stack + 2 * (size_t)LEAST_MEMORY);
 }
 
-bool shortage_forbids_connecting(const pgas_net_t *net) {
-    return net->counts.connections == 0 && lacks_memory(LEAST_MEMORY);
+bool shortage_forbids_connecting(const pgas_net_t *net, bool is_caller) {
+    char note[PGAS_ERROR_CAPACITY];
+    return (is_caller && name_descriptors(note)) ||
+           (net->counts.connections == 0 && lacks_memory(LEAST_MEMORY));
 }
 
 bool shortage_on_starved(void *context) {

@@ -284,7 +284,10 @@ static bool bind_functions(void *library, char *error) {
 }
 
 pgas_transport_t *pgas_ucx_load(const char *path, bool hides_errors, char *error) {
-    ucx.hides_errors = hides_errors;
+    /* The errors of a UCX that another library has loaded are for that one's users too. */
+    void *theirs = ucx.ucp_get_version ? NULL : dlopen(path, RTLD_NOW | RTLD_NOLOAD);
+    if (ucx.ucp_get_version == NULL) ucx.hides_errors = hides_errors && theirs == NULL;
+    if (theirs) dlclose(theirs);
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (library == NULL) {
         (void)snprintf(error, PGAS_ERROR_CAPACITY, "%s", dlerror());

@@ -39,7 +39,14 @@ def test_a_check_that_lacks_the_memory_is_not_run():
     lines = [" ".join(line.split()) for line in job.stdout.splitlines()]
     assert sum(line.endswith(" ok") for line in lines) == len(CHECKS) - 1
     assert any(line.startswith("large puts not run: ") and "--heap-size" in line for line in lines)
-    assert lines[-3:] == ["transport: shared memory", "", "No warnings."]
+    assert ("transport: shared memory" in lines, lines[-1]) == (True, "No warnings.")
+
+
+def test_a_check_that_raises_still_leaves_a_report():
+    job = check(1, "--json", launching=["--heap-size", "1K"])
+    found = json.loads(job.stdout)
+    assert (job.returncode, found["passed"], found["hosts"][0]["pes"]) == (1, False, [0])
+    assert "--heap-size" in found["checks"][-1]["faults"][0]
 
 
 SABOTAGE = """

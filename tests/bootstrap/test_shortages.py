@@ -45,6 +45,21 @@ def test_at_first_contact(layout, resource, pe):
     assert f"PE {pe} has dropped out of the job with {NAMES[resource]}" in job.stderr
 
 
+@pytest.mark.parametrize("layout", ["2+2"])
+def test_a_caller_with_one_descriptor_left(layout):
+    job = run_program(layout, USE_UP + """
+    async def main(world):
+        a, spare = await world.zeros(1), os.open("/dev/null", os.O_RDONLY)
+        if world.my_pe == 1:
+            use_up_descriptors()
+            os.close(spare)
+            await a.get(3)
+        await world.barrier()
+    """)  # fmt: skip
+    assert job.returncode == 1, job.stderr
+    assert NAMES["descriptors"] in job.stderr
+
+
 @pytest.mark.parametrize("layout", ["1+1"])
 @pytest.mark.parametrize("resource", NAMES)
 def test_as_the_library_opens(layout, resource):

@@ -166,6 +166,32 @@ def test_pes_that_end_sooner_after_sigterm_do_not_cut_a_save_short():
     assert (job.returncode, job.stdout, job.stderr) == (143, "saved\n", "")
 
 
+def test_a_save_that_fails_after_a_peer_has_gone_is_a_failure():
+    job = run_program(2, """
+        async def main(world):
+            signal.signal(signal.SIGTERM, lambda *_: world.my_pe and sys.exit(143))
+            await world.barrier()
+            world.my_pe or os.kill(os.getppid(), signal.SIGTERM)
+            try:
+                await (asyncio.Event().wait() if world.my_pe else world.barrier())
+            except pgas.PeerError:
+                raise OSError("the disk is full")
+    """)  # fmt: skip
+    assert (job.returncode, "the disk is full" in job.stderr) == (1, True)
+
+
+def test_a_pe_that_died_of_sigterm_is_named_when_the_grace_runs_out():
+    source = program("""
+        async def main(world):
+            world.my_pe or signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            await world.barrier()
+            world.my_pe or os.kill(os.getppid(), signal.SIGTERM)
+            await asyncio.Event().wait()
+    """)
+    job = launch("-n", 2, "--grace", 2, "-c", source)
+    assert (job.returncode, "may have been a wait for PE 1" in job.stderr) == (143, True)
+
+
 def test_many_different_tracebacks_are_cut_short():
     job = run_program(8, """
         with pgas.init() as world:

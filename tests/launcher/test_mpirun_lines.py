@@ -70,3 +70,6 @@ def test_a_colon_may_be_the_programs_own(line, capsys):
 def test_a_colon_that_may_be_either_is_passed_on_aloud(capsys):
     assert parse("a.py : b.py").program == ["a.py", ":", "b.py"]
     assert "starts no second program" in capsys.readouterr().err
+    for second in ("python b.py", "-genv A 1 -n 1 b.py"):
+        parse(f"a.py : {second}")
+        assert "starts no second program" in capsys.readouterr().err

@@ -281,7 +281,10 @@ SAVING = linked("""
 """)
 
 
-@pytest.mark.parametrize("wrapper", [[], ["sh", "-c", '"$@"; :', "sh", sys.executable]])
+@pytest.mark.parametrize(
+    "wrapper",
+    [[], *(["sh", "-c", f'{more}"$@"; :', "sh", sys.executable] for more in ("", "timeout 1000 "))],
+)
 def test_after_sigterm_the_pes_save_and_no_signal_hits_a_child_or_a_wrapper(wrapper, cluster):
     with cluster.start("a,localhost", "--grace", "1000", *wrapper, "-c", SAVING) as job:
         lines_from(job.stdout, 2)

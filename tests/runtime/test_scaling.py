@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import os
 import tracemalloc
 
 import pytest
@@ -42,13 +43,14 @@ def count(layout):
 def test_what_a_pe_needs_grows_with_the_logarithm_of_the_nodes(n_nodes):
     pes = count("+".join(["3", *["1"] * (n_nodes - 1)]))
     steps, surplus = math.floor(math.log2(n_nodes)), n_nodes & n_nodes - 1 > 0
+    n_masks = (len(pes) - 1) * (len(os.sched_getaffinity(0)) < os.cpu_count())
     for pe in pes:
         assert (pe["hosts"], pe["barrier"]) == (1, 2)
         if pe["leads"]:
-            assert pe["put"] <= 4
-            assert pe["get"] <= 2 + 2 * math.ceil(math.log2(n_nodes))
+            assert pe["put"] <= 5
+            assert pe["get"] <= 2 + 2 * math.ceil(math.log2(n_nodes)) + n_masks
         else:
-            assert (pe["put"], pe["get"], pe["connections"], pe["letters"]) == (1, 4, 0, 0)
+            assert (pe["put"], pe["get"], pe["connections"], pe["letters"]) == (2, 4, 0, 0)
     assert max(pe["connections"] for pe in pes) == steps + surplus
     assert max(pe["letters"] for pe in pes) == steps + surplus
     smallest = max(pe["private_kib"] for pe in count("1+1"))

@@ -107,8 +107,8 @@ class Process:
         """To the process that has joined, or else to the one that was started."""
         pid = self._popen.pid
         with contextlib.suppress(ProcessLookupError):
-            # Outside the group, the number may have gone to a stranger.
-            if self._speaker and os.getpgid(self._speaker) == os.getpgid(pid):
+            # Outside the session, the number may have gone to a stranger.
+            if self._speaker and os.getsid(self._speaker) == os.getsid(pid):
                 pid = self._speaker
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)

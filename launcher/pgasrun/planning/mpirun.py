@@ -41,6 +41,8 @@ _SWITCHES: dict[str, list[str]] = {
     "noprefix": [],
     "get-stack-traces": [],
     "report-state-on-timeout": [],
+    "K": [],
+    "kill-on-bad-exit": [],
     "q": [],
     "quiet": [],
 }
@@ -144,5 +146,5 @@ def check_program(program: list[str]) -> None:
         n_words = 1 if re.search(r"[=\d]", following) else 2  # of an option with its value
         if re.fullmatch(_STARTS_A_PROGRAM, following) and program[i + 1 + n_words :]:
             raise LaunchError(f"':' cannot start a second program: {_ONE_PROGRAM}; {escape}")
-        if following.endswith(".py"):
+        if any(later.endswith(".py") for later in program[i + 1 :]):
             complain(f"': {following}' starts no second program: {_ONE_PROGRAM}; {escape}")

@@ -12,7 +12,6 @@ from pgas_protocol.option_types import count_up_to, parsed_by
 from .. import __version__
 from ..errors import LaunchError
 
-
 _HELP_WIDTH = 80
 
 
@@ -80,7 +79,7 @@ def _command(text: str) -> list[str]:
 def _binding(text: str) -> str:
     """Open MPI's qualifiers only allow what pgasrun allows anyway."""
     level = re.sub("(?::(?:overload-allowed|if-supported))+$", "", text.lower())
-    return "core" if level == "hwthread" else level
+    return "core" if level in ("hwthread", "cores", "threads") else level
 
 
 def _make_parser() -> tuple[_Parser, dict[str, argparse.Action]]:

@@ -40,6 +40,7 @@ class Ending:
         self._grace = grace
         self.is_preempted = False  # the PEs are finishing by themselves, and may still fail
         self._overrun: str | None = None
+        self.vanished: set[int] = set()  # during the grace, with no word to the other PEs
         self.has_failed = False
         self.is_stopping = False  # from here on, how PEs end is our doing and not theirs
         self._is_interrupted = False
@@ -145,6 +146,11 @@ class Ending:
                 f"killed {name_pes(self._pes)}, still running {self._grace:g} s after SIGTERM "
                 "(--grace sets that)"
             )
+            if self.vanished:
+                self._overrun += (
+                    f". That may have been a wait for {name_pes(self.vanished)}, which had ended "
+                    "without leaving the job; give every PE a handler for SIGTERM"
+                )
             self.finish()
 
     def _kill(self) -> None:

@@ -202,7 +202,7 @@ class Supervisor(Listener):
             self._trace.note_exit(pe, returncode)
         was_stopped = self._ending.is_stopping and -returncode in (signal.SIGTERM, signal.SIGKILL)
         has_obeyed = self._ending.is_obedient(returncode) or (
-            pe in self._bereaved and returncode > 0
+            pe in self._bereaved and returncode == FAILURE
         )
         self._settle_last_words(
             pe, died_of_them=returncode != 0 and not (was_stopped or has_obeyed)
@@ -213,6 +213,8 @@ class Supervisor(Listener):
         if (returncode != 0 or vanished) and not (self._ending.is_stopping or has_obeyed):
             self._verdict.note_bad_exit(pe, returncode, for_memory)
             self._ending.fail(grace=0 if vanished else GRACE)
+        elif vanished:
+            self._ending.vanished.add(pe)
         self._alive.discard(pe)
         if not self._alive:
             self._ending.finish()
@@ -279,11 +281,12 @@ class Supervisor(Listener):
             self._verdict.note_traceback(pe, error.traceback)
         if self._ending.is_stopping:
             return
-        if self._ending.is_preempted and error.follow_on:  # its peer was only quicker to finish
-            self._bereaved.add(pe)
+        if self._ending.is_preempted and error.follow_on and not error.is_new:
+            self._bereaved.add(pe)  # its peer was only quicker to finish
             return
         if self._ending.is_preempted and not is_fatal:  # it may be on its way to saving
             return
+        self._bereaved.discard(pe)
         self._verdict.note_error(pe, error)
         if is_fatal:  # its exit may never come, if it has a thread to wait for
             self._ending.fail(GRACE)

@@ -22,7 +22,7 @@ __all__ = ["Joining", "Link", "block_on", "connect", "report_errors_before_joini
 # A PE's subprocesses inherit the launcher's variables, which must stay for an MPI library's sake.
 # So a PE notes here which seat they describe, to show that it is taken.
 _TAKEN_SEAT = "_PGAS_TAKEN_SEAT"
-_SEAT = ["PMIX_NAMESPACE", "SLURM_JOB_ID", "SLURM_STEP_ID", *other_tasks.VARIABLES]
+_SEAT = ["PMIX_NAMESPACE", "PMIX_RANK", "SLURM_JOB_ID", "SLURM_STEP_ID", *other_tasks.IDENTIFYING]
 
 
 def connect() -> Link:
@@ -36,7 +36,7 @@ def connect() -> Link:
         # Even if it has joined: the lone task of one launcher may be another, such as torchrun.
         if link.n_pes == 1 and not _is_seat_taken():
             other_tasks.warn_of_running_apart()
-    if any(variable in os.environ for variable in _SEAT):
+    if any(variable in os.environ for variable in (*_SEAT, *other_tasks.VARIABLES)):
         os.environ[_TAKEN_SEAT] = _seat()
     return link
 

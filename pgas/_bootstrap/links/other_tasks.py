@@ -35,7 +35,9 @@ _WARNED_OF = [
     ("PMIX_RANK", 0, "a PMIx launcher"),
 ]
 
-VARIABLES = [variable for variable, _, _ in (*_REFUSED, *_WARNED_OF)]
+# A program may set those that are only warned of, so they cannot tell one task from another.
+IDENTIFYING = [variable for variable, _, _ in _REFUSED]
+VARIABLES = [*IDENTIFYING, *(variable for variable, _, _ in _WARNED_OF)]
 
 
 def refuse_to_run_apart() -> None:
@@ -58,7 +60,7 @@ def warn_of_running_apart() -> None:
                 _say(
                     f"pgas: this process runs as a job of one PE, since pgas cannot join the other "
                     f"tasks of {launcher} ({variable}={value}). Start the program with pgasrun; "
-                    "`pgasrun -n 1` runs one PE without this warning\n"
+                    "`pgasrun -H localhost` runs one PE without this warning\n"
                 )
                 return
 

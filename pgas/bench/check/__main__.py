@@ -17,18 +17,25 @@ async def main(world: pgas.World) -> None:
         if world.my_pe == 0 and not options.json:
             print(text, end=end, flush=True)
 
-    layout, outcomes = await Layout.find(world), []
-    report(f"check\n  PEs: {world.n_pes}\n  Nodes: {len(layout.nodes)}\n\nChecks")
-    for name in CHECKS:
-        report(f"  {name:<24}", end="")  # first, so that one that hangs or crashes is named
-        outcomes.append(await _run(name, layout))
-        report(str(outcomes[-1]))
-    links = await _links.measure(layout)
-    findings = Findings(outcomes, await _hosts.describe(world), links)
-    if world.my_pe == 0:
-        print(findings.as_json() if options.json else findings.as_text())
-        if any(outcome.faults for outcome in outcomes):
-            world.exit(FAILURE)
+    layout = await Layout.find(world)
+    findings = Findings([], await _hosts.describe(world), [])
+    report(f"check\n  PEs: {world.n_pes}\n  Nodes: {len(layout.nodes)}\n{findings.hosts_as_text()}")
+    report("\nChecks")
+    try:
+        for name in CHECKS:
+            report(f"  {name:<24}", end="")  # first, so that one that hangs or crashes is named
+            findings.checks.append(await _run(name, layout))
+            report(str(findings.checks[-1]))
+        name = "links"
+        findings.links.extend(await _links.measure(layout))
+    except pgas.PgasError as error:
+        findings.checks.append(Outcome(name, [str(error)], None))
+        raise
+    finally:
+        if world.my_pe == 0:
+            print(findings.as_json() if options.json else findings.rest_as_text(), flush=True)
+    if world.my_pe == 0 and any(outcome.faults for outcome in findings.checks):
+        world.exit(FAILURE)
 
 
 async def _run(name: str, layout: Layout) -> Outcome:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pgas_protocol.text import name_pes, printable
 
+from ._checks import CHECKS
 from ._hosts import Host
 from ._links import Link, why_slow
 
@@ -34,17 +35,18 @@ class Findings(NamedTuple):
             for link in self.links
             if len(self.hosts) > 1 and (reason := why_slow(link, self.links))
         ]
-        for host in self.hosts:
-            if host.unused_card:
-                found.append(f"{host.name}: {host.unused_card}")
-            if len(host.pes) > (n_cores := len(host.all_cores())):
-                found.append(f"{host.name}: {len(host.pes)} PEs share {n_cores} of its cores")
+        found += [f"{host.name}: {host.unused_card}" for host in self.hosts if host.unused_card]
+        for name, nodes in itertools.groupby(self.hosts, lambda host: host.name):
+            masks = [cores for node in nodes for cores in node.cores]
+            if len(masks) > (n_cores := len(set().union(*masks))):
+                found.append(f"{name}: {len(masks)} PEs share {n_cores} of its cores")
         return found
 
     def as_json(self) -> str:
         return json.dumps(
             {
-                "passed": not any(check.faults for check in self.checks),
+                "passed": len(self.checks) == len(CHECKS)
+                and not any(check.faults for check in self.checks),
                 "warnings": self.warnings(),
                 **{
                     name: [each._asdict() for each in rows] for name, rows in self._asdict().items()
@@ -52,8 +54,7 @@ class Findings(NamedTuple):
             }
         )
 
-    def as_text(self) -> str:
-        """All but the checks, which are printed as they end."""
+    def hosts_as_text(self) -> str:
         lines = ["", "Hosts"]
         for host in self.hosts:
             is_bound = len({tuple(cores) for cores in host.cores}) > 1
@@ -63,6 +64,11 @@ class Findings(NamedTuple):
                 f"    transport: {host.transport}",
                 *[f"    device: {', '.join(host.devices)}"] * bool(host.devices),
             ]
+        return "\n".join(map(printable, lines))
+
+    def rest_as_text(self) -> str:
+        """The checks are not here, since each is printed as it ends."""
+        lines = []
         if self.links:
             lines += ["", f"{'Links':<24}{'latency, us':>14}{'bandwidth, MB/s':>18}"]
         for link in self.links:
