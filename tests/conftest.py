@@ -1,6 +1,7 @@
 import inspect
 import os
 import re
+import signal
 
 import pytest
 
@@ -47,6 +48,7 @@ def pytest_configure(config):
         name for name in os.environ if name.startswith(("SLURM_", "PBS_", *scheduler.VARIABLES))
     ]:
         del os.environ[name]
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup, every job would ignore it
     # Without bytecode, compiling would be most of the time of every job.
     if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
         os.environ["PYTHONPYCACHEPREFIX"] = str(harness.ROOT / "build/bytecode")
