@@ -152,12 +152,16 @@ def test_pes_that_end_sooner_after_sigterm_do_not_cut_a_save_short():
                 signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
             elif world.my_pe != 2:
                 asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, heard.set)
-            team = await world.split(world.my_pe % 2)
-            await world.barrier()
-            world.my_pe or os.kill(os.getppid(), signal.SIGTERM)
+            team = await world.split(world.my_pe // 2)
+            # A barrier would not do: PE 0 may be through it while the others are still in it.
+            n_ready = await world.zeros((), np.int64)
+            await n_ready.atomic_add(1, 0)
+            if world.my_pe == 0:
+                await n_ready.wait_until("==", 4)
+                os.kill(os.getppid(), signal.SIGTERM)
             while not heard.is_set():
                 await asyncio.sleep(0.01)
-            if world.my_pe == 3:
+            if world.my_pe == 0:
                 await team.barrier()  # PeerError
             time.sleep(1.5)  # longer than the PEs of a failed job get
             print("saved")
