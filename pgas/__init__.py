@@ -16,6 +16,7 @@ from ._errors import (
     OutOfMemoryError,
     PeerError,
     PgasError,
+    RemoteError,
     ShapeError,
     StateError,
 )
@@ -35,6 +36,7 @@ __all__ = [
     "OutOfMemoryError",
     "PeerError",
     "PgasError",
+    "RemoteError",
     "Request",
     "ShapeError",
     "StateError",

@@ -51,6 +51,19 @@ class StateError(PgasError, RuntimeError):
     """A call is made outside a job or in a forked child, or releases a lock that is not held."""
 
 
+class RemoteError(PgasError):
+    """Code on PE `pe` raised what cannot be raised again here. A note has its traceback."""
+
+    _labelled = True
+
+    def __init__(self, message: str, pe: int) -> None:
+        super().__init__(message)
+        self.pe = pe
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (*self.args, self.pe), vars(self)
+
+
 # Users catch these two as PgasError or as their built-in bases.
 
 

@@ -158,6 +158,12 @@ bool allocation_read_pe(const allocation_t *allocation, PyObject *pe, const char
                         int64_t *number);
 void *refuse_pe(const allocation_t *allocation, PyObject *pe, const char *name);
 
+/* ---- pickling.c ---- */
+
+PyObject *pickled(PyObject *object);
+PyObject *unpickled(char *data, Py_ssize_t nbytes);
+bool pickling_prepare(void);
+
 /* ---- collectives/ ---- */
 
 typedef struct {
@@ -169,10 +175,9 @@ typedef struct {
 extern PyTypeObject TeamBaseType, QueueBaseType;
 
 bool reductions_prepare(void);
-bool objects_prepare(void);
 
 extern PyMethodDef refusal_functions[], method_functions[], value_functions[], view_functions[],
     request_functions[], progress_functions[], source_functions[], completion_functions[],
-    piece_functions[], map_functions[], shmem_functions[];
+    piece_functions[], map_functions[], shmem_functions[], pickling_functions[];
 
 #endif

@@ -30,15 +30,13 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__engine(void) {
     if (_import_array() < 0 || !shield_prepare() || !drivers_prepare() || !reductions_prepare() ||
-        !objects_prepare() || PyType_Ready(&DriverType) < 0)
+        !pickling_prepare() || PyType_Ready(&DriverType) < 0)
         return NULL;
-    PyMethodDef *tables[] = {refusal_functions,  method_functions,
-                             value_functions,    view_functions,
-                             request_functions,  unraised_functions,
-                             progress_functions, driver_functions,
-                             source_functions,   completion_functions,
-                             map_functions,      shmem_functions,
-                             piece_functions,    NULL};
+    PyMethodDef *tables[] = {refusal_functions,    method_functions,   value_functions,
+                             view_functions,       request_functions,  unraised_functions,
+                             progress_functions,   driver_functions,   source_functions,
+                             completion_functions, map_functions,      shmem_functions,
+                             piece_functions,      pickling_functions, NULL};
     PyTypeObject *types[] = {
         &MethodType,      &RequestType,  &AllocationBaseType, &ArrayBaseType, &TeamBaseType,
         &ContextBaseType, &LockBaseType, &TransferType,       &QueueBaseType, NULL};

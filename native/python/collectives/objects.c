@@ -1,23 +1,7 @@
 /* The collectives on objects. Each is one of moving.c's, on the bytes of pickles. */
 #include "collective.h"
 
-static PyObject *dumps, *loads, *protocol;
-
-bool objects_prepare(void) {
-    PyObject *pickle = PyImport_ImportModule("pickle");
-    bool is_found = pickle && (dumps = PyObject_GetAttrString(pickle, "dumps")) &&
-                    (loads = PyObject_GetAttrString(pickle, "loads")) &&
-                    (protocol = PyObject_GetAttrString(pickle, "HIGHEST_PROTOCOL"));
-    Py_XDECREF(pickle);
-    return is_found;
-}
-
 /* ---- Pickling ---- */
-
-static PyObject *pickled(PyObject *object) {
-    PyObject *bytes = PyObject_Vectorcall(dumps, (PyObject *[]){object, protocol}, 2, NULL);
-    return bytes ? bytes : refuse("cannot_pickle", "(ON)", object, take_exception());
-}
 
 /* Steals the bytes. */
 static bool bind_bytes(collective_t *collective, PyObject *bytes) {
@@ -91,16 +75,13 @@ static bool may_run_python(const char *data, npy_intp nbytes) {
     return may;
 }
 
-static PyObject *unpickled(collective_t *collective, char *data, npy_intp nbytes) {
+static PyObject *loaded(collective_t *collective, char *data, npy_intp nbytes) {
     if (may_run_python(data, nbytes)) queue_raise_shield(collective->queue);
-    PyObject *view = PyMemoryView_FromMemory(data, nbytes, PyBUF_READ);
-    if (view) Py_SETREF(view, PyObject_CallOneArg(loads, view));
-    return view;
+    return unpickled(data, nbytes);
 }
 
 PyObject *conclude_object(collective_t *collective) {
-    return unpickled(collective, PyArray_BYTES(collective->result),
-                     PyArray_SIZE(collective->result));
+    return loaded(collective, PyArray_BYTES(collective->result), PyArray_SIZE(collective->result));
 }
 
 PyObject *conclude_objects(collective_t *collective) {
@@ -109,7 +90,7 @@ PyObject *conclude_objects(collective_t *collective) {
     char *data = PyArray_BYTES(collective->result);
     PyObject *objects = PyList_New(0);
     for (int64_t pe = 0; objects && pe < n_pes_of(collective); data += lengths[pe++]) {
-        PyObject *object = unpickled(collective, data, lengths[pe]);
+        PyObject *object = loaded(collective, data, lengths[pe]);
         if (object == NULL || PyList_Append(objects, object) < 0) Py_CLEAR(objects);
         Py_XDECREF(object);
     }
