@@ -12,7 +12,10 @@ from cffi import FFI
 
 NATIVE = Path("native")
 INCLUDE = NATIVE / "include"
-CORE_FOLDERS = ("core", "collectives", "net", "transport", "python", "python/collectives")
+CORE_FOLDERS = (
+    *("core", "collectives", "mailbox", "net", "transport"),
+    *("python", "python/collectives", "python/mail"),
+)
 FLAGS = ["-std=gnu11", "-O3", "-fvisibility=hidden", "-fno-plt", "-Wall", "-Wextra"]
 # CFLAGS would replace Python's own flags, and with them its optimisation.
 MORE_FLAGS = shlex.split(os.environ.get("PGAS_BUILD_CFLAGS", ""))

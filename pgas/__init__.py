@@ -22,6 +22,7 @@ from ._errors import (
 )
 from ._lock import Lock
 from ._start import current_world, init, run
+from ._symmetric_object import SymmetricObject
 from ._team import Team
 from ._world import World
 
@@ -41,6 +42,7 @@ __all__ = [
     "ShapeError",
     "StateError",
     "SymmetricArray",
+    "SymmetricObject",
     "Team",
     "World",
     "__version__",

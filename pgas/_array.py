@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from . import _handles
 from ._arguments.values import Array
 from ._array_views import ArrayViews
-from ._binding import Request, collective, native
+from ._binding import Request, collective, ffi, native
 from ._context import Context
 
 
@@ -23,6 +24,17 @@ class SymmetricArray(ArrayViews):
     def free(self) -> Request[None]:
         """Collective on `self.team`. From the call on, operations and waits raise FreedError."""
         return self.team._free(self._allocation, is_view=self._is_view)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        instead = "a.local for this PE's part, and a.put() or a.get() for another's"
+        _handles.member_addressed(self.team, "symmetric array", instead)
+        allocation, local = self._allocation, self.local
+        if not self._is_view:
+            return _handles.own_holding, (self.team, allocation.id)
+        start = int(ffi.cast("uintptr_t", allocation.core.base)) + allocation.own_start
+        offset = local.ctypes.data - start if local.size else 0
+        layout = local.dtype, local.shape, local.strides, offset
+        return _handles.own_view, (self.team, allocation.id, *layout)
 
     # Put and get
 

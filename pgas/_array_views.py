@@ -87,5 +87,4 @@ class ArrayViews(engine.ArrayBase):
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse("comparison")
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse("arithmetic")
     __array__ = _refuse("np.asarray(a)")
-    __reduce__ = _refuse("pickling or copying")
     __hash__ = object.__hash__

@@ -64,7 +64,7 @@ class RemoteError(PgasError):
         return type(self), (*self.args, self.pe), vars(self)
 
 
-# Users catch these two as PgasError or as their built-in bases.
+# Users catch these three as PgasError or as their built-in bases.
 
 
 class ArgumentError(PgasError, ValueError):
@@ -73,6 +73,10 @@ class ArgumentError(PgasError, ValueError):
 
 class IndexKindError(DTypeError, IndexError):
     """An index is of the wrong type. NumPy calls that an IndexError, and Python a TypeError."""
+
+
+class RemoteNameError(PgasError, AttributeError):
+    """A remote call names what it may not, or what the target lacks."""
 
 
 _pe_prefix = ""

@@ -21,7 +21,7 @@ class Failure(NamedTuple):
     def of(cls, error: BaseException, pe: int, dumps: Callable[[object], bytes]) -> "Failure":
         report = traceback.TracebackException.from_exception(error)
         text = "".join(report.format()).rstrip()
-        report.__notes__ = None  # type: ignore[attr-defined]
+        report.__notes__ = None
         summary = list(report.format_exception_only())[-1].strip()
         # Raised again, the first would end an `await` and the others the caller itself.
         if isinstance(error, StopIteration) or not isinstance(error, Exception):
@@ -60,7 +60,8 @@ class _Portable:
         error, kind = self._error, type(self._error)
         if not isinstance(kind.__reduce__, MethodDescriptorType):  # the class knows best
             return _annotated, (error, vars(error))
-        arguments, *state = error.__reduce__()[1:]
+        reduced: Any = error.__reduce__()
+        _, arguments, *state = reduced
         attributes = {**(state[0] if state else {}), **_slots(error)}
         if isinstance(error, BaseExceptionGroup):
             arguments = (error.message, [_Portable(each) for each in error.exceptions])
@@ -82,7 +83,7 @@ def _slots(error: BaseException) -> dict[str, Any]:
 def _rebuilt(kind: type[BaseException], arguments: tuple[Any, ...], attributes: Any) -> Any:
     """Only the built-in base is initialised, for what it keeps apart, such as an `errno`."""
     base: Any = kind
-    while not (isinstance(vars(base).get("__new__"), BuiltinFunctionType)):
+    while not isinstance(vars(base).get("__new__"), BuiltinFunctionType):
         base = base.__base__
     error = base.__new__(kind, *arguments)
     base.__init__(error, *arguments)

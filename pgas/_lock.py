@@ -2,10 +2,10 @@
 
 import asyncio
 from types import TracebackType
-from typing import TYPE_CHECKING, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from . import _handles
 from ._binding import Request, collective, engine, native
-from ._errors import DTypeError, label
 from ._runtime.allocation import Allocation
 
 if TYPE_CHECKING:
@@ -27,8 +27,10 @@ class Lock(engine.LockBase):
     def __copy__(self) -> Self:
         return self
 
-    def __reduce__(self) -> NoReturn:
-        raise label(DTypeError("a lock belongs to one PE; make another with lock()"), "pickling")
+    def __reduce__(self) -> tuple[Any, ...]:
+        _handles.member_addressed(self._team, "lock")
+        self._allocation.pin()
+        return _handles.own_holding, (self._team, self._allocation.id)
 
     async def acquire(self) -> None:
         """If cancelled, this task gives up its place in the queue and does not hold the lock."""

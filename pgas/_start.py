@@ -84,6 +84,8 @@ class _Membership:
             if error is not None:
                 session.drop_out(error)
             yield None if session.is_over else session
+            if error is None and not session.is_over:
+                session.report_leftovers()
         except BaseException as failure:
             if error is None or not isinstance(failure, PeerError):  # else it has its own way out
                 session.drop_out(label(failure, "leaving the job"))
@@ -138,7 +140,7 @@ class _Entry:
     ) -> None:
         with _membership.exiting(error) as session:
             if session is not None:
-                session.leave().wait()
+                session.leave_blocking()
 
     async def __aexit__(
         self,
@@ -148,6 +150,7 @@ class _Entry:
     ) -> None:
         with _membership.exiting(error) as session:
             if session is not None:
+                await session.serve_to_the_end()
                 await session.leave()
 
 
@@ -192,7 +195,10 @@ def run(main: Callable[[World, *Args], Awaitable[T]], *args: *Args) -> T:
     async def supervise(session: Session) -> T:
         try:
             outcome = main(_world_of(session), *args)
-            return await outcome if inspect.isawaitable(outcome) else outcome
+            result = await outcome if inspect.isawaitable(outcome) else outcome
+            if not _membership.is_forked():
+                await session.serve_to_the_end()
+            return result
         except BaseException as error:
             # Now, and not once the loop has wound down, which may wait for tasks and threads.
             if not _membership.is_forked():

@@ -1,12 +1,14 @@
 """Team: some PEs, their collectives, and the arrays and locks that they have allocated."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from . import _handles
 from ._arguments.array_spec import ArraySpec, as_array_spec, as_copied, as_filled
 from ._arguments.values import Array, Shape
 from ._arguments.wording import show
@@ -14,14 +16,19 @@ from ._array import SymmetricArray
 from ._binding import Request, collective, engine, lib, native
 from ._collectives.allocating import Allocating, Order
 from ._collectives.freeing import Freeing
-from ._collectives.procedure import Done, Procedure, Step, Undo
+from ._collectives.procedure import Done, Procedure, Step, Undo, Wait, meet
 from ._collectives.queue import CollectiveQueue
 from ._collectives.splitting import Splitting
-from ._errors import ArgumentError, DTypeError, label, operation
+from ._errors import ArgumentError, DTypeError, operation
 from ._lock import Lock
+from ._mail.post import Post
+from ._mail.waves import ALL_EPOCHS, Waves
 from ._runtime.allocation import Allocation
 from ._runtime.holdings import Holdings
+from ._symmetric_object import SymmetricObject, expose
+from ._tools.observer import observer
 
+T = TypeVar("T")
 Op: TypeAlias = str | Callable[[Any, Any], Any]
 
 
@@ -33,13 +40,15 @@ class Team(engine.TeamBase):
     the collective.
     """
 
-    def __init__(self, queue: CollectiveQueue, job_teams: dict["Team", None]) -> None:
+    def __init__(self, queue: CollectiveQueue, post: Post) -> None:
         self._queue, self._members = queue, queue.members
         self._runtime, self._progress = queue.runtime, queue.runtime.progress
-        self._job_teams = job_teams
+        self._post = post
         self._holdings = Holdings()
         self._is_predefined = False
-        job_teams[self] = None
+        self._epoch = 0  # counts its drains
+        self._object_serials = itertools.count(1)
+        _handles.job_teams[self] = None
 
     @property
     def my_pe(self) -> int:
@@ -64,8 +73,10 @@ class Team(engine.TeamBase):
     def __repr__(self) -> str:
         return f"<pgas.{type(self).__name__}, PE {self.my_pe} of {self.n_pes}>"
 
-    def __reduce__(self) -> NoReturn:
-        raise label(DTypeError("a team belongs to one PE; make another with split"), "pickling")
+    def __reduce__(self) -> tuple[Any, ...]:
+        _handles.member_addressed(self, "team")
+        self._queue.allocation.pin()
+        return _handles.own_team, (self._queue.allocation.id,)
 
     # Completion and order
 
@@ -137,7 +148,7 @@ class Team(engine.TeamBase):
         def hold(allocation: Allocation | None) -> Step:
             assert allocation is not None
             made = make(allocation)
-            self._holdings.add(allocation)
+            self._holdings.add(allocation, made)
             return Done(made)
 
         return Allocating(self._queue.allocation, undo, order, hold)
@@ -222,6 +233,77 @@ class Team(engine.TeamBase):
     ) -> Request[Any]:
         """The objects, folded by `op(a, b)` in the members' order. With `root`, others get None."""
 
+    # Messages
+
+    @native("transfer")
+    def send(self, obj: Any, pe: int, *, tag: int | str = 0) -> Request[None]:
+        """Send a copy of any picklable object to member `pe`, which may be this one.
+
+        It starts at the call, and is complete once the message waits there. Until then, leave the
+        arrays inside it unwritten. It needs no receive, unless 4 MiB of this PE's messages with
+        that tag are already waiting there. Those with one tag arrive in order.
+        """
+
+    @native("condition")
+    def recv(self, pe: int, *, tag: int | str = 0) -> Request[Any]:
+        """The oldest object from member `pe` with that tag.
+
+        It takes the message only as its result is given, so a timeout or a cancellation loses
+        nothing. It raises MismatchError if that PE has left the job, and nothing is queued.
+        """
+
+    @native("condition")
+    def recv_any(self, *, tag: int | str = 0) -> Request[tuple[int, Any]]:
+        """`recv` from any member, and gives `(pe, obj)`. Senders take turns."""
+
+    # Remote calls
+
+    @collective
+    def expose(self, obj: T) -> Request[SymmetricObject[T]]:
+        """Let the members call the methods of `obj`, as in `await s.on(pe).name(argument)`.
+
+        Each member gives any object of its own, and no code travels. Calls run on the loop that is
+        running now, whenever that awaits, and also after `main` has returned.
+        """
+        return expose(self, obj)
+
+    @collective
+    def drain(self) -> Request[None]:
+        """A `barrier` that also waits for the members' earlier calls on this team's objects.
+
+        It waits for the calls that those go on to make there, too. Then it raises the first of
+        this PE's failed calls that nobody has awaited.
+        """
+
+        def begin(_: Undo) -> Procedure:
+            def conclude() -> Step:
+                self._begin_epoch(waves.epoch + 1)
+                if self._runtime.network is None and not observer.holds_transfers:
+                    return Done(None)
+                return Wait(engine.complete("drain", lib.PGAS_FOR_BARRIER), meet)
+
+            waves = Waves("drain", self._objects(), self._epoch, conclude)
+            self._begin_epoch(self._epoch + 1)
+            for exposed in self._objects():
+                exposed._open()
+            return Procedure(waves.begin)
+
+        def check(_: None) -> None:
+            engine.check_unraised(None)
+            self._post.unretrieved.check()
+
+        return engine.upon_taking(self._start("drain", begin), "drain", check)
+
+    def _objects(self) -> list[SymmetricObject[Any]]:
+        exposed: list[Any] = list(self._post.objects.values())
+        return [each for each in exposed if each.team is self]
+
+    def _begin_epoch(self, epoch: int) -> None:
+        """A drain does not wait for the calls of later epochs."""
+        self._epoch = max(self._epoch, epoch)
+        for exposed in self._objects():
+            exposed._epoch = self._epoch
+
     # New teams
 
     @collective
@@ -243,7 +325,7 @@ class Team(engine.TeamBase):
 
     def _splitting(self, undo: Undo) -> Splitting:
         def make_team(allocation: Allocation) -> Team:
-            team = Team(CollectiveQueue(allocation), self._job_teams)
+            team = Team(CollectiveQueue(allocation), self._post)
             if self._queue.state == lib.PGAS_JOB_OVER:  # nobody awaited the split before leaving
                 team._depart(exits=False)
             return team
@@ -254,7 +336,10 @@ class Team(engine.TeamBase):
 
     @collective
     def free(self) -> Request[None]:
-        """Free the team, and its arrays and locks. Teams that were split from it live on."""
+        """Free the team, and its arrays, locks and objects. Teams that were split from it live on.
+
+        The calls on its objects finish first.
+        """
 
         def close() -> None:
             self._queue.depart()
@@ -264,15 +349,22 @@ class Team(engine.TeamBase):
             if self._is_predefined:
                 raise ArgumentError("the world and world.node last as long as the job")
             self._queue.state = lib.PGAS_FREED
-            pins = self._holdings.close_all(lib.PGAS_FREED)
+            objects = self._objects()  # whose handlers may need the arrays
+            pins = {} if objects else self._holdings.close_all(lib.PGAS_FREED)
             undo += [pins.clear, close]
 
             def free_all() -> Step:
                 with self._progress.lock:  # allocations that were under way have finished by now
                     pins.update(self._holdings.close_all(lib.PGAS_FREED))
-                return Freeing(self._queue.allocation, pins, close).begin()
+                freeing = Freeing(self._queue.allocation, pins, close).begin
+                return Wait(engine.complete("free", lib.PGAS_FOR_FREE), freeing)
 
-            return Procedure(free_all, "team", lib.PGAS_FOR_FREE)
+            for exposed in objects:
+                exposed._stop_taking_calls()
+            if objects:
+                waves = Waves("free", objects, ALL_EPOCHS, free_all)
+                return Procedure(waves.begin, "team with objects")
+            return Procedure(free_all, "team")
 
         return self._start("free", begin)
 
@@ -292,9 +384,17 @@ class Team(engine.TeamBase):
         with self._progress.lock:
             self._holdings.close_all(state)
             self._queue.close(state)
-            self._job_teams.pop(self, None)
+            for exposed in self._objects():
+                self._post.withdraw(exposed, state)
+            self._post.drop_messages(self._queue.allocation.id)
+            _handles.job_teams.pop(self, None)
 
     def _depart(self, exits: bool) -> None:
+        with self._progress.lock:
+            self._holdings.close_all(lib.PGAS_JOB_OVER, "lock")  # others may be waiting for one
+            self._end_collectives(exits)
+
+    def _end_collectives(self, exits: bool) -> None:
         """Take no more collectives and, after those under way, tell the other members so."""
 
         def depart() -> Step:
@@ -302,7 +402,6 @@ class Team(engine.TeamBase):
             return Done(None)
 
         with self._progress.lock:
-            self._holdings.close_all(lib.PGAS_JOB_OVER, "lock")  # others may be waiting for one
             if self._queue.state == lib.PGAS_OK:
                 self._queue.state = lib.PGAS_JOB_OVER
                 self._queue.submit("", Procedure(depart), [])
@@ -316,6 +415,7 @@ class Team(engine.TeamBase):
     def _start(self, name: str, plan: Callable[[Undo], Procedure]) -> Request[Any]:
         undo: Undo = []
         self._progress.node.check_not_forked()  # in a child, the lock may be held for good
+        engine.check_not_in_handler()
         with self._progress.lock:
             self._check_open()
             try:

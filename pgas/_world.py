@@ -9,15 +9,16 @@ from ._binding import engine
 from ._collectives.queue import CollectiveQueue
 from ._context import Context
 from ._errors import ArgumentError, operation
+from ._mail.post import Post
 from ._team import Team
 
 
 class World(Team):
     """The team of all PEs. It belongs to the process: any task or thread may call it."""
 
-    def __init__(self, queue: CollectiveQueue, node_queue: CollectiveQueue) -> None:
-        super().__init__(queue, {})
-        self._node = Team(node_queue, self._job_teams)
+    def __init__(self, queue: CollectiveQueue, node_queue: CollectiveQueue, post: Post) -> None:
+        super().__init__(queue, post)
+        self._node = Team(node_queue, post)
         self._is_predefined = self._node._is_predefined = True
 
     @property

@@ -8,7 +8,7 @@ import pytest
 import harness
 from pgasrun.planning import scheduler
 
-TRANSFER = re.compile(r"\.(put|get|put_signal|atomic_\w+)\b")
+TRANSFER = re.compile(r"\.(put|get|put_signal|atomic_\w+|send|on)\b")
 # For --under-chaos. These make their transfers out of the test's own sight.
 WITH_TRANSFERS = {
     *("test_transfer_model", "test_bad_input"),

@@ -17,6 +17,9 @@ enum {
 };
 
 static _Thread_local unsigned spins_to_skip, next_penalty;
+_Thread_local bool (*pgas_spin_gives_way)(void);
+
+static bool gives_way(void) { return pgas_spin_gives_way && pgas_spin_gives_way(); }
 
 int64_t pgas_nanoseconds(void) {
     struct timespec now;
@@ -39,7 +42,7 @@ static pgas_status_t keep_polling(const pgas_node_t *node, pgas_poller_t poll, v
     do {
         bool worked = node->net && pgas_net_attend(node->net);
         if (!worked && now >= first_yield) sched_yield();
-        if ((status = poll(subject)) != PGAS_PENDING) break;
+        if ((status = poll(subject)) != PGAS_PENDING || gives_way()) break;
         bool may_extend = now < last_extension;
         now = pgas_nanoseconds(); /* one step of the network may take as long as a whole spin */
         if (may_extend && (worked || (node->net && pgas_net_is_moving_much(node->net))))
@@ -53,8 +56,9 @@ pgas_status_t pgas_spin(const pgas_node_t *node, pgas_poller_t poll, void *subje
         spins_to_skip--;
         return PGAS_PENDING;
     }
+    if (gives_way()) return PGAS_PENDING;
     pgas_status_t status = keep_polling(node, poll, subject);
-    if (status == PGAS_PENDING) {
+    if (status == PGAS_PENDING && !gives_way()) {
         spins_to_skip = next_penalty;
         if (next_penalty < MAX_SKIPPED_SPINS) next_penalty = 2 * next_penalty + 1;
     } else {

@@ -27,6 +27,9 @@ static inline bool pgas_time_slice_is_over(int64_t *deadline) {
  * the network. */
 pgas_status_t pgas_spin(const pgas_node_t *node, pgas_poller_t poll, void *subject);
 
+/* While this thread has one, a spin ends as soon as that says that there is better work. */
+extern _Thread_local bool (*pgas_spin_gives_way)(void);
+
 static inline pgas_status_t pgas_poll(const pgas_node_t *node, pgas_poller_t poll, void *subject,
                                       bool spin) {
     pgas_status_t status = poll(subject);

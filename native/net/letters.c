@@ -1,13 +1,22 @@
 /* Letters: small or large messages to an exposure's mailbox, and the other control messages. */
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "../core/spin.h"
 #include "net.h"
 
+/* As NumPy does for its arrays. Faults on small pages take longer than filling them. */
+static void ask_for_huge_pages(char *data, int64_t nbytes) {
+    size_t before = -(uintptr_t)data % (size_t)getpagesize();
+    madvise(data + before, (size_t)nbytes - before, MADV_HUGEPAGE);
+}
+
 letter_t *letter_new(int32_t source, int64_t tag, const void *data, int64_t nbytes) {
     letter_t *letter = malloc(sizeof *letter + (size_t)nbytes);
     if (letter == NULL) return NULL;
-    letter->envelope = (pgas_letter_t){source, tag, nbytes, letter->data};
+    if (nbytes >= 4 << 20) ask_for_huge_pages(letter->data, nbytes);
+    letter->envelope = (pgas_letter_t){source, tag, nbytes, .data = letter->data};
     if (data) memcpy(letter->data, data, (size_t)nbytes);
     return letter;
 }
@@ -93,8 +102,61 @@ const uint64_t *pgas_net_letter_count(pgas_net_t *net, uint64_t id) {
     return exposure ? &exposure->n_letters : NULL;
 }
 
+pgas_letter_t *pgas_net_take_letters(pgas_net_t *net, uint64_t id) {
+    if (net_enter(net) != PGAS_OK) return NULL;
+    exposure_t *exposure = exposure_find(net, id);
+    letter_t *first = exposure ? TAILQ_FIRST(&exposure->mailbox) : NULL;
+    if (first) TAILQ_INIT(&exposure->mailbox);
+    net_leave(net);
+    for (letter_t *letter = first, *next; letter; letter = next)
+        if ((next = TAILQ_NEXT(letter, in_mailbox))) letter->envelope.next = &next->envelope;
+    return first ? &first->envelope : NULL;
+}
+
+pgas_letter_t *pgas_letter_new(int32_t source, int64_t tag, int64_t nbytes) {
+    letter_t *letter = letter_new(source, tag, NULL, nbytes);
+    return letter ? &letter->envelope : NULL;
+}
+
 void pgas_letter_free(pgas_letter_t *letter) {
-    free((letter_t *)((char *)letter - offsetof(letter_t, envelope)));
+    letter->next = letter->enclosures;
+    for (pgas_letter_t *next; letter; letter = next) {
+        next = letter->next;
+        free((char *)letter - offsetof(letter_t, envelope));
+    }
+}
+
+static int64_t post(peer_t *peer, wire_record_t record, const char *data, pgas_haste_t haste,
+                    pgas_sequences_t *lent) {
+    enum { LONGEST_BULK = 16 << 20 }; /* all else to that PE waits behind it */
+    bool is_bulk = lent && record.size >= SMALLEST_BULK;
+    int64_t most = is_bulk ? LONGEST_BULK : WIRE_LARGEST_ELEMENT;
+    if (record.size > most) record.size = most;
+    record.flags = WIRE_DENSE | (is_bulk ? WIRE_BULK : 0);
+    /* Its place is made first, so that it cannot be left out. */
+    if (is_bulk && (!requests_have_room(peer->net, peer) ||
+                    !pgas_sequences_add(lent, (pgas_sequence_t){peer->pe, 0})))
+        return 0;
+    if (requests_add(peer, &record, (pgas_cursor_t){.value = (char *)data}) != PGAS_OK) return 0;
+    peer->net->counts.letters_sent++;
+    if (is_bulk) pgas_sequences_add(lent, (pgas_sequence_t){peer->pe, peer->n_made});
+    if (haste == PGAS_BEFORE_BARRIERS)
+        peer->sequences[PGAS_FOR_BARRIER] = peer->sequences[PGAS_FOR_FREE] = peer->n_made;
+    if (haste >= PGAS_AT_ONCE) peer->n_urgent = peer->n_made;
+    if (haste >= PGAS_AT_ONCE || (haste == PGAS_IF_IDLE && peer->n_sent == peer->n_finished))
+        requests_push(peer);
+    return record.size;
+}
+
+int64_t pgas_net_post(pgas_net_t *net, int32_t pe, uint64_t id, int64_t tag, const char *data,
+                      int64_t nbytes, pgas_haste_t haste, pgas_sequences_t *lent) {
+    if (net_enter(net) != PGAS_OK) return 0;
+    thread_stand_by(net);
+    peer_t *peer = peer_get(net, pe);
+    wire_record_t record = {id, tag, nbytes, .op = PGAS_LETTER};
+    int64_t n_sent = peer ? post(peer, record, data, haste, lent) : 0;
+    net_leave(net);
+    return n_sent;
 }
 
 pgas_status_t pgas_net_send_control(pgas_net_t *net, int32_t pe, uint64_t id,

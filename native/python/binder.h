@@ -161,8 +161,28 @@ void *refuse_pe(const allocation_t *allocation, PyObject *pe, const char *name);
 /* ---- pickling.c ---- */
 
 PyObject *pickled(PyObject *object);
-PyObject *unpickled(char *data, Py_ssize_t nbytes);
+/* For a PE of the world, at which symmetric things arrive as its own. Large buffers are left out,
+ * and make a list of memoryviews; that stays NULL if there are none. */
+PyObject *pickled_for(int32_t pe, PyObject *object, PyObject **views);
+/* `buffers` may be NULL. */
+PyObject *unpickled(char *data, Py_ssize_t nbytes, PyObject *buffers);
+/* Whether unpickling needs the shield. */
+bool may_run_python(const char *data, Py_ssize_t nbytes);
 bool pickling_prepare(void);
+
+/* ---- mail/ ---- */
+
+extern PyTypeObject ObjectBaseType, RemoteType, HandlerType;
+extern const method_spec_t mail_methods[];
+extern PyMethodDef post_functions[], call_functions[];
+
+/* Refuses a collective. */
+bool check_not_in_handler(void);
+/* Whether this PE may have calls to run. */
+bool serving_has_work(void);
+/* Runs a loop's calls for a while. If it `is_lively`, more will soon come, and it should not sleep.
+ */
+bool serving_take_turn(const PyObject *loop, bool is_python, bool *is_lively);
 
 /* ---- collectives/ ---- */
 

@@ -57,16 +57,21 @@ static bool ask_for_turn(driver_t *driver, const PyObject *own_loop) {
 }
 
 /* Gives whether anything is still parked, or -1. */
-static int turn(bool spin, bool sweep, bool *is_busy) {
+static int turn(bool spin, bool sweep, bool will_sleep, bool *is_busy) {
     pgas_node_t *node = progress.node;
     progress.is_busy = false;
     /* A collective that has moved on by a round will soon move on by the next. */
-    if (spin && pgas_waiters_topics(node) && !progress_serve(true, false)) return -1;
+    if (spin && will_sleep && pgas_waiters_topics(node)) {
+        pgas_spin_gives_way = progress.is_serving ? serving_has_work : NULL;
+        bool is_sound = progress_serve(true, false);
+        pgas_spin_gives_way = NULL;
+        if (!is_sound) return -1;
+    }
     if (pgas_waiters_topics(node)) {
-        pgas_bell_arm_loop(node, pgas_waiters_topics(node));
+        if (will_sleep) pgas_bell_arm_loop(node, pgas_waiters_topics(node));
         if (!progress_serve(false, sweep)) return -1;
     }
-    *is_busy = progress.is_busy || pgas_waiters_first_due(node);
+    *is_busy = !will_sleep || progress.is_busy || pgas_waiters_first_due(node);
     if (pgas_waiters_topics(node) == 0) pgas_bell_disarm_loop(node);
     return pgas_waiters_topics(node) != 0;
 }
@@ -85,10 +90,14 @@ static bool set_timer(driver_t *driver) {
 
 static PyObject *take_turn(driver_t *driver, bool spin, bool sweep) {
     if (progress.node->forked) Py_RETURN_NONE;
-    bool is_busy = driver->turn_is_due = false;
+    bool is_lively = false, is_busy = driver->turn_is_due = false;
+    if (progress.is_serving && !serving_take_turn(driver->loop, driver->is_python, &is_lively)) {
+        pgas_bell_force_own(progress.node); /* for the rest of the turn */
+        return NULL;
+    }
     if (driver->is_python) shield_raise();
     progress.is_in_callback = true;
-    int is_waiting = turn(spin, sweep, &is_busy);
+    int is_waiting = turn(spin, sweep, !is_lively, &is_busy);
     progress.is_in_callback = false;
     bool is_sound =
         is_waiting == 0 ||
@@ -164,8 +173,9 @@ static bool retire(driver_t *driver, const PyObject *own_loop) {
 }
 
 static PyObject *wind_up(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
-    PyObject *own_loop = running_loop(),
-             *all = own_loop && turn(false, true, &(bool){0}) >= 0 ? PyDict_Values(drivers) : NULL;
+    PyObject *own_loop = running_loop(), *all = own_loop && turn(false, true, true, &(bool){0}) >= 0
+                                                    ? PyDict_Values(drivers)
+                                                    : NULL;
     PyDict_Clear(drivers);
     for (Py_ssize_t i = 0; all && i < PyList_GET_SIZE(all); i++)
         if (!retire((driver_t *)PyList_GET_ITEM(all, i), own_loop)) Py_CLEAR(all);

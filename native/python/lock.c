@@ -26,11 +26,21 @@ static void *refuse_claim(request_t *request, pgas_status_t status) {
                                       : refuse_status(status, "lock");
 }
 
-static pgas_status_t accept_claim(request_t *request) { return pgas_claim_accept(&request->claim); }
+static PyObject *accept_claim(request_t *request) {
+    pgas_status_t status = pgas_claim_accept(&request->claim);
+    return status == PGAS_OK ? Py_NewRef(request->outcome) : refuse_status(status, "lock");
+}
+
+static void give_up_claim(request_t *request) {
+    if (is_pending(request)) return request_settle(request, REQUEST_FINISHED, Py_NewRef(Py_False));
+    request->state = REQUEST_FINISHED;
+    Py_SETREF(request->outcome, Py_NewRef(Py_False));
+    request_let_go(request);
+}
 
 PyObject *lock_claim(PyObject *self, PyObject *name, bool is_patient) {
-    static const request_kind_t kind = {"lock", conclude_claim, refuse_claim, accept_claim,
-                                        .is_acyclic = true};
+    static const request_kind_t kind = {"lock",       conclude_claim,           refuse_claim,
+                                        accept_claim, .abandon = give_up_claim, .is_acyclic = true};
     lock_t *lock = (lock_t *)self;
     request_t *request = request_pending(&kind, name);
     if (request == NULL) return NULL;

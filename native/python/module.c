@@ -36,10 +36,21 @@ PyMODINIT_FUNC PyInit__engine(void) {
                              view_functions,       request_functions,  unraised_functions,
                              progress_functions,   driver_functions,   source_functions,
                              completion_functions, map_functions,      shmem_functions,
-                             piece_functions,      pickling_functions, NULL};
-    PyTypeObject *types[] = {
-        &MethodType,      &RequestType,  &AllocationBaseType, &ArrayBaseType, &TeamBaseType,
-        &ContextBaseType, &LockBaseType, &TransferType,       &QueueBaseType, NULL};
+                             piece_functions,      pickling_functions, post_functions,
+                             call_functions,       taking_functions,   NULL};
+    PyTypeObject *types[] = {&MethodType,
+                             &RequestType,
+                             &AllocationBaseType,
+                             &ArrayBaseType,
+                             &TeamBaseType,
+                             &ContextBaseType,
+                             &LockBaseType,
+                             &TransferType,
+                             &QueueBaseType,
+                             &ObjectBaseType,
+                             &RemoteType,
+                             &HandlerType,
+                             NULL};
     PyObject *module = PyModule_Create(&definition);
     for (PyMethodDef **table = tables; module && *table; table++)
         if (PyModule_AddFunctions(module, *table) < 0) Py_CLEAR(module);

@@ -1,15 +1,21 @@
 /* How objects become bytes and objects again, wherever they travel. */
 #include "binder.h"
 
-static PyObject *dumps, *loads, *protocol;
+static PyObject *dumps, *loads, *protocol, *buffer_callback;
+static PyObject *with_callback, *with_buffers; /* the names of keywords */
+
+static PyObject *set_aside(PyObject *none, PyObject *buffer);
 
 bool pickling_prepare(void) {
+    static PyMethodDef definition = {"set_aside", set_aside, METH_O, NULL};
     PyObject *pickle = PyImport_ImportModule("pickle");
     bool is_found = pickle && (dumps = PyObject_GetAttrString(pickle, "dumps")) &&
                     (loads = PyObject_GetAttrString(pickle, "loads")) &&
                     (protocol = PyObject_GetAttrString(pickle, "HIGHEST_PROTOCOL"));
     Py_XDECREF(pickle);
-    return is_found;
+    return is_found && (buffer_callback = PyCFunction_New(&definition, NULL)) &&
+           (with_callback = Py_BuildValue("(O)", WORD("buffer_callback"))) &&
+           (with_buffers = Py_BuildValue("(O)", WORD("buffers")));
 }
 
 static PyObject *use_pickler(PyObject *Py_UNUSED(module), PyObject *function) {
@@ -17,18 +23,72 @@ static PyObject *use_pickler(PyObject *Py_UNUSED(module), PyObject *function) {
     Py_RETURN_NONE;
 }
 
-PyObject *pickled(PyObject *object) {
-    PyObject *bytes = PyObject_Vectorcall(dumps, (PyObject *[]){object, protocol}, 2, NULL);
+/* ---- Pickling ---- */
+
+typedef struct {
+    int32_t pe;       /* -1 in a collective */
+    PyObject **views; /* NULL if all stays in the pickle */
+} pickling_t;
+
+static _Thread_local const pickling_t *current;
+
+/* pickle's `buffer_callback`, which says whether the buffer is to stay in the pickle. */
+static PyObject *set_aside(PyObject *Py_UNUSED(none), PyObject *buffer) {
+    enum { SHORTEST = 8 << 10 };
+    const Py_buffer *bytes = PyPickleBuffer_GetBuffer(buffer);
+    if (bytes == NULL) return NULL;
+    if (current == NULL || current->views == NULL || bytes->len < SHORTEST) Py_RETURN_TRUE;
+    PyObject **views = current->views, *view = PyObject_CallMethodNoArgs(buffer, WORD("raw"));
+    bool is_added = view && (*views || (*views = PyList_New(0))) && !PyList_Append(*views, view);
+    Py_XDECREF(view);
+    return is_added ? Py_NewRef(Py_False) : NULL;
+}
+
+PyObject *pickled_for(int32_t pe, PyObject *object, PyObject **views) {
+    const pickling_t *outer = current, own = {pe, views};
+    current = &own;
+    PyObject *bytes = PyObject_Vectorcall(dumps, (PyObject *[]){object, protocol, buffer_callback},
+                                          2, views ? with_callback : NULL);
+    current = outer;
     return bytes ? bytes : refuse("cannot_pickle", "(ON)", object, take_exception());
 }
 
-PyObject *unpickled(char *data, Py_ssize_t nbytes) {
+PyObject *pickled(PyObject *object) { return pickled_for(-1, object, NULL); }
+
+static PyObject *py_pickled_for(PyObject *Py_UNUSED(module), PyObject *args) {
+    int pe;
+    PyObject *object;
+    return PyArg_ParseTuple(args, "iO", &pe, &object) ? pickled_for(pe, object, NULL) : NULL;
+}
+
+static PyObject *addressee(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    return current && current->pe >= 0 ? PyLong_FromLong(current->pe) : Py_NewRef(Py_None);
+}
+
+/* ---- Unpickling ---- */
+
+/* A pickle that names no class or function runs no Python. Raising the shield would take longer
+ * than loading a short one. */
+bool may_run_python(const char *data, Py_ssize_t nbytes) {
+    enum { SHORT = 1 << 16 };
+    static const char naming[] = {'\x93', '\x82', '\x83', '\x84'}; /* STACK_GLOBAL; EXT1, 2 and 4 */
+    bool may = nbytes > SHORT;
+    for (size_t i = 0; !may && i < sizeof naming; i++)
+        may = memchr(data, naming[i], (size_t)nbytes);
+    return may;
+}
+
+PyObject *unpickled(char *data, Py_ssize_t nbytes, PyObject *buffers) {
     PyObject *view = PyMemoryView_FromMemory(data, nbytes, PyBUF_READ);
-    if (view) Py_SETREF(view, PyObject_CallOneArg(loads, view));
+    if (view)
+        Py_SETREF(view, PyObject_Vectorcall(loads, (PyObject *[]){view, buffers}, 1,
+                                            buffers ? with_buffers : NULL));
     return view;
 }
 
 PyMethodDef pickling_functions[] = {
     {"use_pickler", use_pickler, METH_O, NULL},
+    {"pickled_for", py_pickled_for, METH_VARARGS, NULL},
+    {"addressee", addressee, METH_NOARGS, NULL},
     {0},
 };

@@ -78,6 +78,7 @@ void progress_release(request_t *request) {
     unpark(request);
     wake_blocked_threads();
     if (futures == NULL) return;
+    progress.n_woken++;
     /* The loop may be Python. Its driver knows, and has seen to that. */
     bool needs_shield = !progress.is_in_callback;
     if (needs_shield) shield_raise();

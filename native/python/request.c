@@ -17,7 +17,7 @@ static inline request_t *request_new(request_state_t state, PyObject *outcome) {
         return NULL;
     request->state = state, request->outcome = outcome, request->weakrefs = NULL,
     request->kind = NULL;
-    request->awaited = request->owes_turn = request->is_tracked = false;
+    request->awaited = request->owes_turn = request->is_tracked = request->has_raised = false;
     return request;
 }
 
@@ -224,44 +224,36 @@ PyObject *request_start(request_t *request) {
 
 /* ---- For whoever waits ---- */
 
-static void take_offer(request_t *request) {
-    const request_kind_t *kind = request->kind;
-    PyObject *name = Py_NewRef(request->name);
-    pgas_status_t status = kind->accept(request);
-    request->state = REQUEST_FINISHED;
-    request_let_go(request);
-    if (status != PGAS_OK) {
-        refuse_status(status, kind->subject);
-        label_exception(progress.label, name);
-        request->state = REQUEST_FAILED;
-        Py_SETREF(request->outcome, take_exception());
-        if (!request->is_tracked) track(request);
-    }
-    Py_DECREF(name);
+/* Meanwhile it is pending again, so that other threads wait for this one's result. */
+void request_take_offer(request_t *request) {
+    PyObject *offer = request->outcome;
+    request->state = REQUEST_PENDING, request->concluder = (unsigned long)pthread_self();
+    PyObject *result = request->kind->accept(request);
+    request->outcome = NULL;
+    Py_DECREF(offer);
+    if (result)
+        request_settle(request, REQUEST_FINISHED, result);
+    else
+        fail(request, false);
 }
 
 PyObject *request_outcome(request_t *request) {
-    if (request->state == REQUEST_OFFERED) take_offer(request);
+    if (request->state == REQUEST_OFFERED) request_take_offer(request);
     if (request->state == REQUEST_FINISHED) return Py_NewRef(request->outcome);
+    request->has_raised = true;
     unraised_forget(request->outcome);
     return raise_exception(Py_NewRef(request->outcome));
 }
 
 void request_abandon(request_t *request) {
     if (request->kind == NULL) return;
-    if (request->kind->accept == NULL) {
+    if (request->kind->abandon == NULL) {
         if (is_pending(request)) progress_note_cancellation(request);
         return;
     }
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    if (is_pending(request)) {
-        request_settle(request, REQUEST_FINISHED, Py_NewRef(Py_False));
-    } else if (request->state == REQUEST_OFFERED) {
-        request->state = REQUEST_FINISHED;
-        Py_SETREF(request->outcome, Py_NewRef(Py_False));
-        request_let_go(request);
-    }
+    request->kind->abandon(request);
     PyErr_Restore(type, value, traceback);
 }
 
@@ -293,6 +285,11 @@ static PyObject *py_name_of(PyObject *Py_UNUSED(module), PyObject *object) {
     return request ? Py_NewRef(is_pending(request) ? request->name : Py_None) : NULL;
 }
 
+static PyObject *py_has_raised(PyObject *Py_UNUSED(module), PyObject *object) {
+    const request_t *request = as_request(object);
+    return request ? PyBool_FromLong(request->has_raised) : NULL;
+}
+
 static PyObject *py_describe(PyObject *Py_UNUSED(module), PyObject *object) {
     request_t *request = as_request(object);
     return request ? request_describe(request) : NULL;
@@ -313,6 +310,7 @@ PyMethodDef request_functions[] = {
     {"finished", py_finished, METH_O, NULL},
     {"state_of", py_state_of, METH_O, NULL},
     {"name_of", py_name_of, METH_O, NULL},
+    {"has_raised", py_has_raised, METH_O, NULL},
     {"describe", py_describe, METH_O, NULL},
     {"has_succeeded", py_has_succeeded, METH_VARARGS, NULL},
     {0},

@@ -25,12 +25,36 @@ typedef struct {
     PyObject *(*conclude)(request_t *request);
     /* Raises for a status that says more than its number. */
     void *(*refuse_status)(request_t *request, pgas_status_t status);
-    /* With it, the result is first offered, and a wait that ends early gives the operation up. */
-    pgas_status_t (*accept)(request_t *request);
+    /* With it, the result is first offered, and this gives the one that the caller takes. */
+    PyObject *(*accept)(request_t *request);
+    /* For an operation that counts only while somebody waits for it. */
+    void (*begin_wait)(request_t *request);
+    /* A wait has ended early. Without it, the operation goes on. */
+    void (*abandon)(request_t *request);
     bool runs_python; /* its poll, which settles the request itself */
     bool is_acyclic; /* it keeps nothing of the program's, so the garbage collector need not know it
                       */
 } request_kind_t;
+
+/* A send or a receive, in mail/messages.c */
+typedef struct {
+    pgas_operation_t operation;
+    struct lane *lane, *source; /* of the message that is offered */
+    TAILQ_ENTRY(request) in_line;
+    uint64_t turn;  /* 0 unless it is in line */
+    int64_t n_gone; /* of the other members */
+    pgas_presence_t presence;
+} message_t;
+
+/* A remote call, or a wait for the answers of an epoch, in mail/calls.c */
+typedef struct {
+    pgas_operation_t operation;
+    pgas_letter_t *answer;
+    uint64_t ticket;
+    int32_t pe;
+    uint32_t epoch;
+    bool has_ticket;
+} remote_call_t;
 
 enum { N_KEPT = 4 };
 
@@ -40,6 +64,7 @@ struct request {
     bool awaited;    /* __await__ has been called, so iterating is no mistake */
     bool owes_turn;  /* the next send gives the loop a turn first */
     bool is_tracked; /* by the garbage collector */
+    bool has_raised; /* its failure, to somebody */
     PyObject *outcome, *weakrefs;
     const request_kind_t *kind; /* NULL once it has let go of all below, which is then undefined */
 
@@ -59,6 +84,8 @@ struct request {
         pgas_watch_t watch;
         pgas_claim_t claim;
         pgas_release_t release;
+        message_t message;
+        remote_call_t call;
     };
 };
 
@@ -84,6 +111,8 @@ PyObject *request_start(request_t *request);
 bool request_poll(request_t *request, bool spin);
 /* Steals the outcome. */
 void request_settle(request_t *request, request_state_t state, PyObject *outcome);
+/* Makes one that is offered take effect. */
+void request_take_offer(request_t *request);
 /* For one that is not pending. */
 PyObject *request_outcome(request_t *request);
 /* A wait for it has ended early. */
@@ -122,6 +151,8 @@ extern struct progress {
     Py_ssize_t n_sleeping_threads;
     bool is_busy; /* a source has stopped only to let others run */
     bool is_in_callback;
+    bool is_serving; /* this PE has exposed something */
+    uint64_t n_woken;
 } progress;
 
 /* A future for the running task to wait on; or None if the request has settled meanwhile. */
@@ -155,6 +186,10 @@ bool drivers_prepare(void);
 
 /* NULL, with no exception, for any other request. */
 PyObject *source_of(const request_t *request);
+
+/* ---- taking.c: requests that call Python as their result is taken ---- */
+
+extern PyMethodDef taking_functions[];
 
 /* ---- in_flight.c: transfers whose buffers the network still uses ---- */
 

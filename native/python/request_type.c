@@ -7,6 +7,8 @@
 
 #include <time.h>
 
+#include "../core/spin.h"
+
 /* ---- The observer ---- */
 
 /* Steals `end`, which the observer gave as the wait began, and calls it with the future on which
@@ -27,6 +29,19 @@ static PyObject *begin_observed_wait(request_t *request) {
 }
 
 /* ---- Awaiting ---- */
+
+static void begin_wait(request_t *request) {
+    if (is_pending(request) && request->kind->begin_wait) request->kind->begin_wait(request);
+}
+
+/* A spin would keep the loop from the calls that other PEs are waiting for. */
+static bool spin_for(request_t *request) {
+    if (!progress.is_serving) return request_poll(request, true);
+    pgas_spin_gives_way = serving_has_work;
+    bool is_sound = request_poll(request, true);
+    pgas_spin_gives_way = NULL;
+    return is_sound;
+}
 
 /* The coarse clock costs a few nanoseconds to read, and ticks every few milliseconds. */
 static bool has_ticked(long *last_tick) {
@@ -54,7 +69,8 @@ static PySendResult send_outcome(request_t *request, PyObject **result) {
 
 static PGAS_OUT_OF_LINE PySendResult send_pending(request_t *request, PyObject **result) {
     PyObject *end = begin_observed_wait(request), *future = NULL;
-    if (end && request_poll(request, true))
+    begin_wait(request);
+    if (end && spin_for(request))
         future = is_pending(request) ? progress_suspend(request) : Py_NewRef(Py_None);
     if (end) end_observed_wait(end, future ? future : Py_None);
     *result = future;
@@ -71,6 +87,7 @@ static PySendResult request_am_send(PyObject *self, PyObject *Py_UNUSED(value), 
     request_t *request = (request_t *)self;
     if (request->owes_turn) {
         request->owes_turn = false;
+        begin_wait(request);
         *result = Py_NewRef(Py_None);
         return PYGEN_NEXT;
     }
@@ -151,15 +168,16 @@ bool advance_the_others(void) {
 
 static PyObject *request_done(PyObject *self, PyObject *Py_UNUSED(args)) {
     request_t *request = (request_t *)self;
-    return advance_the_others() && request_poll(request, false)
-               ? PyBool_FromLong(!is_pending(request))
-               : NULL;
+    if (!advance_the_others() || !request_poll(request, false)) return NULL;
+    if (request->state == REQUEST_OFFERED) request_take_offer(request);
+    return PyBool_FromLong(!is_pending(request));
 }
 
 PyObject *request_block(request_t *request, double seconds) {
     bool has_settled = advance_the_others();
     if (has_settled && is_pending(request)) {
         PyObject *end = begin_observed_wait(request);
+        begin_wait(request);
         has_settled = end && progress_block(request, seconds);
         if (end) end_observed_wait(end, Py_None);
     }

@@ -18,7 +18,9 @@ from .._errors import (
     FreedError,
     IndexKindError,
     MismatchError,
+    PeerError,
     PgasError,
+    RemoteNameError,
     ShapeError,
     StateError,
     pe_prefix,
@@ -386,6 +388,66 @@ def cannot_pickle(obj: object, error: BaseException) -> BaseException:
     ours = DTypeError(f"{show(obj)} cannot be pickled: {error}")
     ours.__cause__ = error
     return ours
+
+
+# Messages and remote calls
+
+
+def cannot_unpickle(what: str, pe: int, error: BaseException) -> BaseException:
+    kind = type(error) if isinstance(error, FreedError | MemoryError) else DTypeError
+    ours = kind(f"cannot unpickle {what} from PE {pe}: {type(error).__name__}: {error}")
+    ours.__cause__ = error
+    return ours
+
+
+def not_a_tag(tag: object) -> Exception:
+    return DTypeError(f"tag must be an int or a str, not {show(tag)}")
+
+
+def too_long(what: str, nbytes: int, most: int) -> Exception:
+    return ArgumentError(f"{what} may have at most {most} bytes, and this has {nbytes}")
+
+
+def has_exited(pe: int) -> Exception:
+    return PeerError(f"PE {pe} has dropped out of the job with SystemExit")
+
+
+def sender_has_left(pe: int, exits: bool) -> Exception:
+    if pe < 0:
+        return MismatchError("every other member has left the job, and nothing with this tag waits")
+    if exits:
+        return has_exited(pe)
+    return MismatchError(f"PE {pe} has left the job, and nothing from it with this tag waits")
+
+
+def receiver_has_left(pe: int, exits: bool) -> Exception:
+    if exits:
+        return has_exited(pe)
+    return MismatchError(f"PE {pe} has left the job, and not received earlier messages")
+
+
+def no_remote_name(method: str | None, name: str) -> Exception:
+    if name.startswith("_"):
+        return RemoteNameError(f"{pe_prefix()}{name!r} has a leading underscore, so it is private")
+    return RemoteNameError(
+        f"{pe_prefix()}only a method of the object itself can be called, not {method}.{name}"
+    )
+
+
+def no_such_method(local: object, name: str | None, is_there: bool) -> Exception:
+    whose = f"the {type(local).__name__} on this PE"
+    if name is None:
+        return DTypeError(f"{whose} cannot be called itself; name a method, as in s.on(pe).name()")
+    if is_there:
+        return DTypeError(f"{name!r} of {whose} is no method. Write one that returns it")
+    return RemoteNameError(f"{whose} has no method {name!r}")
+
+
+def in_a_handler() -> Exception:
+    return StateError(
+        "a remote call's handler cannot take part in a collective, since the other members have "
+        "no matching call"
+    )
 
 
 # Locks

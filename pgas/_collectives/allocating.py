@@ -18,6 +18,9 @@ _EXTENT = struct.Struct("=5q")
 _FINE, _REFUSED = b"+", b"-"
 SLICE_NBYTES = 4 << 20  # backed or filled between two chances for other tasks to run
 
+# The ids of the allocations on which members are voting, each with the team that votes
+in_the_making: dict[int, Allocation] = {}
+
 
 class Order(NamedTuple):
     """A part of zeros, or of `contents`, for each of `members`: the team's own, or some of them."""
@@ -42,7 +45,7 @@ class Allocating:
         order: Order | None,
         then: Callable[[Allocation | None], Step],
     ) -> None:
-        self._voters, self._runtime = team.members, team.runtime
+        self._team, self._voters, self._runtime = team, team.members, team.runtime
         self._undo, self._order, self._then = undo, order, then
         self._stride = round_up(order.nbytes, max(order.align, CACHE_LINE)) if order else 0
         self._allocation: Allocation | None = None
@@ -82,6 +85,8 @@ class Allocating:
                     self._runtime, members, extent, self._stride, order.nbytes, order.subject
                 )
                 self._undo.append(self._allocation.release)
+                in_the_making[extent.id] = self._team
+                self._undo.append(lambda: in_the_making.pop(extent.id, None))
                 self._allocation.count_toward_cap()
         except OutOfMemoryError as error:
             return self._refuse(error)
@@ -124,7 +129,10 @@ class Allocating:
         _check_votes(votes)
         with self._runtime.progress.lock:
             self._withdraw_promise()
-            return self._then(self._allocation)
+            step = self._then(self._allocation)
+            if self._allocation is not None:
+                del in_the_making[self._allocation.id]
+            return step
 
 
 def _check_votes(votes: list[bytes]) -> None:

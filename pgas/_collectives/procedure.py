@@ -7,6 +7,8 @@ a PgasError only where every member does too; after any other exception the team
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
+from .._binding import Request
+
 
 class Round(NamedTuple):
     """The first is the one in which the members also compare their calls."""
@@ -20,11 +22,16 @@ class Pause(NamedTuple):
     then: "Stage"
 
 
+class Wait(NamedTuple):
+    request: Request[Any]  # if that fails, so does the procedure
+    then: "Stage"
+
+
 class Done(NamedTuple):
     result: Any
 
 
-Step: TypeAlias = Round | Pause | Done
+Step: TypeAlias = Round | Pause | Wait | Done
 Stage: TypeAlias = Callable[[], Step]
 # What is called, last first, if the procedure fails
 Undo: TypeAlias = list[Callable[[], object]]

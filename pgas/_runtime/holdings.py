@@ -12,10 +12,15 @@ class Holdings:
     def __init__(self) -> None:
         # The same on every member, so they can tell that they free the same thing
         self._serials: dict[Allocation, int] = {}
+        self._handles: dict[int, object] = {}
         self._counter = itertools.count(1)
 
-    def add(self, allocation: Allocation) -> None:
+    def add(self, allocation: Allocation, handle: object) -> None:
         self._serials[allocation] = next(self._counter)
+        self._handles[allocation.id] = handle
+
+    def handle_of(self, allocation_id: int) -> object | None:
+        return self._handles.get(allocation_id)
 
     def serial_of(self, allocation: Allocation) -> int:
         allocation.pin()
@@ -24,7 +29,7 @@ class Holdings:
     def close(self, allocation: Allocation, state: int) -> dict[Allocation, Pin]:
         """Gives its pin, for whoever goes on to release it."""
         pins = {allocation: allocation.memory}
-        del self._serials[allocation]
+        del self._serials[allocation], self._handles[allocation.id]
         allocation.close(state)
         return pins
 

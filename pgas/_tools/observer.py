@@ -87,6 +87,10 @@ class Observer:
         if self._backlog:
             self._backlog.fence(ctx)
 
+    def delay_mail(self) -> bool:
+        """Whether the next message or call is to wait for `engine.end_mail_delays`."""
+        return self._backlog is not None and self._backlog.delay_mail()
+
     def overtake(self) -> None:
         """This PE is about to tell others something, and has not completed what it holds."""
         if self._backlog:

@@ -147,13 +147,16 @@ typedef enum {
     PGAS_TAG_ROUND = -3,
     PGAS_TAG_DATA = -4,
     PGAS_TAG_READY = -5, /* for data */
-    PGAS_ANY_TAG = -6
+    PGAS_ANY_TAG = -6,
+    PGAS_TAG_MAIL = -7, /* no team's, but a mailbox's */
 } pgas_tag_t;
 
-typedef struct {
+typedef struct pgas_letter {
     int32_t source;
     int64_t tag, nbytes;
     char *data;
+    struct pgas_letter *next;       /* for whoever has it */
+    struct pgas_letter *enclosures; /* the first of them; they are freed with it */
 } pgas_letter_t;
 
 pgas_status_t pgas_net_send_control(pgas_net_t *net, int32_t pe, uint64_t id,
@@ -164,7 +167,23 @@ pgas_status_t pgas_net_take_letter(pgas_net_t *net, uint64_t id, int32_t source,
                                    bool spin, pgas_letter_t **taken, int64_t *why_gone);
 /* Counts the letters that have come to a mailbox, for as long as that is exposed. Else NULL. */
 const uint64_t *pgas_net_letter_count(pgas_net_t *net, uint64_t id);
+/* All that have come, oldest first. */
+pgas_letter_t *pgas_net_take_letters(pgas_net_t *net, uint64_t id);
+/* NULL for lack of memory. */
+pgas_letter_t *pgas_letter_new(int32_t source, int64_t tag, int64_t nbytes);
 void pgas_letter_free(pgas_letter_t *letter);
+
+typedef enum {
+    PGAS_WITH_THE_NEXT, /* message to that PE, or once the network is driven */
+    PGAS_IF_IDLE,       /* at once, unless an earlier message is unanswered */
+    PGAS_AT_ONCE,
+    PGAS_BEFORE_BARRIERS, /* at once, and a barrier waits until it has arrived */
+} pgas_haste_t;
+
+/* Sends the start of the data as a letter, and gives its length: 0 if there is no room now. With
+ * `lent`, it may go on reading that until those have finished. Without, the data must be short. */
+int64_t pgas_net_post(pgas_net_t *net, int32_t pe, uint64_t id, int64_t tag, const char *data,
+                      int64_t nbytes, pgas_haste_t haste, pgas_sequences_t *lent);
 
 /* Data for a mailbox on another PE. If that is much, it is read until `lent` has finished. */
 pgas_status_t pgas_net_send_data(pgas_net_t *net, int32_t pe, uint64_t id, const char *data,

@@ -64,20 +64,9 @@ bool bind_reduce_objects(collective_t *collective, PyObject *const *given) {
 
 /* ---- Unpickling ---- */
 
-/* A pickle that names no class or function runs no Python. Raising the shield would take longer
- * than loading a short one. */
-static bool may_run_python(const char *data, npy_intp nbytes) {
-    enum { SHORT = 1 << 16 };
-    static const char naming[] = {'\x93', '\x82', '\x83', '\x84'}; /* STACK_GLOBAL; EXT1, 2 and 4 */
-    bool may = nbytes > SHORT;
-    for (size_t i = 0; !may && i < sizeof naming; i++)
-        may = memchr(data, naming[i], (size_t)nbytes);
-    return may;
-}
-
 static PyObject *loaded(collective_t *collective, char *data, npy_intp nbytes) {
     if (may_run_python(data, nbytes)) queue_raise_shield(collective->queue);
-    return unpickled(data, nbytes);
+    return unpickled(data, nbytes, NULL);
 }
 
 PyObject *conclude_object(collective_t *collective) {

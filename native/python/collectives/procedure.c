@@ -52,6 +52,9 @@ static bool run_stage(collective_t *collective, PyObject *messages) {
         Py_CLEAR(collective->undo);
     } else if (is_sound && PyBytes_Check(first)) {
         is_sound = post(collective, first);
+    } else if (is_sound && Py_IS_TYPE(first, &RequestType)) {
+        Py_XSETREF(collective->prerequisite, Py_NewRef(first));
+        collective->waits = FOR_ITS_TURN, collective->then = begin_procedure;
     } else if (is_sound) {
         collective->waits = first == Py_True ? FOR_NOTHING : FOR_A_RING;
         collective->then = begin_procedure;

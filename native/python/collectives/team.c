@@ -97,7 +97,7 @@ static PGAS_OUT_OF_LINE PyObject *refuse_call(queue_t *queue, const call_t *call
 
 static PyObject *start(call_t *call) {
     queue_t *queue = (queue_t *)((team_t *)call->given[0])->queue;
-    if (!check_takes_calls(queue)) return NULL;
+    if (!check_takes_calls(queue) || (progress.is_serving && !check_not_in_handler())) return NULL;
     collective_t *collective = bind(queue, call->method->spec->variant, call->given + 1);
     if (collective == NULL) return refuse_call(queue, call);
     /* It is checked again, since binding may have let other threads run. */
@@ -134,7 +134,7 @@ const method_spec_t team_methods[] = {
 
 static PyObject *team_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
     PyObject *queue, *more;
-    team_t *team = PyArg_ParseTuple(args, "O!O", &QueueBaseType, &queue, &more)
+    team_t *team = PyArg_ParseTuple(args, "O!O|O", &QueueBaseType, &queue, &more, &more)
                        ? (team_t *)type->tp_alloc(type, 0)
                        : NULL;
     if (team) team->queue = Py_NewRef(queue), team->allocation = ((queue_t *)queue)->allocation;

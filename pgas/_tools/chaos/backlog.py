@@ -19,6 +19,7 @@ from ..._runtime.condition import NOT_YET, when
 from ..._runtime.progress import ALL_TOPICS, LONGEST_NAP, Progress
 from ..lines import Site, calling_site
 from .dice import Dice
+from .mail import MailDelays
 from .order import Fences, worst_order
 from .parcel import Parcel
 
@@ -32,7 +33,7 @@ class Backlog:
     def __init__(self, progress: Progress, seed: int) -> None:
         self._progress = progress
         self._dice = Dice(seed, progress.node.world_pe)
-        self._fences = Fences()
+        self._fences, self._mail = Fences(), MailDelays(self._dice)
         self._serials = itertools.count()
         self._parcels: dict[Parcel, None] = {}  # all that are not complete, oldest first
         self._wanted: dict[Parcel, None] = {}  # some of them, in the order of their starts
@@ -82,6 +83,10 @@ class Backlog:
         later = itertools.takewhile(lambda p: p is not parcel, reversed(self._unfinished()))
         return [p for p in later if p.request() is not None or p.array == parcel.array]
 
+    def delay_mail(self) -> bool:
+        self._mail.begin()
+        return not self._is_closed
+
     # Completion and order
 
     def fence(self, ctx: object) -> None:
@@ -111,6 +116,7 @@ class Backlog:
         """What is still held, because a PE has failed, never starts."""
         with self._lock:
             self._is_closed = True
+            self._mail.close()
             node = self._progress.node
             status = lib.PGAS_JOB_OVER if node.is_whole() else lib.PGAS_PEER_FAILED
             for parcel in self._unfinished():

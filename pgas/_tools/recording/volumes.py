@@ -21,7 +21,10 @@ class Volume(NamedTuple):
 NOTHING = Volume()
 
 
-def of_transfer(transfer: engine.Transfer) -> Volume:
+def of_transfer(transfer: engine.Transfer | tuple[int, int]) -> Volume:
+    """Of a message or a call, the engine gives only the target and the bytes."""
+    if isinstance(transfer, tuple):
+        return Volume(transfer[1], transfer[0], 0, (transfer,))
     facts = Facts(*transfer.facts())
     members, nbytes = facts.allocation.members, facts.nbytes
     if isinstance(facts.pes, int):

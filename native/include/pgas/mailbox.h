@@ -1,0 +1,81 @@
+/* A PE's mailbox: letters of any size, to and from any PE of the world, this one too.
+ *
+ * Sending needs nothing from the receiver, which collects when it likes. Nothing here limits what
+ * waits; the letters' own protocols do. One thread at a time uses a mailbox. */
+#ifndef PGAS_MAILBOX_API_H
+#define PGAS_MAILBOX_API_H
+
+#include "net.h"
+
+#define PGAS_LONGEST_LABEL 4096
+#define PGAS_LONGEST_BODY 16384 /* anything longer is enclosed */
+
+typedef struct pgas_mailbox pgas_mailbox_t;
+
+typedef enum {
+    PGAS_MESSAGE,
+    PGAS_MESSAGE_CREDIT,
+    PGAS_CALL,
+    PGAS_CALL_CREDIT,
+    PGAS_RESULT,
+    PGAS_FAILURE,
+    /* The mailbox keeps these two to itself. */
+    PGAS_WATCH, /* asks for a goodbye */
+    PGAS_GOODBYE,
+} pgas_mail_kind_t;
+
+/* A letter is this, a label and a body. An answer has the heading of its call. */
+typedef struct {
+    uint8_t kind, flags;
+    uint16_t label_nbytes; /* of a message's tag, or a method's name */
+    uint32_t n_enclosures;
+    uint64_t subject; /* a message's team; the number of a call's object at the caller */
+    uint64_t number;  /* the sender's in the team; a call's ticket; a credit's bytes */
+    uint32_t object;  /* its number at the target */
+    uint32_t epoch;   /* the drains that its team had begun */
+} pgas_heading_t;
+
+typedef struct {
+    const char *data;
+    int64_t nbytes;
+} pgas_bytes_t;
+
+/* Large buffers that follow a letter. None is empty. */
+typedef struct {
+    const pgas_bytes_t *items;
+    /* The rest starts as zeros. */
+    int64_t n_sent, offset;
+    pgas_sequences_t lent; /* the network reads them until these have finished */
+} pgas_enclosures_t;
+
+typedef enum { PGAS_STAYS, PGAS_HAS_LEFT, PGAS_HAS_EXITED } pgas_presence_t;
+
+int64_t pgas_mailbox_part_nbytes(int64_t n_parts);
+/* The allocation is the world's, and starts as zeros. NULL for lack of memory. */
+pgas_mailbox_t *pgas_mailbox_open(const pgas_allocation_t *allocation);
+void pgas_mailbox_close(pgas_mailbox_t *mailbox);
+
+/* Before the first letter to a PE. One on another node must have been introduced. */
+pgas_status_t pgas_mailbox_reach(pgas_mailbox_t *mailbox, int32_t pe);
+/* After PGAS_PENDING, call again with the same. `deadline` is for pgas_time_slice_is_over, and
+ * `is_busy` is set if only that has stopped it. Letters arrive in the order in which this gave
+ * PGAS_OK. Calls and answers to another node may wait for company, until the network is driven. */
+pgas_status_t pgas_mailbox_send(pgas_mailbox_t *mailbox, int32_t pe, pgas_bytes_t letter,
+                                pgas_enclosures_t *enclosures, int64_t *deadline, bool *is_busy);
+
+/* Whether collecting would find anything. Whatever makes it so rings the allocation's topic. */
+bool pgas_mailbox_has_news(const pgas_mailbox_t *mailbox);
+/* Takes in some of what has come, a few megabytes at most. */
+pgas_status_t pgas_mailbox_collect(pgas_mailbox_t *mailbox);
+/* The oldest whole letter that has been collected, or NULL. The caller frees it. An enclosure for
+ * which there was no memory has no `data`. */
+pgas_letter_t *pgas_mailbox_take(pgas_mailbox_t *mailbox);
+
+/* This PE will send no more messages. It goes on collecting, to tell those who ask later. */
+void pgas_mailbox_leave(pgas_mailbox_t *mailbox, pgas_presence_t how);
+/* For a PE that has been reached. It changes only after all its messages have been collected. */
+pgas_presence_t pgas_mailbox_watch(pgas_mailbox_t *mailbox, int32_t pe);
+/* Counts those changes. */
+uint64_t pgas_mailbox_n_departures(const pgas_mailbox_t *mailbox);
+
+#endif

@@ -1,0 +1,306 @@
+/* The caller's side of a remote call: its ticket, its answer, and the tallies that a drain reads.
+ *
+ * Every call is answered. One whose request has been dropped takes no more here than its letter.
+ */
+#include "mail.h"
+
+/* ---- Tickets. One names a slot, and how often that has been used. ---- */
+
+typedef struct {
+    request_t *request; /* not a reference; NULL if the slot is free */
+    uint32_t n_uses, next_free;
+} slot_t;
+
+static slot_t *slots;
+static uint32_t n_slots, first_free;
+
+static bool issue_ticket(request_t *request, uint64_t *ticket) {
+    if (first_free == n_slots) {
+        uint32_t count = 2 * n_slots + 16;
+        slot_t *more = PyMem_Realloc(slots, count * sizeof *more);
+        if (more == NULL) return PyErr_NoMemory();
+        for (slots = more; n_slots < count; n_slots++)
+            slots[n_slots] = (slot_t){.next_free = n_slots + 1};
+    }
+    slot_t *slot = &slots[first_free];
+    *ticket = request->call.ticket = (uint64_t)first_free << 32 | slot->n_uses;
+    slot->request = request, first_free = slot->next_free, request->call.has_ticket = true;
+    return true;
+}
+
+static void return_ticket(request_t *request) {
+    if (!request->call.has_ticket) return;
+    uint32_t index = (uint32_t)(request->call.ticket >> 32);
+    slots[index] = (slot_t){NULL, slots[index].n_uses + 1, first_free};
+    first_free = index, request->call.has_ticket = false;
+}
+
+/* A new reference; NULL if nobody can be waiting for it. */
+static request_t *redeem(uint64_t ticket) {
+    const slot_t *slot = ticket >> 32 < n_slots ? &slots[ticket >> 32] : NULL;
+    request_t *request = slot && slot->n_uses == (uint32_t)ticket ? slot->request : NULL;
+    if (request == NULL || Py_REFCNT(request) == 0 || request->concluder) return NULL;
+    return_ticket(request);
+    return NEW_REF(request);
+}
+
+/* ---- Tallies ---- */
+
+static tally_t in_the_job;
+static bool are_calls_late;
+
+static tally_t *tally_of(object_t *object, uint32_t epoch) {
+    for (Py_ssize_t i = 0; i < object->n_tallies; i++)
+        if (object->tallies[i].epoch == epoch) return &object->tallies[i];
+    return NULL;
+}
+
+static tally_t *add_tally(object_t *object, uint32_t epoch) {
+    tally_t *more = PyMem_Realloc(object->tallies, (size_t)(object->n_tallies + 1) * sizeof *more);
+    if (more == NULL) return (tally_t *)PyErr_NoMemory();
+    object->tallies = more, more[object->n_tallies] = (tally_t){.epoch = epoch};
+    return &more[object->n_tallies++];
+}
+
+static Py_ssize_t n_awaiting_answers;
+
+static void count_answer(tally_t *tally, const pgas_heading_t *heading) {
+    if (tally == NULL) return;
+    tally->have_called |= (heading->flags & HAS_CALLED) != 0;
+    if (--tally->n_unanswered == 0 && n_awaiting_answers > 0) post_note_change();
+}
+
+/* ---- Calling ---- */
+
+static pgas_status_t check_call(request_t *request) {
+    pgas_status_t status = post_check(request);
+    return status == PGAS_PENDING &&
+                   pgas_mailbox_watch(post.mailbox, request->call.pe) == PGAS_HAS_EXITED
+               ? PGAS_MEMBER_GONE
+               : status;
+}
+
+static pgas_status_t poll_call(pgas_operation_t *operation, bool spin) {
+    request_t *request = request_of(operation);
+    if (observer_holds && post_check(request) == PGAS_PENDING)
+        outlet_end_delay(&post.contacts[request->call.pe]->calls);
+    return post_poll(operation, check_call, spin);
+}
+
+static void blame_target(pgas_operation_t *operation, pgas_sequences_t *pes) {
+    pgas_sequences_add(pes, (pgas_sequence_t){request_of(operation)->call.pe, 0});
+}
+
+static void drop_call(pgas_operation_t *operation) {
+    request_t *request = request_of(operation);
+    return_ticket(request);
+    if (request->call.answer) pgas_letter_free(request->call.answer);
+}
+
+static void *refuse_call(request_t *request, pgas_status_t status) {
+    return status == PGAS_MEMBER_GONE ? refuse("has_exited", "(i)", request->call.pe)
+                                      : refuse_status(status, "object");
+}
+
+static PyObject *accept_result(request_t *request) {
+    pgas_letter_t *answer = request->call.answer;
+    request->call.answer = NULL;
+    return unpack(answer, "the result");
+}
+
+/* While it is being freed, its own handlers may still finish their work. */
+static bool check_takes_calls(const object_t *object, const handler_t *parent) {
+    pgas_status_t status = pgas_check_open(&object->team->allocation->core);
+    if (status == PGAS_OK && !(parent && parent->object == object)) status = object->state;
+    if (status == PGAS_OK && object->numbers == Py_None) status = PGAS_FREED;
+    return status == PGAS_OK || refuse_status(status, "object");
+}
+
+static outgoing_t *pack_call(PyObject *name, PyObject *args, PyObject *kwargs, int32_t pe) {
+    Py_ssize_t nbytes = 0;
+    const char *text = name == Py_None ? "" : PyUnicode_AsUTF8AndSize(name, &nbytes);
+    if (text == NULL) return NULL;
+    if (nbytes > PGAS_LONGEST_LABEL)
+        return refuse("too_long", "(sni)", "a method's name", nbytes, PGAS_LONGEST_LABEL);
+    bool has_keywords = kwargs != Py_None;
+    PyObject *body = has_keywords ? PyTuple_Pack(2, args, kwargs) : Py_NewRef(args);
+    pgas_heading_t heading = {PGAS_CALL, .flags = has_keywords ? HAS_KEYWORDS : 0};
+    outgoing_t *outgoing =
+        body ? pack(heading, (pgas_bytes_t){text, nbytes}, body, pe, true) : NULL;
+    Py_XDECREF(body);
+    return outgoing;
+}
+
+/* A call that a handler makes belongs to the same drain, and to the same leaving. */
+static bool enter(pgas_heading_t *heading, object_t *object, int64_t member, request_t *request) {
+    handler_t *parent = running_handler();
+    if (!check_takes_calls(object, parent)) return false;
+    bool is_in_team = parent && parent->object && parent->object->team == object->team;
+    heading->epoch = is_in_team ? parent->heading.epoch : object->epoch;
+    heading->flags |= parent ? parent->heading.flags & IS_LATE : are_calls_late ? IS_LATE : 0;
+    heading->subject = object->number;
+    heading->object = ((const uint32_t *)PyBytes_AS_STRING(object->numbers))[member];
+    tally_t *tally = tally_of(object, heading->epoch);
+    if (!(tally || (tally = add_tally(object, heading->epoch))) ||
+        !issue_ticket(request, &heading->number))
+        return false;
+    tally->n_unanswered++, post.contacts[request->call.pe]->n_unanswered++;
+    in_the_job.n_unanswered += !(heading->flags & IS_LATE);
+    if (parent) parent->heading.flags |= HAS_CALLED;
+    return true;
+}
+
+PyObject *object_call(call_t *call) {
+    enum { OBJECT, PE, NAME, ARGS, KWARGS };
+    static const request_kind_t kind = {
+        .refuse_status = refuse_call, .accept = accept_result, .is_acyclic = true};
+    static const pgas_operation_kind_t steps = {poll_call, post_subscribe, blame_target, drop_call};
+    object_t *object = (object_t *)call->given[OBJECT];
+    int64_t member;
+    if (!check_open(object->team->allocation, "object") ||
+        !allocation_read_pe(object->team->allocation, call->given[PE], "pe", &member))
+        return NULL;
+    int32_t pe = object->team->allocation->core.world_pes[member];
+    outgoing_t *outgoing =
+        post_reach(pe) ? pack_call(call->given[NAME], call->given[ARGS], call->given[KWARGS], pe)
+                       : NULL;
+    if (outgoing == NULL) return NULL;
+    int is_delayed = post_show(call, pe, outgoing) ? post_ask_for_delay() : -1;
+    if (is_delayed >= 0 && post.contacts[pe]->calls.first && pgas_mailbox_has_news(post.mailbox))
+        post_advance(); /* for credit */
+    request_t *request =
+        is_delayed >= 0 ? post_request(&kind, &steps, call->method->operation, object->team) : NULL;
+    if (request) request->call = (remote_call_t){.operation = request->operation, .pe = pe};
+    if (request == NULL || !enter(&outgoing->heading, object, member, request)) {
+        Py_XDECREF(request);
+        outgoing_free(outgoing);
+        return NULL;
+    }
+    outlet_add(&post.contacts[pe]->calls, outgoing, is_delayed);
+    outlets_finish();
+    return (PyObject *)request;
+}
+
+/* ---- Answers ---- */
+
+static void note_failure(request_t *request, pgas_letter_t *letter) {
+    bool is_late = heading_of(letter)->flags & IS_LATE;
+    PyObject *failure = unpack(letter, "the failure");
+    if (failure == NULL) failure = take_exception();
+    if (!discard(call_shielded(post.python, "on_failure", "(ONO)",
+                               request ? (PyObject *)request : Py_None, failure,
+                               is_late ? Py_True : Py_False)))
+        PyErr_WriteUnraisable(post.python);
+}
+
+/* It is counted last, so that no drain ends before its failure is known. */
+void calls_on_answer(pgas_letter_t *letter) {
+    pgas_heading_t heading = *heading_of(letter);
+    int32_t source = letter->source;
+    request_t *request = redeem(heading.number);
+    if (heading.kind == PGAS_FAILURE) {
+        note_failure(request, letter);
+    } else if (request) {
+        request->call.answer = letter;
+        request_settle(request, REQUEST_OFFERED, Py_NewRef(Py_None));
+    } else {
+        pgas_letter_free(letter);
+    }
+    Py_XDECREF(request);
+    if (post.mailbox == NULL || post.contacts[source] == NULL) return;
+    post.contacts[source]->n_unanswered--;
+    object_t *object = object_numbered(heading.subject);
+    count_answer(object ? tally_of(object, heading.epoch) : NULL, &heading);
+    count_answer(heading.flags & IS_LATE ? NULL : &in_the_job, &heading);
+}
+
+void calls_close(void) { in_the_job = (tally_t){0}, are_calls_late = false; }
+
+/* ---- Waiting until calls have been answered. Its result is whether their handlers made calls. */
+
+enum { OBJECTS = 1 }; /* a tuple; or None, for leaving */
+
+static bool is_answered(const object_t *object, uint32_t epoch) {
+    for (Py_ssize_t i = 0; i < object->n_tallies; i++)
+        if (object->tallies[i].epoch <= epoch && object->tallies[i].n_unanswered > 0) return false;
+    return true;
+}
+
+static bool take_tallies(object_t *object, uint32_t epoch) {
+    bool have_called = false;
+    for (Py_ssize_t i = object->n_tallies - 1; i >= 0; i--) {
+        if (object->tallies[i].epoch > epoch) continue;
+        have_called |= object->tallies[i].have_called;
+        object->tallies[i] = object->tallies[--object->n_tallies];
+    }
+    return have_called;
+}
+
+static bool are_all_answered(const request_t *request) {
+    PyObject *objects = request->kept[OBJECTS];
+    if (objects == Py_None) return in_the_job.n_unanswered == 0;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(objects); i++)
+        if (!is_answered((object_t *)PyTuple_GET_ITEM(objects, i), request->call.epoch))
+            return false;
+    return true;
+}
+
+/* The others may still leave in good order after one has exited, and its answers never come. */
+static pgas_status_t check_answers(request_t *request) {
+    if (are_all_answered(request)) return PGAS_OK;
+    pgas_status_t status = post_check(request);
+    if (status != PGAS_PENDING || !pgas_peer_dropped_out(progress.node)) return status;
+    return request->kept[OBJECTS] == Py_None ? PGAS_OK : PGAS_PEER_FAILED;
+}
+
+static pgas_status_t poll_answers(pgas_operation_t *operation, bool spin) {
+    if (observer_holds && post.mailbox) outlets_end_delays();
+    return post_poll(operation, check_answers, spin);
+}
+
+static PyObject *conclude_answers(request_t *request) {
+    PyObject *objects = request->kept[OBJECTS];
+    bool have_called = false;
+    if (objects == Py_None) have_called = in_the_job.have_called, in_the_job.have_called = false;
+    for (Py_ssize_t i = 0; objects != Py_None && i < PyTuple_GET_SIZE(objects); i++)
+        have_called |= take_tallies((object_t *)PyTuple_GET_ITEM(objects, i), request->call.epoch);
+    return PyBool_FromLong(have_called);
+}
+
+static void blame_targets(pgas_operation_t *Py_UNUSED(operation), pgas_sequences_t *pes) {
+    for (int32_t pe = 0; post.mailbox && pe < post.allocation->core.n_pes; pe++)
+        if (post.contacts[pe] && post.contacts[pe]->n_unanswered > 0)
+            pgas_sequences_add(pes, (pgas_sequence_t){pe, 0});
+}
+
+static void drop_answers(pgas_operation_t *Py_UNUSED(operation)) { n_awaiting_answers--; }
+
+static PyObject *answers(PyObject *Py_UNUSED(module), PyObject *args) {
+    static const request_kind_t kind = {.subject = "team", conclude_answers};
+    static const pgas_operation_kind_t steps = {poll_answers, post_subscribe, blame_targets,
+                                                drop_answers};
+    PyObject *name, *objects;
+    unsigned epoch;
+    request_t *request = PyArg_ParseTuple(args, "UOI", &name, &objects, &epoch)
+                             ? post_request(&kind, &steps, name, NULL)
+                             : NULL;
+    if (request == NULL) return NULL;
+    request->kept[OBJECTS] = Py_NewRef(objects), request->call.epoch = epoch, n_awaiting_answers++;
+    return (PyObject *)request;
+}
+
+static PyObject *make_calls_late(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    are_calls_late = true;
+    Py_RETURN_NONE;
+}
+
+static PyObject *py_check_not_in_handler(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    return none_if(check_not_in_handler());
+}
+
+PyMethodDef call_functions[] = {
+    {"check_not_in_handler", py_check_not_in_handler, METH_NOARGS, NULL},
+    {"answers", answers, METH_VARARGS, NULL},
+    {"make_calls_late", make_calls_late, METH_NOARGS, NULL},
+    {0},
+};

@@ -1,0 +1,177 @@
+/* Objects into letters, and back. Large buffers are enclosed, and not copied into the pickle. */
+#include "mail.h"
+
+#include <marshal.h>
+
+#include "../value.h"
+
+enum { OVERHEAD = 128 }; /* what a waiting letter takes, beyond its bytes */
+
+/* ---- Plain values. marshal takes a fifth of pickle's time, but changes many other types. ---- */
+
+enum { MARSHAL_VERSION = 2, LONGEST_PLAIN = 256, MOST_PLAIN_ITEMS = 16 };
+
+static bool is_plain_scalar(PyObject *object) {
+    return object == Py_None || PyLong_CheckExact(object) || PyFloat_CheckExact(object) ||
+           PyBool_Check(object) ||
+           (PyUnicode_CheckExact(object) && PyUnicode_GET_LENGTH(object) <= LONGEST_PLAIN) ||
+           (PyBytes_CheckExact(object) && PyBytes_GET_SIZE(object) <= LONGEST_PLAIN);
+}
+
+static bool is_plain(PyObject *object) {
+    if (!PyTuple_CheckExact(object)) return is_plain_scalar(object);
+    bool is = PyTuple_GET_SIZE(object) <= MOST_PLAIN_ITEMS;
+    for (Py_ssize_t i = 0; is && i < PyTuple_GET_SIZE(object); i++)
+        is = is_plain_scalar(PyTuple_GET_ITEM(object, i));
+    return is;
+}
+
+/* ---- Packing ---- */
+
+/* Steals the views, which may be NULL. */
+static bool enclose(outgoing_t *outgoing, PyObject *views) {
+    if (views == NULL) return true;
+    size_t count = (size_t)PyList_GET_SIZE(views);
+    enclosed_t *enclosed = PyMem_Malloc(sizeof *enclosed + count * sizeof *enclosed->items);
+    if (enclosed == NULL) {
+        Py_DECREF(views);
+        return PyErr_NoMemory();
+    }
+    enclosed->views = views, enclosed->core = (pgas_enclosures_t){.items = enclosed->items};
+    for (size_t i = 0; i < count; i++) {
+        const Py_buffer *view = PyMemoryView_GET_BUFFER(PyList_GET_ITEM(views, i));
+        enclosed->items[i] = (pgas_bytes_t){view->buf, view->len};
+    }
+    outgoing->enclosed = enclosed, outgoing->heading.n_enclosures = (uint32_t)count;
+    return true;
+}
+
+static bool copy_all(PyObject *views) {
+    for (Py_ssize_t i = 0; views && i < PyList_GET_SIZE(views); i++) {
+        PyObject *copy = PyBytes_FromObject(PyList_GET_ITEM(views, i));
+        if (copy) Py_SETREF(copy, PyMemoryView_FromObject(copy));
+        if (copy == NULL || PyList_SetItem(views, i, copy) < 0) return false;
+    }
+    return true;
+}
+
+static bool enclose_body(PyObject *body, PyObject **views) {
+    if (*views == NULL && (*views = PyList_New(0)) == NULL) return false;
+    PyObject *view = PyMemoryView_FromObject(body);
+    bool is_added = view && PyList_Insert(*views, 0, view) == 0;
+    Py_XDECREF(view);
+    return is_added;
+}
+
+static outgoing_t *new_outgoing(pgas_heading_t heading, pgas_bytes_t label, pgas_bytes_t body) {
+    size_t nbytes = (size_t)(label.nbytes + body.nbytes);
+    outgoing_t *outgoing = PyMem_Malloc(sizeof *outgoing + nbytes);
+    if (outgoing == NULL) return (outgoing_t *)PyErr_NoMemory();
+    heading.label_nbytes = (uint16_t)label.nbytes, heading.n_enclosures = 0;
+    *outgoing = (outgoing_t){.nbytes = (int64_t)(sizeof heading + nbytes), .heading = heading};
+    if (label.nbytes) memcpy(outgoing + 1, label.data, (size_t)label.nbytes);
+    if (body.nbytes) memcpy((char *)(outgoing + 1) + label.nbytes, body.data, (size_t)body.nbytes);
+    return outgoing;
+}
+
+outgoing_t *pack(pgas_heading_t heading, pgas_bytes_t label, PyObject *object, int32_t pe,
+                 bool copies) {
+    if (object == NULL) return new_outgoing(heading, label, (pgas_bytes_t){0});
+    bool is_marshalled = is_plain(object);
+    PyObject *views = NULL, *body = is_marshalled
+                                        ? PyMarshal_WriteObjectToString(object, MARSHAL_VERSION)
+                                        : pickled_for(pe, object, &views);
+    bool is_long = body && PyBytes_GET_SIZE(body) > PGAS_LONGEST_BODY;
+    outgoing_t *outgoing = NULL;
+    if (body && (!copies || copy_all(views)) && (!is_long || enclose_body(body, &views))) {
+        heading.flags |= (is_marshalled ? IS_MARSHALLED : 0) | (is_long ? BODY_IS_ENCLOSED : 0);
+        outgoing = new_outgoing(
+            heading, label,
+            (pgas_bytes_t){PyBytes_AS_STRING(body), is_long ? 0 : PyBytes_GET_SIZE(body)});
+    }
+    Py_XDECREF(body);
+    if (outgoing == NULL) {
+        Py_XDECREF(views);
+    } else if (!enclose(outgoing, views)) {
+        outgoing_free(outgoing);
+        return NULL;
+    }
+    return outgoing;
+}
+
+void outgoing_free(outgoing_t *outgoing) {
+    if (outgoing->enclosed) {
+        pgas_sequences_clear(&outgoing->enclosed->core.lent);
+        Py_DECREF(outgoing->enclosed->views);
+        PyMem_Free(outgoing->enclosed);
+    }
+    Py_XDECREF(outgoing->request);
+    PyMem_Free(outgoing);
+}
+
+int64_t outgoing_charge(const outgoing_t *outgoing) {
+    int64_t charge = OVERHEAD + outgoing->nbytes;
+    for (uint32_t i = 0; i < outgoing->heading.n_enclosures; i++)
+        charge += outgoing->enclosed->items[i].nbytes;
+    return charge;
+}
+
+int64_t letter_charge(const pgas_letter_t *letter) {
+    int64_t charge = OVERHEAD + letter->nbytes;
+    for (letter = letter->enclosures; letter; letter = letter->next) charge += letter->nbytes;
+    return charge;
+}
+
+/* ---- Unpacking ---- */
+
+static void free_enclosure(PyObject *capsule) {
+    pgas_letter_free(PyCapsule_GetPointer(capsule, NULL));
+}
+
+/* The arrays that come out of the pickle stay where their bytes have landed. */
+static PyObject *take_buffer(pgas_letter_t **from) {
+    pgas_letter_t *enclosure = *from;
+    PyObject *owner = PyCapsule_New(enclosure, NULL, free_enclosure);
+    if (owner == NULL) return NULL;
+    *from = enclosure->next;
+    PyArray_Descr *dtype = PyArray_DescrFromType(NPY_UINT8);
+    PyArrayObject *bytes =
+        new_view(dtype, 1, &(npy_intp){enclosure->nbytes}, NULL, enclosure->data, owner);
+    Py_DECREF(dtype);
+    Py_DECREF(owner);
+    return (PyObject *)bytes;
+}
+
+static PyObject *read_object(pgas_letter_t *letter) {
+    for (const pgas_letter_t *each = letter->enclosures; each; each = each->next)
+        if (each->data == NULL) return refuse_status(PGAS_NO_MEMORY, "message");
+    pgas_bytes_t label = label_of(letter), body = {label.data + label.nbytes, 0};
+    body.nbytes = letter->data + letter->nbytes - body.data;
+    pgas_letter_t **rest = &letter->enclosures;
+    if (heading_of(letter)->flags & BODY_IS_ENCLOSED && *rest)
+        body = (pgas_bytes_t){(*rest)->data, (*rest)->nbytes}, rest = &(*rest)->next;
+    if (heading_of(letter)->flags & IS_MARSHALLED)
+        return PyMarshal_ReadObjectFromString(body.data, body.nbytes);
+
+    PyObject *buffers = NULL;
+    if (*rest && (buffers = PyList_New(0)) == NULL) return NULL;
+    while (*rest) {
+        PyObject *buffer = take_buffer(rest);
+        bool is_added = buffer && PyList_Append(buffers, buffer) == 0;
+        Py_XDECREF(buffer);
+        if (!is_added) return Py_DECREF(buffers), NULL;
+    }
+    bool runs_python = may_run_python(body.data, body.nbytes);
+    if (runs_python) shield_raise();
+    PyObject *object = unpickled((char *)body.data, body.nbytes, buffers);
+    if (runs_python) shield_lower();
+    Py_XDECREF(buffers);
+    return object;
+}
+
+PyObject *unpack(pgas_letter_t *letter, const char *what) {
+    int32_t source = letter->source;
+    PyObject *object = read_object(letter);
+    pgas_letter_free(letter);
+    return object ? object : refuse("cannot_unpickle", "(siN)", what, source, take_exception());
+}

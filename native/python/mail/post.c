@@ -1,0 +1,259 @@
+/* The session's mailbox: collecting its letters, and handing them to whom they concern.
+ *
+ * A request that waits for mail does so itself. Once it is parked, the *courier* does: a request
+ * that is polled on every turn of progress, from the first use of the mailbox to the session's end.
+ */
+#include "mail.h"
+
+#include "../../core/spin.h"
+
+struct post post;
+
+static request_t *courier;
+static uint64_t n_departures_seen;
+
+/* ---- Contacts ---- */
+
+contact_t *contact_of(int32_t pe) {
+    contact_t **place = &post.contacts[pe];
+    if (*place == NULL && (*place = PyMem_Calloc(1, sizeof **place)))
+        (*place)->calls = (outlet_t){pe, .limit = CALL_WINDOW}, (*place)->answers.pe = pe;
+    return *place;
+}
+
+static bool check_in_session(void) { return post.mailbox || refuse_status(PGAS_JOB_OVER, "team"); }
+
+bool post_reach(int32_t pe) {
+    if (!check_in_session()) return false;
+    if (pgas_peer_failed(progress.node)) return refuse_status(PGAS_PEER_FAILED, "team");
+    if (post.contacts[pe] && post.contacts[pe]->is_reached) return true;
+    bool is_local = pgas_is_local(&post.allocation->core, pe);
+    if (!post_start() || !(is_local || introduce(pe)) || !check_in_session()) return false;
+    if (contact_of(pe) == NULL || pgas_mailbox_reach(post.mailbox, pe) != PGAS_OK)
+        return refuse_status(PGAS_NO_MEMORY, "team");
+    return post.contacts[pe]->is_reached = true;
+}
+
+void post_send_credit(pgas_heading_t heading, pgas_bytes_t label, int32_t pe) {
+    contact_t *contact = contact_of(pe);
+    outgoing_t *credit = contact ? pack(heading, label, NULL, pe, false) : NULL;
+    if (credit) return outlet_add(&contact->answers, credit, false);
+    PyErr_Clear();
+    post.status = PGAS_NO_MEMORY;
+}
+
+/* ---- The observer ---- */
+
+int post_ask_for_delay(void) {
+    PyObject *answer = observer_holds ? call_shielded(observer, "delay_mail", "()") : NULL;
+    if (observer_holds && !discard(answer)) return -1;
+    return check_in_session() ? answer == Py_True : -1;
+}
+
+bool post_show(call_t *call, int32_t pe, const outgoing_t *outgoing) {
+    int64_t nbytes = outgoing->nbytes - (int64_t)sizeof outgoing->heading;
+    for (uint32_t i = 0; observer && i < outgoing->heading.n_enclosures; i++)
+        nbytes += outgoing->enclosed->items[i].nbytes;
+    return !observer || (call->transfer = Py_BuildValue("iL", pe, (long long)nbytes));
+}
+
+/* ---- Advancing ---- */
+
+void post_note_change(void) {
+    post.n_changes++;
+    progress.is_busy = true;
+    if (post.mailbox && !progress.node->forked)
+        pgas_bell_ring_own(progress.node, post.allocation->core.topic);
+}
+
+static void hand_out(pgas_letter_t *letter) {
+    contact_t *contact;
+    switch (heading_of(letter)->kind) {
+    case PGAS_MESSAGE: return messages_on_message(letter);
+    case PGAS_MESSAGE_CREDIT: return messages_on_credit(letter);
+    case PGAS_CALL: return serving_on_call(letter);
+    case PGAS_CALL_CREDIT:
+        if ((contact = contact_of(letter->source)))
+            outlet_credit(&contact->calls, heading_of(letter)->number);
+        return pgas_letter_free(letter);
+    default: return calls_on_answer(letter);
+    }
+}
+
+bool post_advance(void) {
+    if (post.mailbox == NULL) return false;
+    pgas_status_t before = post.status, collecting = pgas_mailbox_collect(post.mailbox);
+    if (collecting != PGAS_OK) post.status = collecting;
+    for (pgas_letter_t *letter; post.mailbox && (letter = pgas_mailbox_take(post.mailbox));)
+        hand_out(letter);
+    if (post.mailbox == NULL) return false;
+    uint64_t n_departures = pgas_mailbox_n_departures(post.mailbox);
+    if (n_departures != n_departures_seen || post.status != before) post_note_change();
+    n_departures_seen = n_departures;
+    bool is_busy = outlets_push() || (collecting == PGAS_OK && pgas_mailbox_has_news(post.mailbox));
+    outlets_finish();
+    return is_busy;
+}
+
+/* ---- Requests ---- */
+
+request_t *post_request(const request_kind_t *kind, const pgas_operation_kind_t *operation_kind,
+                        PyObject *name, team_t *team) {
+    request_t *request = check_in_session() ? request_pending(kind, name) : NULL;
+    if (request == NULL) return NULL;
+    uint64_t topics = post.allocation->core.topic | (progress.node->net ? PGAS_NET_TOPIC : 0);
+    request->operation = (pgas_operation_t){operation_kind, progress.node, .topics = topics};
+    request->kept[0] = Py_XNewRef((PyObject *)team);
+    return request;
+}
+
+pgas_status_t post_check(const request_t *request) {
+    const team_t *team = (team_t *)request->kept[0];
+    if (pgas_peer_failed(progress.node)) return PGAS_PEER_FAILED;
+    if (post.mailbox == NULL) return PGAS_JOB_OVER;
+    pgas_status_t status = team ? pgas_check_open(&team->allocation->core) : PGAS_OK;
+    if (status == PGAS_OK) status = post.status;
+    return status == PGAS_OK ? PGAS_PENDING : status;
+}
+
+static pgas_status_t poll_for_work(void *Py_UNUSED(subject)) {
+    return pgas_mailbox_has_news(post.mailbox) || outlets_have_finished_some() ? PGAS_OK
+                                                                               : PGAS_PENDING;
+}
+
+pgas_status_t post_poll(pgas_operation_t *operation, mail_check_t check, bool spin) {
+    request_t *request = request_of(operation);
+    for (int64_t deadline = 0, n_rounds = 0;; n_rounds++) {
+        bool is_busy = post_advance();
+        if (!is_pending(request) || request->concluder) return PGAS_PENDING;
+        pgas_status_t status = check(request);
+        if (status != PGAS_PENDING || post.mailbox == NULL) return status;
+        progress.is_busy |= is_busy;
+        if (!(spin || is_busy) || (n_rounds > 0 && pgas_time_slice_is_over(&deadline)) ||
+            (pgas_spin_gives_way && serving_has_calls()) ||
+            (!is_busy && pgas_spin(progress.node, poll_for_work, NULL) != PGAS_OK))
+            return PGAS_PENDING;
+    }
+}
+
+void post_subscribe(pgas_operation_t *operation) {
+    pgas_wake_on_count(operation, &post.n_changes, post.n_changes + 1);
+}
+
+static pgas_status_t poll_courier(pgas_operation_t *Py_UNUSED(operation), bool Py_UNUSED(spin)) {
+    bool is_busy = post_advance();
+    serving_refuse_hopeless();
+    progress.is_busy |= is_busy;
+    return PGAS_PENDING;
+}
+
+bool post_start(void) {
+    static const request_kind_t kind = {.runs_python = true, .is_acyclic = true};
+    static const pgas_operation_kind_t steps = {.poll = poll_courier, pgas_wake_on_every_turn};
+    if (courier) return true;
+    if ((courier = post_request(&kind, &steps, WORD("mail"), NULL)) == NULL) return false;
+    shield_raise();
+    progress_keep_running(courier);
+    shield_lower();
+    return true;
+}
+
+/* ---- For the runtime's Python ---- */
+
+static PyObject *open_mailbox(PyObject *Py_UNUSED(module), PyObject *args) {
+    allocation_t *allocation;
+    PyObject *python;
+    if (!PyArg_ParseTuple(args, "O!O", &AllocationBaseType, &allocation, &python)) return NULL;
+    contact_t **contacts =
+        (contact_t **)PyMem_Calloc((size_t)allocation->core.n_pes, sizeof(void *));
+    pgas_mailbox_t *mailbox = contacts ? pgas_mailbox_open(&allocation->core) : NULL;
+    if (mailbox == NULL) return PyMem_Free((void *)contacts), PyErr_NoMemory();
+    post.mailbox = mailbox, post.contacts = contacts, post.status = PGAS_OK, n_departures_seen = 0;
+    Py_XSETREF(post.allocation, NEW_REF(allocation));
+    Py_XSETREF(post.python, Py_NewRef(python));
+    Py_RETURN_NONE;
+}
+
+static pgas_status_t check_sent(request_t *request) {
+    return outlets_are_idle(NULL) ? PGAS_OK : post_check(request);
+}
+
+static pgas_status_t poll_sent(pgas_operation_t *operation, bool spin) {
+    return post_poll(operation, check_sent, spin);
+}
+
+static void blame_sent(pgas_operation_t *Py_UNUSED(operation), pgas_sequences_t *pes) {
+    outlets_are_idle(pes);
+}
+
+static PyObject *flush_messages(PyObject *Py_UNUSED(module), PyObject *name) {
+    static const request_kind_t kind = {.subject = "team", .is_acyclic = true};
+    static const pgas_operation_kind_t steps = {poll_sent, pgas_wake_on_every_turn, blame_sent,
+                                                NULL};
+    request_t *request = post_request(&kind, &steps, name, NULL);
+    if (request) lanes_lift_limits(0), outlets_end_delays();
+    return (PyObject *)request;
+}
+
+static PyObject *say_goodbye(PyObject *Py_UNUSED(module), PyObject *exits) {
+    if (post.mailbox)
+        pgas_mailbox_leave(post.mailbox, exits == Py_True ? PGAS_HAS_EXITED : PGAS_HAS_LEFT);
+    return none_if(post.mailbox == NULL || progress.node->net == NULL || post_start());
+}
+
+static PyObject *drop_messages(PyObject *Py_UNUSED(module), PyObject *given) {
+    uint64_t team = PyLong_AsUnsignedLongLong(given);
+    if (PyErr_Occurred()) return NULL;
+    pgas_sequences_t senders = {0};
+    while (post_advance() && team == 0 && !pgas_peer_failed(progress.node) &&
+           outlets_are_idle(NULL)) {}
+    if (post.mailbox) lanes_lift_limits(team);
+    lanes_drop_messages(team, &senders);
+    if (courier) post_note_change();
+    PyObject *counts = PyList_New(senders.count);
+    for (int32_t i = 0; counts && i < senders.count; i++) {
+        pgas_sequence_t sender = pgas_sequences_items(&senders)[i];
+        PyObject *pair = Py_BuildValue("iK", sender.pe, (unsigned long long)sender.number);
+        if (pair == NULL || PyList_SetItem(counts, i, pair) < 0) Py_CLEAR(counts);
+    }
+    pgas_sequences_clear(&senders);
+    return counts;
+}
+
+static PyObject *close_mailbox(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    pgas_mailbox_t *mailbox = post.mailbox;
+    if (mailbox == NULL) Py_RETURN_NONE;
+    post_note_change();
+    post.mailbox = NULL;
+    pgas_mailbox_close(mailbox);
+    serving_close(), calls_close(), outlets_close(), lanes_close();
+    for (int64_t pe = 0; pe < post.allocation->core.n_pes; pe++) PyMem_Free(post.contacts[pe]);
+    PyMem_Free((void *)post.contacts);
+    if (courier) request_settle(courier, REQUEST_FINISHED, Py_NewRef(Py_None));
+    Py_CLEAR(courier);
+    Py_RETURN_NONE;
+}
+
+static PyObject *end_mail_delays(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    if (post.mailbox) outlets_end_delays(), post_note_change();
+    Py_RETURN_NONE;
+}
+
+PyMethodDef post_functions[] = {
+    {"open_mailbox", open_mailbox, METH_VARARGS, NULL},
+    {"flush_messages", flush_messages, METH_O, NULL},
+    {"say_goodbye", say_goodbye, METH_O, NULL},
+    {"drop_messages", drop_messages, METH_O, NULL},
+    {"close_mailbox", close_mailbox, METH_NOARGS, NULL},
+    {"end_mail_delays", end_mail_delays, METH_NOARGS, NULL},
+    {0},
+};
+
+const method_spec_t mail_methods[] = {
+    {.key = "Team.send", team_send, &TeamBaseType},
+    {.key = "Team.recv", team_recv, &TeamBaseType},
+    {.key = "Team.recv_any", team_recv_any, &TeamBaseType},
+    {.key = "SymmetricObject.on", object_on, &ObjectBaseType},
+    {.key = "SymmetricObject._call", object_call, &ObjectBaseType},
+    {0},
+};

@@ -1,0 +1,30 @@
+/* Requests that stand for another, and call Python only as a caller takes the result. */
+#include "request.h"
+
+enum { INNER, FUNCTION };
+
+static pgas_status_t poll(pgas_operation_t *Py_UNUSED(operation), bool Py_UNUSED(spin)) {
+    return PGAS_OK; /* its prerequisite has finished */
+}
+
+static PyObject *accept_result(request_t *request) {
+    return call_shielded(request->kept[FUNCTION], "__call__", "(O)",
+                         ((request_t *)request->kept[INNER])->outcome);
+}
+
+static PyObject *upon_taking(PyObject *Py_UNUSED(module), PyObject *args) {
+    static const request_kind_t kind = {.accept = accept_result};
+    static const pgas_operation_kind_t steps = {.poll = poll, pgas_wake_on_every_turn};
+    request_t *inner;
+    PyObject *name, *function;
+    if (!PyArg_ParseTuple(args, "O!UO", &RequestType, &inner, &name, &function)) return NULL;
+    uint64_t topics = is_pending(inner) ? inner->operation.topics : 0;
+    request_t *request = request_pending(&kind, name);
+    if (request == NULL) return NULL;
+    request->operation = (pgas_operation_t){&steps, progress.node, .topics = topics};
+    request->kept[INNER] = Py_NewRef(inner), request->kept[FUNCTION] = Py_NewRef(function);
+    if (!request_add_prerequisite(request, Py_NewRef(inner))) Py_CLEAR(request);
+    return (PyObject *)request;
+}
+
+PyMethodDef taking_functions[] = {{"upon_taking", upon_taking, METH_VARARGS, NULL}, {0}};

@@ -1,0 +1,68 @@
+"""Symmetric things in a message or a call: each arrives as the receiver's own handle to it."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._arguments.values import DType, Shape
+from ._binding import engine
+from ._collectives.allocating import in_the_making
+from ._errors import DTypeError, FreedError, label
+
+if TYPE_CHECKING:
+    from ._array import SymmetricArray
+    from ._team import Team
+
+job_teams: dict["Team", None] = {}  # this PE's that are open; the world is the first
+
+
+def member_addressed(team: "Team", what: str, instead: str = "") -> int:
+    """For `__reduce__`: the number in the team of the PE for which it is being pickled."""
+    pe = engine.addressee()
+    if pe is None:
+        advice = f". Elsewhere, use {instead}" if instead else ""
+        error = DTypeError(f"a {what} can travel only in a message or a remote call{advice}")
+        raise label(error, "pickling or copying")
+    if (member := team._members.find(pe)) is None:
+        raise DTypeError(f"PE {pe} is not in the team of this {what}, and so cannot be sent it")
+    return member
+
+
+def _finish_making(allocation_id: int) -> None:
+    """The sender has it, so every member has agreed. This PE may not have heard that yet."""
+    parent = in_the_making.get(allocation_id)
+    for team in list(job_teams):
+        if team._queue.allocation is parent and (making := team._queue.first_request()) is not None:
+            making.wait()
+
+
+def own_team(team_id: int) -> "Team":
+    _finish_making(team_id)
+    for team in list(job_teams):
+        if team._queue.allocation.id == team_id:
+            return team
+    raise FreedError("it holds a team that has been freed here")
+
+
+def own_holding(team: "Team", allocation_id: int) -> Any:
+    """An array or a lock."""
+    _finish_making(allocation_id)
+    if (handle := team._holdings.handle_of(allocation_id)) is None:
+        raise FreedError("it holds an array or a lock that has been freed here")
+    return handle
+
+
+def own_view(
+    team: "Team", allocation_id: int, dtype: DType, shape: Shape, strides: Shape, offset: int
+) -> "SymmetricArray":
+    whole: SymmetricArray = own_holding(team, allocation_id)
+    allocation = whole._allocation
+    part = np.ndarray(shape, dtype, allocation.pin(), allocation.own_start + offset, strides)
+    return engine.make_array(type(whole), team, allocation, part, True)
+
+
+def own_object(number: int) -> Any:
+    exposed: Any = next(iter(job_teams))._post.objects.get(number)
+    if exposed is None:
+        raise FreedError("it holds an object that has been freed here")
+    return exposed._exposing.wait()

@@ -1,0 +1,1 @@
+"""Python's side of messages and remote calls, which are native/python/mail."""

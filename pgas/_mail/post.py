@@ -1,0 +1,103 @@
+"""A session's mail: what it has exposed, and how serving and messages end."""
+
+import asyncio
+import collections
+import warnings
+from collections.abc import Awaitable
+from typing import Any
+
+from pgas_protocol.text import name_pes
+
+from .._binding import Request, engine, lib
+from .._collectives.procedure import Done, Procedure, Round, Step
+from .._errors import pe_prefix
+from .._failure import Failure
+from .._runtime.allocation import Allocation
+from .handlers import Handlers
+from .unretrieved import Unretrieved
+from .waves import ALL_EPOCHS, Waves
+
+LEAVING = "leaving the job"
+
+
+class Post:
+    def __init__(self, mailbox: Allocation) -> None:
+        self.objects: dict[int, engine.ObjectBase] = {}  # by their numbers
+        self.unretrieved = Unretrieved()
+        self.topic, self._mailbox = mailbox.topic, mailbox
+        self._handlers = Handlers(mailbox.members.my_pe)
+        self._unreceived = collections.Counter[int]()  # by their senders
+        engine.open_mailbox(mailbox, self)
+
+    def withdraw(self, exposed: engine.ObjectBase, state: int) -> None:
+        exposed._state = state
+        exposed._withdraw()
+        self.objects.pop(exposed._number, None)
+
+    def drop_messages(self, team_id: int = 0) -> None:
+        """One team's, or all."""
+        self._unreceived.update(dict(engine.drop_messages(team_id)))
+
+    # Leaving
+
+    def is_serving(self) -> bool:
+        return not all(each._is_deserted for each in self.objects.values())
+
+    def stop_serving(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        """This thread is about to block, with that loop or none. Other threads' loops go on."""
+        for each in self.objects.values():
+            each._is_deserted |= each._loop is loop or not each._loop.is_running()
+        self._handlers.give_up_deserted()
+
+    def cancel_handlers(self) -> None:
+        for each in self.objects.values():
+            each._is_deserted = True
+        self._handlers.cancel_all()
+
+    def last_calls(self) -> Procedure:
+        """For all PEs. Its result is whether any of them has something exposed."""
+        for each in list(self.objects.values()):
+            each._open()
+
+        def go_on(messages: list[bytes]) -> Step:
+            if not any(messages):
+                return Done(False)
+            engine.make_calls_late()  # or a task that calls in a loop would keep the job alive
+            return Waves(LEAVING, None, ALL_EPOCHS, lambda: Done(True)).begin()
+
+        return Procedure(lambda: Round(b"+" if self.objects else b"", go_on))
+
+    def close(self) -> None:
+        self.cancel_handlers()
+        for each in list(self.objects.values()):
+            self.withdraw(each, lib.PGAS_JOB_OVER)
+        self.drop_messages()
+        engine.close_mailbox()
+        self._mailbox.release(lib.PGAS_JOB_OVER)
+
+    def warn_of_unreceived(self) -> None:
+        if count := self._unreceived.total():
+            which = "1 message" if count == 1 else f"{count} messages"
+            senders = name_pes(sorted(self._unreceived))
+            message = f"{pe_prefix()}{LEAVING}: {which} from {senders} never received"
+            warnings.warn(message, ResourceWarning, stacklevel=1)
+
+    # For the engine
+
+    def start_task(self, handler: engine.Handler, work: Awaitable[Any]) -> None:
+        self._handlers.start_task(handler, work)
+
+    def fail(self, handler: engine.Handler, error: BaseException) -> None:
+        self._handlers.fail(handler, error)
+
+    def refuse(self, handler: engine.Handler) -> None:
+        self._handlers.refuse(handler)
+
+    def look_at_loops(self) -> None:
+        for each in list(self.objects.values()):
+            each._is_deserted |= each._loop.is_closed()
+
+    def on_failure(
+        self, request: Request[Any] | None, failure: Failure | Exception, is_late: bool
+    ) -> None:
+        self.unretrieved.add(request, failure, counts=not is_late)
