@@ -3,10 +3,12 @@
 import contextlib
 import itertools
 import os
+import re
 import select
 import signal
 import subprocess
 import sys
+import textwrap
 import time
 
 import pytest
@@ -16,12 +18,14 @@ from harness import (
     DOZE,
     HOST,
     PGASRUN,
+    PRELUDE,
     Terminal,
     launch,
     options_for,
     program,
     run_program,
 )
+from remote_shell import Cluster
 
 SLOW_EXIT = "import atexit; atexit.register(time.sleep, 1000)"
 
@@ -184,16 +188,75 @@ def test_a_save_that_fails_after_a_peer_has_gone_is_a_failure():
     assert (job.returncode, "the disk is full" in job.stderr) == (1, True)
 
 
-def test_a_pe_that_died_of_sigterm_is_named_when_the_grace_runs_out():
-    source = program("""
-        async def main(world):
-            world.my_pe or signal.signal(signal.SIGTERM, signal.SIG_IGN)
-            await world.barrier()
-            world.my_pe or os.kill(os.getppid(), signal.SIGTERM)
-            await asyncio.Event().wait()
-    """)
-    job = launch("-n", 2, "--grace", 2, "-c", source)
-    assert (job.returncode, "may have been a wait for PE 1" in job.stderr) == (143, True)
+DYING_OF_SIGTERM = """
+    import concurrent.futures
+    async def main(world):
+        a, n_ready, lock = await world.zeros(4, int), await world.zeros((), int), await world.lock()
+        a.local[:] = 7
+        if world.my_pe == {victim}:
+            await lock.acquire()
+        await world.barrier()
+        await n_ready.atomic_add(1, {victim})
+        if world.my_pe == {victim}:
+            await n_ready.wait_until("==", world.n_pes)
+            os.kill(os.getppid(), signal.SIGTERM)
+            time.sleep(1000)
+        try:
+            {wait}
+        except pgas.PeerError as error:
+            print(a.local.sum(), error)
+            raise
+    async def joining():
+        async with pgas.init() as world:
+            await main(world)
+    if not os.environ["_PGAS_LINK"].startswith("{victim},"):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    {start}
+"""
+IN_A_THREAD = "concurrent.futures.ThreadPoolExecutor().submit(pgas.run, main).result()"
+ASKING = "while world._runtime.heap.node.is_whole(): world._runtime.link.get_now(0, 'cpus')"
+
+
+def run_with_a_death(options, victim, wait, start="pgas.run(main)"):
+    code = PRELUDE + textwrap.dedent(DYING_OF_SIGTERM).format(victim=victim, wait=wait, start=start)
+    return launch("--grace", 10 * DEADLINE, *options, "-c", code)
+
+
+@pytest.mark.parametrize(
+    ("layout", "victim", "wait", "start"),
+    [
+        (3, 2, "await world.barrier()", "pgas.run(main)"),
+        (3, 0, "await lock.acquire()", "asyncio.run(joining())"),
+        (3, 1, "n_ready.wait_until('<', 0).wait()", "pgas.run(main)"),
+        (3, 1, "await world.reduce(np.ones(1 << 18))", IN_A_THREAD),
+        (3, 2, f"{ASKING}\n        await world.barrier()", "pgas.run(main)"),
+        ("2+1", 0, "await n_ready.wait_until('<', 0)", "pgas.run(main)"),
+        ("1+1+1", 2, "await world.barrier()", "pgas.run(main)"),
+    ],
+)
+def test_waits_for_a_pe_that_died_of_sigterm_end(layout, victim, wait, start):
+    job = run_with_a_death(options_for(layout), victim, wait, start)
+    assert (job.returncode, job.stderr) == (143, "")
+    # The network may notice first, and has its own words.
+    cause = "SIGTERM$" if "--virtual-nodes" not in options_for(layout) else ""
+    lines = job.stdout.splitlines()
+    assert len(lines) == 2
+    for line in lines:
+        assert re.match(f"28 .*(PE {victim} has dropped out .*{cause}|PE that this needs)", line)
+
+
+def test_other_hosts_hear_of_such_a_death_though_their_network_does_not_notice(tmp_path):
+    options = ["--transport", "ofi", "--interface", "lo", "-x", "PGAS_PEER_TIMEOUT=0"]
+    options += ["-x", "FI_PROVIDER=tcp", *Cluster(tmp_path / "home").options("a,b,localhost")]
+    job = run_with_a_death(options, 0, "await n_ready.wait_until('<', 0)")
+    assert (job.returncode, job.stdout.count("PE 0 has dropped out"), job.stderr) == (143, 2, "")
+
+
+def test_a_pe_that_waits_for_nobody_saves_though_another_has_died_of_sigterm():
+    saving = "while world._runtime.heap.node.is_whole(): time.sleep(0.01)"
+    saved = "time.sleep(1.5); print('saved', a.local.sum())"  # longer than a failed job gets
+    job = run_with_a_death(options_for(2), 1, f"{saving}\n        {saved}")
+    assert (job.returncode, job.stdout, job.stderr) == (143, "saved 28\n", "")
 
 
 def test_many_different_tracebacks_are_cut_short():

@@ -2,7 +2,8 @@
 
 import os
 import signal
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
 
 from pgas_protocol.statuses import FAILURE
 from pgas_protocol.text import name_pes
@@ -40,7 +41,7 @@ class Ending:
         self._grace = grace
         self.is_preempted = False  # the PEs are finishing by themselves, and may still fail
         self._overrun: str | None = None
-        self.vanished: set[int] = set()  # during the grace, with no word to the other PEs
+        self._has_announced_death = False
         self.has_failed = False
         self.is_stopping = False  # from here on, how PEs end is our doing and not theirs
         self._is_interrupted = False
@@ -76,6 +77,20 @@ class Ending:
     def is_obedient(self, returncode: int) -> bool:
         """Whether a PE that ends so has only done as SIGTERM asked."""
         return self.is_preempted and status_of(returncode) in (0, _TERMINATED)
+
+    def announce_death(
+        self,
+        pe: int,
+        returncode: int,
+        survivors: Iterable[int],
+        tell: Callable[[int, dict[str, Any]], None],
+    ) -> None:
+        """Of a PE that had no word for the others. The first ends all waits, so one is enough."""
+        if not (self.is_stopping or self._has_announced_death):
+            self._has_announced_death = True
+            cause = "SIGTERM" if returncode < 0 else f"exit status {returncode}"
+            for survivor in survivors:
+                tell(survivor, {"dead": pe, "of": cause})
 
     def interrupt(self, number: int) -> None:
         if (
@@ -146,11 +161,6 @@ class Ending:
                 f"killed {name_pes(self._pes)}, still running {self._grace:g} s after SIGTERM "
                 "(--grace sets that)"
             )
-            if self.vanished:
-                self._overrun += (
-                    f". That may have been a wait for {name_pes(self.vanished)}, which had ended "
-                    "without leaving the job; give every PE a handler for SIGTERM"
-                )
             self.finish()
 
     def _kill(self) -> None:
