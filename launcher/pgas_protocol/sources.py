@@ -3,7 +3,6 @@
 import functools
 import importlib.util
 import os
-import sysconfig
 
 
 @functools.cache
@@ -19,6 +18,8 @@ def _runtime_folders() -> tuple[str, ...]:
 @functools.cache
 def library_folders() -> tuple[str, ...]:
     """Call it before threads do, since sysconfig's first use is not safe among them."""
+    import sysconfig  # noqa: PLC0415 - most jobs do without
+
     return tuple(sysconfig.get_path(name) + "/" for name in ("stdlib", "purelib", "platlib"))
 
 

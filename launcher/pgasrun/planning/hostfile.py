@@ -2,7 +2,6 @@
 
 import codecs
 import re
-import unicodedata
 from typing import NamedTuple
 
 from pgas_protocol.settings import MAX_PES
@@ -144,6 +143,8 @@ def _decode(data: bytes) -> str:
 
 def _tidy(text: str) -> str:
     """Without what editors add unseen: marks of byte order and width, and DOS's end of file."""
+    import unicodedata  # noqa: PLC0415 - most jobs do without
+
     text = re.sub("[\ufeff\u200b-\u200f\u2060\xad\x1a]", "", unicodedata.normalize("NFKC", text))
     return re.sub("\r\r?\n|\r", "\n", text)
 

@@ -11,7 +11,7 @@ from pgas_protocol.text import name_pes
 from ..errors import as_line, fate
 
 _MOST_TRACEBACKS = 4
-_ADDRESS = re.compile(r"0x[0-9a-f]+")
+_ADDRESS = r"0x[0-9a-f]+"
 
 
 def status_of(returncode: int) -> int:
@@ -129,4 +129,4 @@ class Verdict:
 
 
 def _kind(pe: int, traceback: str) -> str:
-    return _ADDRESS.sub("", traceback.replace(f" PE {pe}: ", " "))
+    return re.sub(_ADDRESS, "", traceback.replace(f" PE {pe}: ", " "))
