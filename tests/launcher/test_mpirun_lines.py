@@ -1,7 +1,11 @@
 """Command lines from job scripts for mpirun work, or say what to write."""
 
+import re
+import subprocess
+
 import pytest
 
+from harness import DEADLINE, launch
 from pgasrun.errors import LaunchError
 from pgasrun.planning import options
 
@@ -32,7 +36,16 @@ def test_options_that_have_a_meaning_here(theirs, ours, capsys):
     assert capsys.readouterr().err == ""
 
 
-@pytest.mark.parametrize("option", ["--mca btl ^openib", "--report-bindings", "--prefix /opt/mpi"])
+@pytest.mark.parametrize(
+    "option",
+    [
+        "--mca btl ^openib",
+        "--report-bindings",
+        "--prefix /opt/mpi",
+        "--display map",
+        "--timestamp-output",
+    ],
+)
 def test_options_that_change_nothing_are_passed_over_aloud(option, capsys):
     assert parse(f"{option} -n 2 a.py") == parse("-n 2 a.py")
     assert capsys.readouterr().err.startswith(f"pgasrun: {option} is ignored: ")
@@ -48,8 +61,8 @@ def test_options_that_change_nothing_are_passed_over_aloud(option, capsys):
         ("-launcher ssh a.py", "--rsh"),
         ("-O a.py", "python -O -m pgasrun"),
         ("-c 4 a.py", "write -n 4"),
-        ("-n 1 a.py : -n 1 b.py", "choose by world.my_pe"),
-        ("-n 1 python a.py 7 : -np 3 python b.py", "choose by world.my_pe"),
+        ("-gtool vtune:0 a.py", "put the tool before"),
+        ("--max-restarts 3 a.py", "ends the job"),
         ("--mca btl", "needs a name and a value"),
         ("--stdin all a.py", "'none'"),
         ("--grace -1 a.py", "seconds from 0"),
@@ -67,9 +80,38 @@ def test_a_colon_may_be_the_programs_own(line, capsys):
     assert capsys.readouterr().err == ""
 
 
-def test_a_colon_that_may_be_either_is_passed_on_aloud(capsys):
-    assert parse("a.py : b.py").program == ["a.py", ":", "b.py"]
-    assert "starts no second program" in capsys.readouterr().err
-    for second in ("python b.py", "-genv A 1 -n 1 b.py"):
-        parse(f"a.py : {second}")
-        assert "starts no second program" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    "second", ["b.py", "python b.py", "-genv A 1 -n 1 b.py", "-np 3 b", "-n1 b : -n1 c"]
+)
+def test_a_colon_that_may_be_either_is_passed_on_aloud(second, capsys):
+    assert parse(f"a.py : {second}").program == ["a.py", ":", *second.split()]
+    [warning] = capsys.readouterr().err.splitlines()
+    assert "starts no second program" in warning
+
+
+def test_the_program_gets_all_that_follows_it():
+    job = launch("-n", 1, "echo", ":", "-n", 1, "b.py")
+    assert (job.returncode, job.stdout) == (0, ": -n 1 b.py\n")
+    assert "choose by world.my_pe" in job.stderr
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(
+    "command", ["mpirun.openmpi --allow-run-as-root --help all", "mpiexec.hydra --help"]
+)
+def test_no_option_in_a_launchers_help_is_unknown(command):
+    text = subprocess.run(
+        command.split(), capture_output=True, text=True, timeout=DEADLINE, check=False
+    ).stdout
+    spellings = re.findall(r"^ {0,4}(-[\w|/-]+)", text, re.MULTILINE)
+    flags = {flag for each in spellings for flag in re.split("[|/]", each)}
+    assert len(flags) > 30
+    unknown = []
+    for flag in sorted(flags):
+        try:
+            parse(f"{flag} 1 1 a.py")
+        except LaunchError as error:
+            unknown += [flag] * ("unknown option" in str(error))
+        except SystemExit:  # --help and --version
+            pass
+    assert unknown == []

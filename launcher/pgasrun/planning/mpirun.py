@@ -12,6 +12,7 @@ _SYNONYMS = {
     "ntasks": "-n",
     "npernode": "-N",
     "perhost": "-N",
+    "grr": "-N",
     "ntasks-per-node": "-N",
     "machine": "--hostfile",
     "default-hostfile": "--hostfile",
@@ -45,18 +46,40 @@ _SWITCHES: dict[str, list[str]] = {
     "kill-on-bad-exit": [],
     "q": [],
     "quiet": [],
+    "disable-recovery": [],
+    "disable-x": [],
+    "do-not-resolve": [],
+    "hetero-nodes": [],
+    "novm": [],
+    "ordered-output": [],
 }
-# The job is the same without these. Each has its number of values, and the reason.
+# The job is the same without these. For each reason, the options by their number of values.
+_REASONS_TO_IGNORE = {
+    "pgas uses no MPI; see --transport, --interface and --rsh": {
+        2: "mca gmca omca prtemca pmixmca",
+    },
+    "pgas uses no MPI": {
+        0: "fwd-mpirun-port enable-instant-on-support use-regexp pmi-port no-aggregate-help "
+        "disable-hostname-propagation report-child-jobs-separately silent-abort no-app-prefix",
+        1: "prefix pmix-prefix app-pmix-prefix tune am usize demux topolib nameserver ompi-server "
+        "personality tmpdir branch-count localhost pset memory-alloc-kinds gpu-support",
+    },
+    "`pgasrun -m pgas.bench.check` shows the hosts, their PEs and their cores": {
+        0: "report-bindings display-map display-allocation display-topo display-devel-map "
+        "display-devel-allocation display-diffable-map output-proctable print-rank-map "
+        "show-progress prot v verbose debug-devel debug-daemons debug-daemons-file "
+        "leave-session-attached",
+        1: "display",
+    },
+    "pipe the output through `ts`, or see --trace": {0: "timestamp-output prepend-timestamp"},
+    "pgasrun passes lines on as they come": {1: "stream-buffering"},
+    "pgasrun names the PE that failed first": {0: "print-all-exitcodes"},
+}
 _IGNORED = {
-    **dict.fromkeys(
-        ["mca", "gmca", "omca", "prtemca", "pmixmca"],
-        (2, "pgas uses no MPI; see --transport, --interface and --rsh"),
-    ),
-    **dict.fromkeys(["prefix", "tune", "am"], (1, "pgas uses no MPI")),
-    **dict.fromkeys(
-        ["report-bindings", "display-map", "display-allocation", "print-rank-map", "v", "verbose"],
-        (0, "`pgasrun -m pgas.bench.check` shows the hosts, their PEs and their cores"),
-    ),
+    name: (count, reason)
+    for reason, by_count in _REASONS_TO_IGNORE.items()
+    for count, names in by_count.items()
+    for name in names.split()
 }
 _SPREAD = "a host's PEs have consecutive numbers; write -N with the PEs for each host"
 _THREADS = "write -N with the PEs for each host, and -x OMP_NUM_THREADS=... for their threads"
@@ -66,17 +89,39 @@ _ADVICE = {
     for names, advice in {
         "bynode rr npersocket ppr loadbalance rankfile rf nodes": _SPREAD,
         "cpus-per-proc cpus-per-rank cpus-per-task depth d": _THREADS,
-        "bind-to-socket binding membind": "write --bind-to core or --bind-to none",
+        "bind-to-socket binding membind cartofile cf": "write --bind-to core or --bind-to none",
         "cpu-set cpu-list": "start pgasrun under `taskset -c`, and add --bind-to core",
         "nolocal skip-launch-node": "name the other hosts with -H or --hostfile",
+        "add-host add-hostfile hosts-group max-vm-size order-nodes arch soft": (
+            "list the hosts, in order, with -H or --hostfile"
+        ),
         "nooversubscribe": "leave out -n, or give max_slots in a hostfile",
         "launcher bootstrap launch-agent rmk": "write --rsh with the command that reaches a host",
-        "app configfile": _ONE_PROGRAM,
-        "output-filename outfile-pattern errfile-pattern output prepend-pattern": (
+        "app configfile file index-argv-by-rank": _ONE_PROGRAM,
+        "output-filename outfile-pattern errfile-pattern output prepend-pattern xml xml-file": (
             "write --tag-output, and redirect the output of pgasrun"
         ),
         "merge-stderr-to-stdout": "write 2>&1",
-        "envnone genvnone": "other hosts get few variables as it is; here, use `env -i pgasrun`",
+        "envnone genvnone envexcl genvexcl": (
+            "other hosts get few variables as it is; here, use `env -i pgasrun` or `env -u`"
+        ),
+        "fwd-environment": "write -x '*'",
+        "set-cwd-to-session-dir": "write --wdir",
+        "enable-recovery max-restarts continuous disable-auto-cleanup": (
+            "a PE that fails ends the job; see --grace for saving before a scheduler ends it"
+        ),
+        "runtime-options": "see --timeout and --grace",
+        "forward-signals": "SIGUSR1, SIGUSR2, SIGTSTP and SIGCONT are always passed on",
+        "debug debugger tv gdb gdba gdb-args gtool gtoolfile xterm": (
+            "put the tool before `python program.py`, or call breakpoint() on PE 0"
+        ),
+        "profile aps mps trace-pt2pt trace-collectives trace-imbalance": "write --trace FILE",
+        "check-mpi check_mpi": "write --chaos SEED",
+        "enable-x": "write --rsh 'ssh -T -X'",
+        "gpus-per-proc": "have the program choose its GPU by world.node.my_pe",
+        "do-not-launch": "`pgasrun --tag-output hostname` shows where the PEs would run",
+        "report-pid": "start pgasrun with &, and read $!",
+        "dvm hnp report-uri report-events": "pgasrun has no daemons to connect to; leave it out",
         "path": "write -x PATH=...",
         "s preload-binary preload-files": "nothing is copied to hosts; for the input, see --stdin",
         "mpi": "leave it out",
@@ -138,13 +183,17 @@ def check_program(program: list[str]) -> None:
     """What mpirun would have taken for its own must not go to the program in silence."""
     if program[0] == "-c" and program[1].isdigit() and program[2:]:
         raise LaunchError(f"-c runs Python code here; for {program[1]} PEs, write -n {program[1]}")
-    escape = "if the colon is the program's own argument, put -- before the program"
+    # Only a warning, since all that follows the program is the program's.
     for i, word in enumerate(program[:-1]):
-        if word != ":":
-            continue
-        following = program[i + 1]
-        n_words = 1 if re.search(r"[=\d]", following) else 2  # of an option with its value
-        if re.fullmatch(_STARTS_A_PROGRAM, following) and program[i + 1 + n_words :]:
-            raise LaunchError(f"':' cannot start a second program: {_ONE_PROGRAM}; {escape}")
-        if any(later.endswith(".py") for later in program[i + 1 :]):
-            complain(f"': {following}' starts no second program: {_ONE_PROGRAM}; {escape}")
+        if word == ":" and _looks_like_a_program(program[i + 1 :]):
+            complain(
+                f"': {program[i + 1]}' starts no second program, and goes to the first: "
+                f"{_ONE_PROGRAM}; if the colon is the program's own, put -- before the program"
+            )
+            return
+
+
+def _looks_like_a_program(words: list[str]) -> bool:
+    n_words = 1 if re.search(r"[=\d]", words[0]) else 2  # of an option with its value
+    has_options = re.fullmatch(_STARTS_A_PROGRAM, words[0]) and words[n_words:]
+    return bool(has_options) or any(word.endswith(".py") for word in words)
