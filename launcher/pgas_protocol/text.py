@@ -8,14 +8,18 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def ranges(numbers: Iterable[int]) -> list[str]:
+    """As in ["0-2", "5"]."""
+    runs: list[list[int]] = []
+    for number in sorted(numbers):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return [str(low) if low == high else f"{low}-{high}" for low, high in runs]
+
+
 def name_pes(pes: Iterable[int]) -> str:
     """As in "PEs 0-2, 5"."""
-    ordered = sorted(pes)
-    runs: list[list[int]] = []
-    for pe in ordered:
-        if runs and runs[-1][1] == pe - 1:
-            runs[-1][1] = pe
-        else:
-            runs.append([pe, pe])
-    text = ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
-    return f"PE {text}" if len(ordered) == 1 else f"PEs {text}"
+    listed = list(pes)
+    return f"{'PE' if len(listed) == 1 else 'PEs'} {', '.join(ranges(listed))}"

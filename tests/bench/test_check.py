@@ -78,7 +78,8 @@ def test_every_check_can_fail():
 
 
 def warnings_for(figures, **last_host):
-    hosts = [Host(f"n{pe}", [pe], [[0]], "UCX", [], [], None, {}, {}) for pe in range(len(figures))]
+    pes = range(len(figures))
+    hosts = [Host(f"n{pe}", [pe], [[0]], "UCX", [], [], None, {}, {}, None) for pe in pes]
     hosts[-1] = hosts[-1]._replace(**last_host)
     links = [Link(pe, (pe + 1) % len(hosts), *each) for pe, each in enumerate(figures)]
     return Findings([], hosts, links).warnings()
@@ -97,3 +98,18 @@ def test_what_it_warns_of():
     assert warnings_for([fast] * 2, pes=[1, 2], cores=[[3], [3]]) == [
         "n1: 2 PEs share 1 of its cores"
     ]
+    two_pes = {"pes": [1, 2], "cores": [[0, 1, 2, 3]] * 2}
+    assert warnings_for([fast] * 2, **two_pes, quota=2) == []
+    assert warnings_for([fast] * 2, **two_pes, quota=1) == [
+        "n1: 2 PEs share a CPU quota of 1 of its cores"
+    ]
+
+
+def test_it_reads_the_quota():
+    job = run_program(1, """
+        import runpy, pgas_protocol.cgroups
+        os.cpu_count, pgas_protocol.cgroups.cores_within_quota = lambda: 8, lambda n: min(n, 3)
+        sys.argv[1:] = ["--json"]
+        runpy.run_module("pgas.bench.check", run_name="__main__")
+    """, env={"PGAS_HEAP_SIZE": "1K"})  # fmt: skip
+    assert json.loads(job.stdout)["hosts"][0]["quota"] == 3

@@ -1,10 +1,12 @@
 """PEs that somebody else has bound to a core each, as srun does."""
 
+import math
 import os
 
 import pytest
 
 from harness import launch, program
+from pgas_protocol.cgroups import cores_within_quota
 
 CPUS = sorted(os.sched_getaffinity(0))[:2]
 
@@ -30,15 +32,16 @@ def run_bound(cpus, *options):
     return [line.split(maxsplit=1)[1] for line in sorted(job.stdout.splitlines())]
 
 
-@pytest.mark.parametrize(
-    ("cpus", "pes_per_core"), [(CPUS, 1), (CPUS * 2, 2), (CPUS[-1:] * 3, 3)], ids=str
-)
-def test_crowding_is_reckoned_from_the_cores_of_all_pes(cpus, pes_per_core):
-    assert run_bound(cpus) == [f"{pes_per_core} [{cpu}]" for cpu in cpus]
+def crowding_of(cpus):
+    return math.ceil(len(cpus) / cores_within_quota(len(set(cpus))))
+
+
+@pytest.mark.parametrize("cpus", [CPUS, CPUS * 2, CPUS[-1:] * 3], ids=str)
+def test_crowding_is_reckoned_from_the_cores_of_all_pes(cpus):
+    assert run_bound(cpus) == [f"{crowding_of(cpus)} [{cpu}]" for cpu in cpus]
 
 
 def test_the_network_thread_may_use_the_cores_of_all_pes():
     cpus = [CPUS[0], CPUS[0], CPUS[-1]]
-    crowding = 3 if len(CPUS) == 1 else 2
     lines = run_bound(cpus, "--virtual-nodes", "2+1")
-    assert lines == [f"{crowding} [{cpu}] {CPUS}" for cpu in cpus]
+    assert lines == [f"{crowding_of(cpus)} [{cpu}] {CPUS}" for cpu in cpus]

@@ -105,7 +105,8 @@ def test_binding_gives_each_pe_a_core_and_tells_it_of_the_others():
     cpus = usable()
     bound = launch("--bind-to", "core", "-c", code).stdout.splitlines()
     assert sorted(bound) == sorted(f"[{cpu}] {','.join(map(str, cpus))}" for cpu in cpus)
-    assert launch("-n", 1, "-c", code, env={"_PGAS_HOST_CPUS": "9"}).stdout == f"{cpus} None\n"
+    unbound = launch("-n", 1, "-c", code, env={"_PGAS_HOST_CPUS": "9"}).stdout
+    assert unbound == f"{sorted(os.sched_getaffinity(0))} None\n"
 
 
 def test_neither_a_pe_nor_its_child_belongs_to_an_outer_launcher():

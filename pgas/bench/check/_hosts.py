@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import pgas
+from pgas_protocol.cgroups import cores_within_quota
 
 from ..._internal import describe_network
 
@@ -24,6 +25,7 @@ class Host(NamedTuple):
     unused_card: str | None
     software: dict[str, str]
     settings: dict[str, str]
+    quota: int | None  # the cores that its first PE's cgroup may keep busy, if that is not all
 
     def all_cores(self) -> list[int]:
         return sorted({core for cores in self.cores for core in cores})
@@ -50,5 +52,12 @@ async def describe(world: pgas.World) -> list[Host]:
                 "system": platform.platform(),
             },
             {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)},
+            _quota(),
         )
     return [*filter(None, await world.collect_objects(host, root=0) or [])]
+
+
+def _quota() -> int | None:
+    n_cores = os.cpu_count() or 1
+    allowed = cores_within_quota(n_cores)
+    return allowed if allowed < n_cores else None

@@ -2,9 +2,10 @@
 
 import itertools
 import json
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from pgas_protocol.text import name_pes, printable
+from pgas_protocol.text import name_pes, printable, ranges
 
 from ._checks import CHECKS
 from ._hosts import Host
@@ -37,9 +38,7 @@ class Findings(NamedTuple):
         ]
         found += [f"{host.name}: {host.unused_card}" for host in self.hosts if host.unused_card]
         for name, nodes in itertools.groupby(self.hosts, lambda host: host.name):
-            masks = [cores for node in nodes for cores in node.cores]
-            if len(masks) > (n_cores := len(set().union(*masks))):
-                found.append(f"{name}: {len(masks)} PEs share {n_cores} of its cores")
+            found += [f"{name}: {lack}" for lack in _lack_of_cores(list(nodes))]
         return found
 
     def as_json(self) -> str:
@@ -60,7 +59,7 @@ class Findings(NamedTuple):
             is_bound = len({tuple(cores) for cores in host.cores}) > 1
             lines += [
                 f"  {host.name}: {name_pes(host.pes)}",
-                f"    cores: {_ranges(host.all_cores())}{', bound' * is_bound}",
+                f"    cores: {','.join(ranges(host.all_cores()))}{', bound' * is_bound}",
                 f"    transport: {host.transport}",
                 *[f"    device: {', '.join(host.devices)}"] * bool(host.devices),
             ]
@@ -79,8 +78,11 @@ class Findings(NamedTuple):
         return "\n".join(map(printable, lines))
 
 
-def _ranges(numbers: list[int]) -> str:
-    """As in "0-3,8"."""
-    groups = itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
-    runs = ([number for _, number in run] for _, run in groups)
-    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+def _lack_of_cores(nodes: list[Host]) -> Iterator[str]:
+    """The nodes are those of one machine."""
+    masks = [cores for node in nodes for cores in node.cores]
+    n_cores, quota = len(set().union(*masks)), nodes[0].quota
+    if quota is not None and quota < min(n_cores, len(masks)):
+        yield f"{len(masks)} PEs share a CPU quota of {quota} of its cores"
+    elif n_cores < len(masks):
+        yield f"{len(masks)} PEs share {n_cores} of its cores"
