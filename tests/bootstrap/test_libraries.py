@@ -137,6 +137,21 @@ def test_a_job_with_no_transport_says_what_to_do_and_one_node_needs_none(variabl
     assert launch("-n", 2, "-c", program(HELLO), env=variables).stdout == "2\n2\n"
 
 
+@pytest.mark.parametrize("is_loaded_earlier", [False, True])
+def test_errors_stay_visible_only_if_another_library_has_loaded_ucx(is_loaded_earlier):
+    job = run_program("1+1", f"""
+        import ctypes
+        def load(): return ctypes.CDLL("{WHEEL}/lib/libucp.so.0")
+        {is_loaded_earlier} and load()
+        async def main(world):
+            ucx, error = load(), 1
+            config = ctypes.byref(ctypes.c_char.in_dll(ucx, "ucs_global_opts"))
+            ucx.ucs_log_dispatch(b"mpi.c", 1, b"init", error, config, b"somebody else's error")
+    """, env={"PGAS_UCX": "wheel"})  # fmt: skip
+    assert job.returncode == 0
+    assert (job.stdout + job.stderr).count("somebody else's error") == 2 * is_loaded_earlier
+
+
 def test_hosts_with_different_software_are_refused():
     code = program(f"""
         if os.environ["_PGAS_LINK"].startswith("1,"):

@@ -119,6 +119,18 @@ def test_pgasrun_wins_and_hides_the_others_from_subprocesses():
     assert (job.returncode, sorted(job.stdout.split())) == (0, ["1", "1", "2", "2"])
 
 
+def test_a_pe_that_sets_world_size_itself_keeps_its_seat():
+    """As for torch.distributed. Its subprocesses must not take it for another launcher's task."""
+    job = run_program(2, f"""
+        import subprocess
+        async def main(world):
+            os.environ.update(WORLD_SIZE=str(world.n_pes), RANK=str(world.my_pe))
+            subprocess.run([sys.executable, "-c", {program(COUNT)!r}], check=True)
+        pgas.run(main)
+    """, env=parse("SLURM_JOB_ID=7"))  # fmt: skip
+    assert (job.returncode, job.stdout, job.stderr) == (0, "1\n1\n", "")
+
+
 def test_the_other_links_are_loaded_only_when_needed():
     job = run_with("", """
         async def main(world):
@@ -126,6 +138,7 @@ def test_the_other_links_are_loaded_only_when_needed():
     """)  # fmt: skip
     assert job.stdout.split() == [
         "pgas._bootstrap.links.base",
+        "pgas._bootstrap.links.deaths",
         "pgas._bootstrap.links.other_tasks",
         "pgas._bootstrap.links.pgasrun_link",
         "pgas._bootstrap.links.signals",

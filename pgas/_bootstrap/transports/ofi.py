@@ -21,9 +21,9 @@ LOOPBACK = "lo"
 _CARD_PROVIDERS = ("cxi", "efa", "opx", "psm2", "verbs;ofi_rxm")
 _BEST_FIRST = (*_CARD_PROVIDERS, "tcp", "tcp;ofi_rxm")
 _HOW_TO_GET = (
-    f"Install libfabric 1.{lib.PGAS_OFI_OLDEST_MINOR} or later with its headers on every host "
-    "(Debian's libfabric-dev, or the site's own), and then install pgas again: "
-    "pip install --force-reinstall --no-cache-dir ."
+    f"Install libfabric 1.{lib.PGAS_OFI_OLDEST_MINOR} or later on every host (Debian's "
+    "libfabric-dev, or the site's own). If pgas was built with no headers of it, then install pgas "
+    "again: pip install --force-reinstall --no-cache-dir ."
 )
 _NO_VNI = (
     "SLINGSHOT_VNIS is not set, so Slingshot needs a service that the site has made for you. Start "
@@ -108,13 +108,9 @@ def _variables(n_pes: int) -> dict[str, str]:
 def _cache() -> dict[str, str]:
     """With none, cxi would pin a packet's buffer anew for each message. It fails to open if its
     monitor does, and an older libfabric takes the name kdreg2 for the monitor that patches."""
-    if cards.has_slingshot() and _may_use_userfaultfd():
+    if cards.has_slingshot() and lib.pgas_may_use_userfaultfd():
         return {_MONITOR: "userfaultfd"}
     return _NO_CACHE
-
-
-def _may_use_userfaultfd() -> bool:
-    return bool(lib.pgas_may_use_userfaultfd())
 
 
 def _survey() -> CData:

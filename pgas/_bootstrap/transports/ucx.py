@@ -1,5 +1,6 @@
 """Finding UCX, and setting it up so that it leaves the process alone."""
 
+import functools
 import importlib.util
 import os
 import re
@@ -72,6 +73,7 @@ def describe() -> list[str]:
     return [f"{_name_of(transport)} ({origin}{reach})"]
 
 
+@functools.cache
 def _find() -> tuple[CData, str]:
     """The system's comes first, since only that one knows the site's network cards."""
     paths = {"system": _FILE, "wheel": _path_in_wheel()}
