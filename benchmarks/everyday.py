@@ -1,18 +1,14 @@
-"""Everyday calls in pgas and in mpi4py, and the loop that times both.
+"""Everyday calls in pgas and in mpi4py.
 
 Every case is what a user would write in a loop, with its arrays made beforehand.
 """
 
 import argparse
 import json
-import statistics
-import time
-from collections.abc import Awaitable, Callable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-
-SAMPLES = 5
+from sampling import Barrier, compile_loop, median_nanoseconds
 
 
 class Case(NamedTuple):
@@ -123,22 +119,14 @@ async def measure(
     side: Literal["pgas", "mpi4py"],
     names: dict[str, Any],
     me: int,
-    barrier: Callable[[], Awaitable[None]],
+    barrier: Barrier,
     options: argparse.Namespace,
 ) -> None:
     nanoseconds = {}
     for name in options.cases:
         case = CASES[name]
-        # Compiled into its loop, so that no call of a function is timed with it.
-        exec(f"async def loop(n):\n    for _ in range(n):\n        {getattr(case, side)}", names)
-        repeats, samples = max(1, case.repeats // options.divide), []
-        for _ in range(SAMPLES):
-            await barrier()
-            began = time.perf_counter_ns()
-            if me == 0 or name in TOGETHER:
-                await names["loop"](repeats)
-            await barrier()
-            samples.append((time.perf_counter_ns() - began) / repeats)
-        nanoseconds[name] = round(statistics.median(samples))
+        takes_part = me == 0 or name in TOGETHER
+        loop = compile_loop(getattr(case, side), names) if takes_part else None
+        nanoseconds[name] = await median_nanoseconds(loop, case.repeats // options.divide, barrier)
     if me == 0:
         print(json.dumps(nanoseconds))

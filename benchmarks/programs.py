@@ -5,19 +5,17 @@ The problems are small, so that communication is a good part of the time.
 
 import argparse
 import json
-import statistics
-import time
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from sampling import Barrier, compile_loop, median_nanoseconds
 
 Array: TypeAlias = NDArray[Any]
 # Takes this PE's rows of each of the problem's arrays, and gives its rows of the answer.
 Solver: TypeAlias = Callable[..., Awaitable[Array]]
 
-SAMPLES = 5
 ITERATIONS = 40
 N_CLUSTERS = 8
 
@@ -58,9 +56,7 @@ def _problems() -> dict[str, Problem]:
     }
 
 
-async def measure(
-    solvers: list[Solver], place: tuple[int, int], barrier: Callable[[], Awaitable[None]]
-) -> None:
+async def measure(solvers: list[Solver], place: tuple[int, int], barrier: Barrier) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--divide", metavar="K", type=int, default=1, help="fewer repeats")
     divisor, (me, n_pes), nanoseconds = parser.parse_args().divide, place, {}
@@ -68,14 +64,7 @@ async def measure(
         inputs = [np.split(each, n_pes)[me].copy() for each in problem.inputs]
         answer = np.split(problem.answer, n_pes)[me]
         np.testing.assert_allclose(await solve(*inputs), answer, atol=1e-8, err_msg=name)
-        repeats, samples = max(1, problem.repeats // divisor), []
-        for _ in range(SAMPLES):
-            await barrier()
-            began = time.perf_counter_ns()
-            for _ in range(repeats):
-                await solve(*inputs)
-            await barrier()
-            samples.append((time.perf_counter_ns() - began) / repeats)
-        nanoseconds[name] = round(statistics.median(samples))
+        loop = compile_loop("await solve(*inputs)", {"solve": solve, "inputs": inputs})
+        nanoseconds[name] = await median_nanoseconds(loop, problem.repeats // divisor, barrier)
     if me == 0:
         print(json.dumps(nanoseconds))

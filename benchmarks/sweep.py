@@ -1,4 +1,4 @@
-"""A sweep of every collective, in pgas and in mpi4py, and the loop that times both.
+"""A sweep of every collective, in pgas and in mpi4py.
 
 Each collective runs at every size, with a dtype, an operation, a root and `out` or none that are
 drawn from the seed. Where pgas makes the result, mpi4py's side makes one with np.empty.
@@ -7,14 +7,11 @@ drawn from the seed. Where pgas makes the result, mpi4py's side makes one with n
 import argparse
 import json
 import random
-import statistics
-import time
-from collections.abc import Awaitable, Callable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from sampling import Barrier, compile_loop, median_nanoseconds
 
-SAMPLES = 5
 SIZES = (8, 64, 512, 4 << 10, 32 << 10, 256 << 10, 2 << 20, 16 << 20)
 _MOVED = ("uint8", "int32", "int64", "float32", "float64", "complex128")
 _OPS = {
@@ -135,7 +132,7 @@ async def measure(
     side: Literal["pgas", "mpi4py"],
     names: dict[str, Any],
     place: tuple[int, int],
-    barrier: Callable[[], Awaitable[None]],
+    barrier: Barrier,
     options: argparse.Namespace,
 ) -> None:
     me, n_pes = place
@@ -145,17 +142,9 @@ async def measure(
             continue
         own = names | _operands(case, me, n_pes)
         own["op"] = case.op if side == "pgas" else eval(_OPS[case.op][0], names)
-        # Compiled into its loop, so that no call of a function is timed with it.
-        body = f"for _ in range(n):\n        {_statement(side, case, me)}"
-        exec(f"async def loop(n, out=out):\n    {body}", own)
-        repeats, samples = max(1, min(1000, (48 << 20) // case.nbytes) // options.divide), []
-        await own["loop"](1)
-        for _ in range(SAMPLES):
-            await barrier()
-            began = time.perf_counter_ns()
-            await own["loop"](repeats)
-            await barrier()
-            samples.append((time.perf_counter_ns() - began) / repeats)
-        nanoseconds[str(case)] = round(statistics.median(samples))
+        loop = compile_loop(_statement(side, case, me), own, local="out")
+        repeats = min(1000, (48 << 20) // case.nbytes) // options.divide
+        await loop(1)
+        nanoseconds[str(case)] = await median_nanoseconds(loop, repeats, barrier)
     if me == 0:
         print(json.dumps(nanoseconds))

@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from pgasrun.hosts.cores import in_binding_order
+
 BENCHMARKS = Path(__file__).resolve().parent.parent
 ROOT = BENCHMARKS.parent
 _DEADLINE = 120  # seconds
@@ -29,6 +31,11 @@ class NotInstalledError(Exception):
 
 def pgasrun(*options: object, n_pes: int = 2, python: object = sys.executable) -> Command:
     return [python, "-m", "pgasrun", "-n", n_pes, *options]
+
+
+def on_two_cores() -> Command:
+    """To put before a command."""
+    return ["taskset", "--cpu-list", ",".join(map(str, in_binding_order()[:2]))]
 
 
 def _start(command: Command, deadline: int) -> subprocess.Popen[str]:
