@@ -1,6 +1,9 @@
 """Each way to install gives a pgasrun that works, in a clone too. They use the last commit."""
 
 import json
+import platform
+import re
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -17,10 +20,10 @@ def run(*command, cwd):
     return subprocess.check_output(command, cwd=cwd, text=True, timeout=600)
 
 
-def new_environment(folder, requirement):
+def new_environment(folder, requirement, *options):
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
     pip = [sys.executable, "-m", "pip", "--python", "venv/bin/python"]
-    run(*pip, "install", "--quiet", "--no-compile", requirement, cwd=folder)
+    run(*pip, "install", "--quiet", "--no-compile", *options, requirement, cwd=folder)
     return folder / "venv/bin"
 
 
@@ -35,14 +38,36 @@ def _hasty_builds():
 def sources(tmp_path_factory):
     folder = tmp_path_factory.mktemp("build")
     run("git", "clone", "--quiet", ROOT, "clone", cwd=folder)
-    run(new_environment(folder, "build") / "python", "-m", "build", "clone", cwd=folder)
-    [wheel], [sdist] = (folder.glob(f"clone/dist/pgas-*{end}") for end in (".whl", ".tar.gz"))
+    run("make", "wheel", f"PYTHON={sys.executable}", cwd=folder / "clone")
+    [wheel], [sdist] = folder.glob("clone/dist/*"), folder.glob("clone/build/wheel/*.tar.gz")
     return {"wheel": wheel, "sdist": sdist, "git": f"git+{(folder / 'clone').as_uri()}"}
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])  # the next test has the sdist
-def test_an_installed_pgasrun_sorts(sources, source, tmp_path):
-    programs = new_environment(tmp_path, sources[source])
+def test_the_wheel_is_for_any_linux_with_this_glibc_and_holds_no_library(sources):
+    wheel = sources["wheel"]
+    tag = re.search(rf"manylinux_2_(\d+)_{platform.machine()}", wheel.name)
+    assert int(tag[1]) <= int(platform.libc_ver()[1].split(".")[1])
+    auditwheel = wheel.parent.parent / ".venv/wheel-maker/bin/auditwheel"
+    assert tag[0] in run(auditwheel, "show", wheel, cwd=wheel.parent)
+    with zipfile.ZipFile(wheel) as archive:
+        libraries = {name.partition(".")[0] for name in archive.namelist() if ".so" in name}
+    assert libraries == {"pgas/_native", "pgas/bench/isx/_native"}
+
+
+def test_the_wheel_sorts_on_two_nodes_with_no_compiler(sources, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path / "venv/bin"))
+    assert not any(map(shutil.which, ["cc", "gcc", "clang", "ld"]))
+    new_environment(tmp_path, f"{sources['wheel']}[ucx]", "--only-binary=:all:")
+    monkeypatch.setenv("PGAS_UCX", "wheel")
+    monkeypatch.setenv("FI_PROVIDER", "tcp")
+    for transport in ("ucx", "ofi"):
+        options = ["-n", "4", "--virtual-nodes", "2", "--transport", transport]
+        output = run("pgasrun", *options, "-m", "pgas.bench.isx", "--json", cwd=tmp_path)
+        assert json.loads(output)["verified"] is True
+
+
+def test_a_pgasrun_from_a_git_url_sorts(sources, tmp_path):
+    programs = new_environment(tmp_path, sources["git"])
     output = run(programs / "pgasrun", "-n", "2", "-m", "pgas.bench.isx", "--json", cwd=tmp_path)
     assert json.loads(output)["verified"] is True
     assert not list(tmp_path.glob("venv/lib/*/site-packages/libucx"))
@@ -69,6 +94,7 @@ def test_the_archives_hold_every_module_and_no_tests(sources):
     ).split()
     with zipfile.ZipFile(sources["wheel"]) as wheel:
         names = {name for name in wheel.namelist() if ".dist-info/" not in name}
+    names = {name for name in names if not name.endswith("/")}
     assert {name for name in names if not name.endswith(".so")} == {
         name.removeprefix("launcher/") for name in tracked
     }
