@@ -1,0 +1,22 @@
+"""`sync` waits for the other PEs, but completes no transfers.
+
+To mend it, await `world.barrier()` instead.
+"""
+
+import numpy as np
+
+import pgas
+
+
+async def main(world: pgas.World) -> None:
+    right = (world.my_pe + 1) % world.n_pes
+    inbox = await world.zeros((), np.int64)
+
+    inbox.put(7, right)
+    await world.sync()
+
+    assert inbox.local == 7, "the put has not arrived"
+
+
+if __name__ == "__main__":
+    pgas.run(main)
