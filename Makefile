@@ -58,6 +58,9 @@ test-packaging: .venv/test-tools
 # test-asan, test-core, test-tsan, test-aarch64 and fuzz
 include native/tests/proof.mk
 
+# wheel
+include native/wheel.mk
+
 # Needs clang-format and clang-tidy, version 14.
 lint: .venv/test-tools .venv/lint-tools
 	$(BIN)/ruff check
@@ -87,12 +90,13 @@ clean:
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-# The tree goes on sys.path too. Otherwise, to a program that lies beside a clone named pgas,
-# `import pgas` would give the clone's top folder, as an empty namespace package.
+# The tree goes on sys.path, in place of setuptools' import hook. That would slow the start of each
+# process, and give a program that lies beside a clone named pgas the clone's top folder.
 SITE_PACKAGES = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 .venv/installed: pyproject.toml setup.py native/build.py $(EXTENSION_FILES) | $(BIN)/pip
 	$(PIP_INSTALL) --editable .
-	@pwd > "$(SITE_PACKAGES)/pgas-tree.pth"
+	@printf '%s\n' "$(CURDIR)" "$(CURDIR)/launcher" > "$(SITE_PACKAGES)/pgas-tree.pth"
+	@rm -f "$(SITE_PACKAGES)"/__editable__.pgas-*.pth
 	@touch $@
 
 # In a folder of its own, so that pgas has to find this libpmix through the launcher.

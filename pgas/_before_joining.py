@@ -7,6 +7,7 @@ import threading
 from pgas_protocol import startup
 
 from ._bootstrap import links
+from ._bootstrap.links import deaths
 from ._tools import whereabouts
 
 # The process that has the seat. Its subprocesses may inherit the link, and import pgas too.
@@ -25,4 +26,5 @@ def begin() -> None:
     os.environ[_FIRST_TO_IMPORT] = mark
     with contextlib.suppress(OSError):  # a wrapper has closed some descriptors
         whereabouts.listen(address)
+    deaths.watch.install()
     links.report_errors_before_joining()

@@ -19,6 +19,8 @@ except ModuleNotFoundError as error:
         "the tree itself, run `make setup` or `pip install --editable .` at its top."
     ) from None
 
+from pgas_protocol.importing import without_collecting
+
 from . import _native
 from ._errors import label
 
@@ -35,7 +37,8 @@ if TYPE_CHECKING:
 else:
     # One library holds both extension modules (PEP 489), so that they share one core.
     _spec = importlib.util.spec_from_file_location("pgas._engine", _native.__file__)
-    engine = sys.modules[_spec.name] = importlib.util.module_from_spec(_spec)
+    with without_collecting():  # it imports NumPy and asyncio
+        engine = sys.modules[_spec.name] = importlib.util.module_from_spec(_spec)
     Request = engine.Request
 
 

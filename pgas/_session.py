@@ -32,6 +32,7 @@ class Session:
         self._is_exiting = False
         self._last_calls: Request[bool] | None = None
         observer.begin_session(runtime.progress)
+        runtime.link.watch_for_deaths(runtime.heap.node.note_death)
 
     async def serve_to_the_end(self) -> None:
         """If anything is exposed, serve until every PE is leaving and no call is unfinished."""

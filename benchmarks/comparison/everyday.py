@@ -1,10 +1,9 @@
 """The sections on everyday calls, against mpi4py: on one node, and over TCP."""
 
-from . import peers
 from .figures import Report, Runs, Score
 from .races import geometric_mean, race
-from .running import BENCHMARKS, Command, pgasrun
-from .section import Makers, Program, Section, Settings
+from .rivals import ON_ONE_NODE, ON_TCP, rivals
+from .section import Makers, Section, Settings
 
 ONE_SIDED = {
     "put_column": "put of a column",
@@ -44,27 +43,14 @@ TCP_TARGETS |= dict.fromkeys(("broadcast8", "reduce_root", "scan8"), 0.5)  # MPI
 _TCP_DIVISOR, _QUICK_DIVISOR = 10, 500
 
 
-def _makers(nodes: Command, mpi: Command, arguments: Command, only_mpi: Command = ()) -> Makers:
-    ours, theirs = BENCHMARKS / "pgas_everyday.py", BENCHMARKS / "peers/mpi4py_everyday.py"
-    return {
-        "pgas": lambda: Program(
-            pgasrun(*nodes, ours, *arguments), software=peers.describe_python()
-        ),
-        "mpi4py": lambda: Program(
-            [*peers.mpi4py(mpi), theirs, *only_mpi, *arguments], software=peers.describe_mpi4py()
-        ),
-    }
-
-
 def _one_node(settings: Settings) -> Makers:
-    return _makers([], peers.MPI_MEMORY, ["--divide", _QUICK_DIVISOR if settings.quick else 1])
+    return rivals("everyday", ON_ONE_NODE, ["--divide", _QUICK_DIVISOR if settings.quick else 1])
 
 
 def _tcp(settings: Settings) -> Makers:
-    nodes = ["--virtual-nodes", 2, "--transport", "ucx"]
     divisor = _QUICK_DIVISOR if settings.quick else _TCP_DIVISOR
     arguments = ["--divide", divisor, *OVER_TCP, *COLLECTIVES]
-    return _makers(nodes, peers.MPI_TCP, arguments, ["--network"])
+    return rivals("everyday", ON_TCP, arguments, ["--network"])
 
 
 def _race_with_mean(

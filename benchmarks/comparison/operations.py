@@ -2,12 +2,10 @@
 
 import sys
 
-from pgasrun.hosts.cores import in_binding_order
-
 from . import peers
 from .figures import Report, Runs, Score, divide, show_median, show_nanoseconds, table
 from .races import race, row
-from .running import BENCHMARKS, Command, pgasrun
+from .running import BENCHMARKS, Command, on_two_cores, pgasrun
 from .section import Makers, Program, Section, Settings
 
 PGAS_MICRO = BENCHMARKS / "pgas_micro.py"
@@ -153,7 +151,7 @@ def _report_tcp(runs: Runs) -> Report:
 
 
 def _crowded(settings: Settings) -> Makers:
-    pinned = ["taskset", "--cpu-list", ",".join(map(str, in_binding_order()[:2]))]
+    pinned = on_two_cores()
     arguments = [*_divide(settings, _CROWDED_DIVISOR), *CROWDED_TARGETS]
     crowded = [*peers.MPI_MEMORY, *peers.MPI_CROWDED]
     return {

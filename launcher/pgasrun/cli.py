@@ -4,9 +4,12 @@ import gc
 import os
 import sys
 
-from .errors import LaunchError, complain
-from .planning import options, plan
-from .supervising.supervisor import Supervisor
+from pgas_protocol.importing import without_collecting
+
+with without_collecting():
+    from .errors import LaunchError, complain
+    from .planning import options, plan
+    from .supervising.supervisor import Supervisor
 
 
 def main() -> int:

@@ -44,6 +44,10 @@ class Node:
         if status != lib.PGAS_OK:
             raise self.error_for(status, subject)
 
+    def note_death(self, pe: int, cause: str) -> None:
+        """Of a PE on any node, which could not say so itself."""
+        lib.pgas_node_drop_out(self.core, pe, False, cause.encode())
+
     def is_whole(self) -> bool:
         """Whether no PE has dropped out of the job."""
         return bool(lib.pgas_node_dropout(self.core, ffi.new("const char **")) < 0)

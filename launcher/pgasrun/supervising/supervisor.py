@@ -214,7 +214,7 @@ class Supervisor(Listener):
             self._verdict.note_bad_exit(pe, returncode, for_memory)
             self._ending.fail(grace=0 if vanished else GRACE)
         elif vanished:
-            self._ending.vanished.add(pe)
+            self._ending.announce_death(pe, returncode, self._in_job, self._tell)
         self._alive.discard(pe)
         if not self._alive:
             self._ending.finish()
@@ -238,11 +238,13 @@ class Supervisor(Listener):
 
     # Messages from the PEs
 
+    def _tell(self, pe: int, message: dict[str, Any]) -> None:
+        self._hosts[self._layout.host_number_of(pe)].tell(pe, message)
+
     def _on_message(self, pe: int, message: dict[str, Any]) -> None:
         def answer(**outcome: Any) -> None:
             if "question" in message:
-                host = self._hosts[self._layout.host_number_of(pe)]
-                host.tell(pe, {"question": message["question"], **outcome})
+                self._tell(pe, {"question": message["question"], **outcome})
 
         if message["verb"] == "whereabouts":
             if self._inquiry is not None:

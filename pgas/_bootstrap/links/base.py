@@ -68,6 +68,12 @@ class Link:
     def _meet(self) -> Joining[None]:
         yield from ()
 
+    def watch_for_deaths(self, on_death: Callable[[int, str], None]) -> None:
+        """Until this PE leaves, call it with a PE that dies without ending the job, and of what.
+
+        It may be called by a signal handler, and again.
+        """
+
     def report_leaving(self) -> None:
         """This PE is no longer in a job, and may exit."""
 

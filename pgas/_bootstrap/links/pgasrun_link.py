@@ -8,14 +8,14 @@ import socket
 import sys
 import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, NoReturn
 
 from pgas_protocol import startup
 
 from ..._errors import PeerError
-from . import signals
+from . import deaths, signals
 from .base import Joining, Link, block_on, causes, flush_output, summarize, uncaught_error
 
 
@@ -62,7 +62,11 @@ class PgasrunLink(Link):
     def _meet(self) -> Joining[None]:
         yield from self._ask("barrier")
 
+    def watch_for_deaths(self, on_death: Callable[[int, str], None]) -> None:
+        deaths.watch.start(self._socket, on_death)
+
     def report_leaving(self) -> None:
+        deaths.watch.stop()
         self._report("left")
 
     def report_failure(self, error: BaseException) -> None:
@@ -100,8 +104,10 @@ class PgasrunLink(Link):
         """
         with self._lock:
             try:
+                deaths.watch.pause()
                 return block_on(steps)
             finally:
+                deaths.watch.resume()
                 if any(self._answers.values()):
                     self._tell("nudge", question=0)
 
@@ -140,7 +146,9 @@ class PgasrunLink(Link):
             if not data:
                 raise PeerError("pgasrun is gone")
             for answer in self._reader.feed(data):
-                if answer["question"] in self._answers:  # else a nudge, or one that was interrupted
+                if "question" not in answer:
+                    deaths.watch.hear(answer)
+                elif answer["question"] in self._answers:  # else a nudge, or an interrupted one
                     self._answers[answer["question"]] = answer
 
 

@@ -12,6 +12,7 @@ import struct
 
 EXIT = signal.SIGRTMAX - 3
 ASK = signal.SIGRTMAX - 4
+DEATH = signal.SIGRTMAX - 6
 INSIST = signal.SIGURG  # harmless to whatever a PE may `exec`
 
 _F_SETOWN_EX, _F_OWNER_TID = 15, 0

@@ -143,10 +143,11 @@ def test_memory_is_watched_only_if_the_user_has_chosen_how(card, chosen, seen):
 def test_slingshot_keeps_the_cache_if_that_patches_nothing(card, tmp_path, is_allowed):
     (tmp_path / SLINGSHOT).mkdir(parents=True)
     job = run_program("1+1", f"""
-        import ctypes, pathlib
+        import ctypes, pathlib, types
         from pgas._bootstrap.transports import cards, ofi
         cards._SYSFS = pathlib.Path("{tmp_path}")
-        ofi._may_use_userfaultfd = lambda: {is_allowed}
+        ofi.lib = types.SimpleNamespace(**vars(ofi.lib))
+        ofi.lib.pgas_may_use_userfaultfd = lambda: {is_allowed}
         async def main(world):
             seen = (ctypes.c_char * 32).in_dll(ctypes.CDLL("libfabric.so.1"), "card_monitor")
             print(seen.value.decode())
