@@ -181,6 +181,7 @@ class Session:
         self.is_over = True
         with self.progress.lock:
             observer.end_session()
+            self._post.cancel_handlers()
             while job_teams:
                 next(iter(job_teams))._close(lib.PGAS_JOB_OVER)
             self._farewell.close(lib.PGAS_JOB_OVER)

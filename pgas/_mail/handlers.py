@@ -15,15 +15,16 @@ from .._failure import Failure
 
 class Handlers:
     def __init__(self, my_pe: int) -> None:
-        self._my_pe, self._has_dropped_out = my_pe, False
-        self._tasks: dict[asyncio.Task[None], engine.Handler] = {}
+        self.refuses_aloud = True  # until its callers are leaving too, or know that it has gone
+        self._my_pe = my_pe
+        self._tasks: dict[asyncio.Task[None], tuple[engine.Handler, Awaitable[Any]]] = {}
 
     def start_task(self, handler: engine.Handler, work: Awaitable[Any]) -> None:
         task = asyncio.get_running_loop().create_task(
             self._run(handler, work), name=f"{_name_of(handler)}, for PE {handler.caller}"
         )
-        self._tasks[task] = handler
-        task.add_done_callback(functools.partial(self._on_done, work))
+        self._tasks[task] = handler, work
+        task.add_done_callback(self._on_done)
 
     async def _run(self, handler: engine.Handler, work: Awaitable[Any]) -> None:
         try:
@@ -37,11 +38,10 @@ class Handlers:
                 raise
             self.fail(handler, error)
 
-    def _on_done(self, work: Awaitable[Any], task: asyncio.Task[None]) -> None:
-        handler = self._tasks.pop(task, None)
-        if task.cancelled() and inspect.iscoroutine(work):
-            work.close()  # which may never have started
-        if handler and task.cancelled():
+    def _on_done(self, task: asyncio.Task[None]) -> None:
+        handler, work = self._tasks.pop(task)
+        if task.cancelled():
+            _close(work)  # which may never have started
             self._refuse(handler, StateError("the handler was cancelled before it had finished"))
 
     def fail(self, handler: engine.Handler, error: BaseException) -> None:
@@ -62,27 +62,30 @@ class Handlers:
         self._refuse(handler, error)
 
     def _refuse(self, handler: engine.Handler, error: PgasError) -> None:
-        if not self._has_dropped_out:
+        if self.refuses_aloud:
             engine.shielded(lambda: self.fail(handler, error))
 
-    def give_up_deserted(self) -> None:
-        """Answer for the tasks whose loops will not run them."""
-        for task, handler in list(self._tasks.items()):
+    def cancel_deserted(self) -> None:
+        """And answer for them now, since their loops may never run again."""
+        for task, (handler, work) in list(self._tasks.items()):
             if handler.object is not None and handler.object._is_deserted:
-                del self._tasks[task]
                 self.refuse(handler)
-                _cancel(task)
+                self._cancel(task, work)
 
-    def cancel_all(self) -> None:
-        """This PE is dropping out, which its callers learn without an answer."""
-        self._has_dropped_out = True
-        for task in list(self._tasks):
-            _cancel(task)
+    def _cancel(self, task: Any, work: Awaitable[Any]) -> None:
+        if not task.get_loop().is_closed():
+            task.get_loop().call_soon_threadsafe(task.cancel)
+            return
+        del self._tasks[task]  # it was made while its loop was winding down
+        task._log_destroy_pending = False
+        _close(task.get_coro())
+        _close(work)
 
 
-def _cancel(task: asyncio.Task[None]) -> None:
-    with contextlib.suppress(RuntimeError):  # its loop is closed
-        task.get_loop().call_soon_threadsafe(task.cancel)
+def _close(work: object) -> None:
+    if inspect.iscoroutine(work):
+        with contextlib.suppress(RuntimeError):  # its `finally` finds no loop
+            work.close()
 
 
 def _name_of(handler: engine.Handler) -> str:

@@ -47,12 +47,13 @@ class Post:
         """This thread is about to block, with that loop or none. Other threads' loops go on."""
         for each in self.objects.values():
             each._is_deserted |= each._loop is loop or not each._loop.is_running()
-        self._handlers.give_up_deserted()
+        self._handlers.cancel_deserted()
 
     def cancel_handlers(self) -> None:
+        self._handlers.refuses_aloud = False
         for each in self.objects.values():
             each._is_deserted = True
-        self._handlers.cancel_all()
+        self._handlers.cancel_deserted()
 
     def last_calls(self) -> Procedure:
         """For all PEs. Its result is whether any of them has something exposed."""
@@ -63,14 +64,15 @@ class Post:
             if not any(messages):
                 return Done(False)
             engine.make_calls_late()  # or a task that calls in a loop would keep the job alive
-            return Waves(LEAVING, None, ALL_EPOCHS, lambda: Done(True)).begin()
+            return Waves(LEAVING, None, ALL_EPOCHS, conclude).begin()
+
+        def conclude() -> Step:
+            self.cancel_handlers()
+            return Done(True)
 
         return Procedure(lambda: Round(b"+" if self.objects else b"", go_on))
 
     def close(self) -> None:
-        self.cancel_handlers()
-        for each in list(self.objects.values()):
-            self.withdraw(each, lib.PGAS_JOB_OVER)
         self.drop_messages()
         engine.close_mailbox()
         self._mailbox.release(lib.PGAS_JOB_OVER)

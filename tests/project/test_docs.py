@@ -42,7 +42,14 @@ def test_the_reference_has_every_public_name():
     submodules = {"bench", "shmem", "trace"}
     assert {name for name in vars(pgas) if name[0].isalpha()} - submodules <= set(pgas.__all__)
     names = set(pgas.__all__)
-    for cls in (pgas.Request, pgas.World, pgas.SymmetricArray, pgas.Lock, pgas.Context):
+    for cls in (
+        pgas.Request,
+        pgas.World,
+        pgas.SymmetricArray,
+        pgas.Lock,
+        pgas.Context,
+        pgas.SymmetricObject,
+    ):
         names |= {name for name in dir(cls) if name[0] != "_"}
     assert names - set(re.findall(r"\w+", REFERENCE)) == set()
 

@@ -231,7 +231,7 @@ static contact_t *find_ready(const PyObject *loop, bool *is_for_another_loop) {
     contact_t *caller;
     TAILQ_FOREACH (caller, &callers, in_turn) {
         const object_t *object = object_for(caller->waiting.first);
-        if (object == NULL || !object->is_open) continue;
+        if (object == NULL || !object->is_open || object->is_deserted) continue;
         if (object->loop != loop)
             *is_for_another_loop = true;
         else if (caller->n_unstarted == 0 || is_async_def(object, caller->waiting.first))

@@ -57,6 +57,27 @@ async def atomics(team):
         raise AssertionError("a misaligned atomic went through")
 
 
+async def mail(team):
+    right, left = (team.my_pe + 1) % team.n_pes, (team.my_pe - 1) % team.n_pes
+    for size in (*SIZES, 2_500_000):
+        team.send([np.arange(size), bytes(size)], right, tag=size)
+        assert (await team.recv_any(tag=size))[1][0].size == size
+    for tag in range(200):
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(team.recv(left, tag=tag), 0)
+
+    async def hop(n_left, load):
+        return exposed.on(right)(n_left - 1, load) if n_left == 3 else load[n_left]
+
+    exposed = await team.expose(hop)
+    assert await exposed.on(right)(2, np.arange(50_000)) == 2
+    for n_left in (0, 3, 99) * 100:
+        exposed.on(left)(n_left, "abc")
+    with contextlib.suppress(IndexError, pgas.DTypeError):
+        await team.drain()
+    await exposed.free()
+
+
 async def requests(world):
     """Numbers are above those that the interpreter shares, or a lost reference would not show."""
     cell, right = await world.full(1, 1000), (world.my_pe + 1) % world.n_pes
@@ -141,7 +162,7 @@ async def locks(team):
 
 
 async def everything(world):
-    for part in (transfers, atomics, requests, collectives, locks):
+    for part in (transfers, atomics, requests, mail, collectives, locks):
         await part(world)
 
 
@@ -149,6 +170,7 @@ async def in_teams(world):
     team = await world.split(world.my_pe % 2, key=-world.my_pe)
     await collectives(team)
     await locks(team)
+    await mail(team)
     await team.free()
     await locks(world.node)
 
@@ -161,6 +183,7 @@ async def failure(world):
         await lock.acquire()
     await world.barrier()
     line.get(0 if world.my_pe == last else last)
+    world.send(np.zeros(max(SIZES)), 0 if world.my_pe == last else last)
     if world.my_pe == last:
         raise ZeroDivisionError("on purpose")
     await asyncio.gather(lock.acquire(), world.barrier(), return_exceptions=True)

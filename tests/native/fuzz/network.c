@@ -12,6 +12,7 @@ enum { N_PES = 3, AREA_NBYTES = 104, MAX_STEPS = 64, MAX_BODY = 4096, MAX_BULK =
 enum { NOTICE_NBYTES = sizeof(wire_notice_t), MAX_DATA = 8 };
 /* The first three are exposed, with these ids. */
 enum { ARRAY, OTHER_ARRAY, TEAM, RESULTS, N_AREAS };
+enum { MAIL = 100 }; /* the id of the mailbox */
 
 static const char key[PGAS_KEY_NBYTES] = "the job's key";
 static char bulk[MAX_BULK];
@@ -66,6 +67,8 @@ static struct {
     char *areas[N_AREAS];
     pgas_allocation_t allocation;
     pgas_team_t team;
+    pgas_allocation_t inbox;
+    pgas_mailbox_t *mailbox;
     char *landings[MAX_STEPS]; /* of the data that is expected for OTHER_ARRAY */
     int n_landings;
     bool has_given_up; /* on that data, while some was landing */
@@ -132,6 +135,13 @@ static void open_team(void) {
     for (int i = 0; i < 2; i++) job.team.hops[i] = (pgas_hop_t){1, i == 0, next_byte() % 4};
 }
 
+static void open_mailbox(void) {
+    job.inbox = job.allocation, job.inbox.id = MAIL;
+    job.inbox.base = zeros(pgas_mailbox_part_nbytes(1));
+    pgas_net_expose(job.net, MAIL, 2, job.inbox.base, 0);
+    CHECK(job.mailbox = pgas_mailbox_open(&job.inbox));
+}
+
 /* PE 1 has been introduced. PE 2 must say hello. */
 static void open_job(void) {
     static const int32_t relays[] = {1};
@@ -149,6 +159,7 @@ static void open_job(void) {
         if (id != RESULTS) pgas_net_expose(job.net, id, 2, job.areas[id], AREA_NBYTES);
     }
     open_team();
+    open_mailbox();
 }
 
 /* As soon as the core allows it, so that AddressSanitizer sees any later write. */
@@ -183,6 +194,8 @@ static void free_other_array(void) {
 }
 
 static void close_job(void) {
+    pgas_mailbox_close(job.mailbox);
+    free(job.inbox.base);
     pgas_net_close(job.net);
     CHECK_EQUAL(job.net->charge, 0);
     free_landings();
@@ -277,6 +290,28 @@ static void append_data(message_t *message) {
         message->bulk_nbytes = record.size;
 }
 
+/* Letters of the kinds that mailbox.c reads, and pieces of their enclosures. */
+static void append_mail(message_t *message) {
+    wire_record_t record = {MAIL, PGAS_TAG_MAIL, .count = 1, PGAS_LETTER, .flags = WIRE_DENSE};
+    if (next_byte() % 2) {
+        record.offset = (int16_t)next_number(MAX_DATA), record.size = next_byte() % MAX_DATA;
+        append(message, &record, sizeof record);
+        append(message, NULL, record.size);
+        return;
+    }
+    struct {
+        pgas_heading_t heading;
+        char rest[MAX_DATA];
+    } letter;
+    next_bytes(&letter, sizeof letter);
+    letter.heading.kind = (uint8_t)next_number(PGAS_GOODBYE + 2);
+    letter.heading.label_nbytes = (uint16_t)next_number(MAX_DATA);
+    letter.heading.n_enclosures = (uint32_t)next_number(3);
+    record.size = (int64_t)sizeof letter - next_byte() % (MAX_DATA + 2);
+    append(message, &record, sizeof record);
+    append(message, &letter, record.size);
+}
+
 static void compose(message_t *message, int32_t pe) {
     const peer_t *peer = job.net->peers[pe];
     wire_header_t *header = &message->header;
@@ -289,10 +324,13 @@ static void compose(message_t *message, int32_t pe) {
     header->n_served = (uint64_t)next_number(8);
     message->nbytes = 0;
     message->bulk_nbytes = seldom() ? next_byte() : -1;
-    switch (next_byte() % 5) {
+    switch (next_byte() % 6) {
     case 0: append(message, NULL, seldom() ? NOTICE_NBYTES : next_byte()); break;
     case 1: append_runs(message); break;
     case 2: append_data(message); break;
+    case 3:
+        for (int n_pieces = 1 + next_byte() % 4; n_pieces > 0; n_pieces--) append_mail(message);
+        break;
     default:
         for (int n_records = 1 + next_byte() % 3; n_records > 0; n_records--)
             append_record(message);
@@ -409,6 +447,27 @@ static void go_on_with_round(void) {
     pgas_round_end_call(team);
 }
 
+/* Whatever the mailbox gives is whole, so all of it can be read. */
+static void read_mail(int32_t pe) {
+    static char copy[1 << 16];
+    if (seldom()) pgas_mailbox_leave(job.mailbox, PGAS_HAS_LEFT);
+    if (seldom()) pgas_mailbox_watch(job.mailbox, pe);
+    CHECK_EQUAL(pgas_mailbox_collect(job.mailbox), PGAS_OK);
+    for (pgas_letter_t *letter; (letter = pgas_mailbox_take(job.mailbox));) {
+        const pgas_heading_t *heading = (const pgas_heading_t *)letter->data;
+        CHECK(heading->kind < PGAS_WATCH);
+        memcpy(copy, heading + 1, heading->label_nbytes);
+        uint32_t n_enclosures = 0;
+        for (const pgas_letter_t *each = letter->enclosures; each; each = each->next) {
+            memcpy(copy, each->data, (size_t)each->nbytes);
+            n_enclosures++;
+        }
+        __asm__ volatile("" : : "r"(copy) : "memory");
+        CHECK_EQUAL(n_enclosures, heading->n_enclosures);
+        pgas_letter_free(letter);
+    }
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t nbytes) {
     script.next = data, script.end = data + nbytes;
     open_job();
@@ -423,6 +482,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t nbytes) {
         case 4: serve_pay_debts(job.net); break;
         case 5: expect_data(pe); break;
         case 6: poll_data(); break;
+        case 7: read_mail(pe); break;
         default: send_message(pe);
         }
     }

@@ -1,0 +1,119 @@
+/* The mailbox, within a node and between nodes. */
+#include <string.h>
+
+#include "test.h"
+
+typedef struct {
+    const pgas_allocation_t *allocation;
+    pgas_mailbox_t *mailbox;
+    uint64_t topics;
+} mail_t;
+
+static mail_t open_mail(pe_t *pe) {
+    const pgas_allocation_t *allocation = allocate(pe, pgas_mailbox_part_nbytes(pe->node.n_pes));
+    mail_t mail = {allocation, pgas_mailbox_open(allocation), allocation->topic | PGAS_NET_TOPIC};
+    CHECK(mail.mailbox);
+    for (int32_t other = 0; other < pe->n_pes; other++)
+        CHECK_EQUAL(pgas_mailbox_reach(mail.mailbox, other), PGAS_OK);
+    return mail;
+}
+
+static void close_mail(pe_t *pe, mail_t mail) {
+    meet(pe);
+    pgas_mailbox_close(mail.mailbox);
+}
+
+static pgas_status_t keep_sending(mail_t mail, int32_t target, const pgas_heading_t *heading,
+                                  pgas_enclosures_t *enclosures) {
+    for (;;) {
+        bool is_busy = false;
+        pgas_status_t status = pgas_mailbox_send(
+            mail.mailbox, target, (pgas_bytes_t){(const char *)heading, sizeof *heading},
+            enclosures, &(int64_t){0}, &is_busy);
+        if (!is_busy) return status;
+    }
+}
+
+static pgas_status_t collect_all(mail_t mail) {
+    while (pgas_mailbox_has_news(mail.mailbox))
+        CHECK_EQUAL(pgas_mailbox_collect(mail.mailbox), PGAS_OK);
+    return PGAS_PENDING;
+}
+
+static pgas_status_t poll_for_letter(mail_t mail, pgas_letter_t **letter) {
+    collect_all(mail);
+    return (*letter = pgas_mailbox_take(mail.mailbox)) ? PGAS_OK : PGAS_PENDING;
+}
+
+static pgas_letter_t *receive(pe_t *pe, mail_t mail) {
+    pgas_letter_t *letter;
+    CHECK_EQUAL(AWAIT(pe, mail.topics, poll_for_letter(mail, &letter)), PGAS_OK);
+    return letter;
+}
+
+TEST(letters_from_each_pe_keep_their_order, "1 3 2+2") {
+    enum { COUNT = 3000 };
+    mail_t mail = open_mail(pe);
+    for (uint64_t number = 0; number < COUNT; number++)
+        for (int32_t target = 0; target < pe->n_pes; target++) {
+            pgas_heading_t heading = {number % 2 ? PGAS_CALL : PGAS_RESULT, .number = number};
+            CHECK_EQUAL(keep_sending(mail, target, &heading, NULL), PGAS_OK);
+        }
+    uint64_t n_received[MAX_PES] = {0};
+    for (int i = 0; i < COUNT * pe->n_pes; i++) {
+        pgas_letter_t *letter = receive(pe, mail);
+        CHECK_EQUAL(((pgas_heading_t *)letter->data)->number, n_received[letter->source]++);
+        pgas_letter_free(letter);
+    }
+    close_mail(pe, mail);
+}
+
+/* Nobody collects until all has been sent, so the last outgrows an outbox. */
+TEST(enclosures_arrive_whole_with_no_help_from_the_receiver, "2 1+1") {
+    static const int64_t sizes[] = {1, 32 << 10, 70000, 300000, 17 << 20};
+    enum { COUNT = sizeof sizes / sizeof *sizes };
+    mail_t mail = open_mail(pe);
+    char *data = malloc((size_t)sizes[COUNT - 1] + COUNT);
+    CHECK(data);
+    for (int64_t i = 0; i < sizes[COUNT - 1] + COUNT; i += 997) data[i] = (char)(i / 997);
+    pgas_bytes_t items[COUNT];
+    for (int i = 0; i < COUNT; i++) items[i] = (pgas_bytes_t){data, sizes[i]};
+    pgas_enclosures_t enclosures = {.items = items};
+    pgas_heading_t heading = {PGAS_MESSAGE, .n_enclosures = COUNT};
+    CHECK_EQUAL(AWAIT(pe, mail.topics, keep_sending(mail, pe->right, &heading, &enclosures)),
+                PGAS_OK);
+    if (pe->node.net) CHECK_EQUAL(await_sequences(pe, &enclosures.lent), PGAS_OK);
+    meet(pe);
+
+    pgas_letter_t *letter = receive(pe, mail);
+    const pgas_letter_t *each = letter->enclosures;
+    for (int i = 0; i < COUNT; i++, each = each->next) {
+        CHECK_EQUAL(each->nbytes, sizes[i]);
+        for (int64_t at = 0; at < sizes[i]; at += 997) CHECK_EQUAL(each->data[at], data[at]);
+    }
+    CHECK(each == NULL);
+    pgas_letter_free(letter);
+    free(data);
+    close_mail(pe, mail);
+}
+
+static pgas_status_t poll_for_departure(mail_t mail, int32_t pe) {
+    collect_all(mail);
+    return pgas_mailbox_watch(mail.mailbox, pe) == PGAS_HAS_LEFT ? PGAS_OK : PGAS_PENDING;
+}
+
+TEST(a_departure_comes_after_the_last_letter, "2 1+1") {
+    mail_t mail = open_mail(pe);
+    if (pe->me == 0) {
+        CHECK_EQUAL(keep_sending(mail, 1, &(pgas_heading_t){PGAS_MESSAGE}, NULL), PGAS_OK);
+        pgas_mailbox_leave(mail.mailbox, PGAS_HAS_LEFT);
+    } else {
+        CHECK_EQUAL(AWAIT(pe, mail.topics, poll_for_departure(mail, 0)), PGAS_OK);
+        pgas_letter_t *letter = pgas_mailbox_take(mail.mailbox);
+        CHECK(letter);
+        pgas_letter_free(letter);
+        CHECK_EQUAL(keep_sending(mail, 0, &(pgas_heading_t){PGAS_MESSAGE}, NULL), PGAS_OK);
+    }
+    if (pe->me == 0) pgas_letter_free(receive(pe, mail)); /* and meanwhile it says goodbye */
+    close_mail(pe, mail);
+}
