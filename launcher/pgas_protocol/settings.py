@@ -12,6 +12,7 @@ VIRTUAL_NODES = "PGAS_VIRTUAL_NODES"
 HEAP_SIZE = "PGAS_HEAP_SIZE"
 CHAOS = "PGAS_CHAOS"
 TRACE = "PGAS_TRACE"
+STALL = "PGAS_STALL"
 SINGLE_COPY = "PGAS_SINGLE_COPY"
 PEER_TIMEOUT = "PGAS_PEER_TIMEOUT"
 LAUNCH_TIMEOUT = "PGAS_LAUNCH_TIMEOUT"
@@ -25,6 +26,7 @@ TRANSPORTS = ("auto", "ucx", "ofi")
 MAX_PES = 1_000_000
 # Each PE holds a descriptor for every other on its host, and a barrier reads a cache line of each.
 MAX_PES_PER_HOST = 1024
+DEFAULT_STALL = 10.0  # seconds, under pgasrun
 LONGEST_TIME = 10**7  # seconds; over a hundred days
 
 
@@ -42,6 +44,10 @@ def parse_seconds(text: str, *, or_zero: bool = False) -> float:
             return float(text)
     least = "from 0" if or_zero else "over 0, and up"
     raise ValueError(f"must be a number of seconds {least} to {LONGEST_TIME:,}, not {text!r}")
+
+
+def parse_stall(text: str) -> float:
+    return parse_seconds(text, or_zero=True)
 
 
 def parse_seed(text: str) -> int:

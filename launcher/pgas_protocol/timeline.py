@@ -89,10 +89,15 @@ class _Story:
             yield {"ph": "i", "s": "t", "cat": "dropped", "name": name, **own, **times}
         for time, note in self._notes():
             yield {"ph": "i", "s": "t", "cat": "note", "name": note, "ts": time / 1000, **own}
-        in_order = sorted(self._journal.events, key=lambda event: (event.thread, event.start))
-        for thread, events in itertools.groupby(in_order, key=lambda event: event.thread):
+        in_order = sorted(self._journal.events, key=lambda e: (self._lane_of(e), e.start))
+        for (thread, lane), events in itertools.groupby(in_order, key=self._lane_of):
             name = f"thread {thread}" if thread else "main thread"
-            yield from self._slices(name, events, tracks)
+            yield from self._slices(name + lane, events, tracks)
+
+    def _lane_of(self, event: Event) -> tuple[int, str]:
+        """What encloses calls has tracks of its own, so that it does not push them off theirs."""
+        lanes = {"span": ", spans", "computing": ", computing"}
+        return event.thread, lanes.get(self._labels[event.place]["category"], "")
 
     def _notes(self) -> Iterator[tuple[int, str]]:
         journal = self._journal
@@ -160,6 +165,12 @@ class _Story:
         }
 
     def _totals(self, place: Place, label: dict[str, str]) -> dict[str, Any]:
-        waited = place.waited + place.n_open * self._until_end(place.open_since)
+        still_open = place.n_open * self._until_end(place.open_since) if place.open_since else 0
+        time = (place.waited + still_open) / 1000
+        times = (
+            {"waited_us": 0, "spent_us": time}
+            if label["category"] == "span"
+            else {"waited_us": time}
+        )
         counts = {"calls": place.calls, "bytes": place.nbytes, "waits": place.waits}
-        return {**label, **counts, "waited_us": waited / 1000, "never_ended": place.n_open}
+        return {**label, **counts, **times, "never_ended": place.n_open}

@@ -1,6 +1,6 @@
 /* Driver: the callbacks through which one event loop drives progress: a bell, a timer, and "soon".
  * They are C, so that no signal handler can end a turn halfway. */
-#include "request.h"
+#include "diagnosis.h"
 
 #include <sys/eventfd.h>
 
@@ -10,6 +10,7 @@ typedef struct {
     PyObject ob_base;
     PyObject *loop, *timer;
     int64_t timer_is_lost_at;
+    unsigned long thread; /* that ran the loop last */
     bool turn_is_due, is_retired;
     bool
         is_python; /* as the standard loop is. A handler may hit it, and make it lose a callback. */
@@ -98,19 +99,23 @@ static PyObject *take_turn(driver_t *driver, bool spin, bool sweep) {
 }
 
 static PyObject *on_turn_due(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    n_moves++;
     return take_turn((driver_t *)self, false, false);
 }
 
 static PyObject *on_bell(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    has_rung = false;
+    has_rung = false, n_moves++;
     eventfd_read(bell_fd(), &(eventfd_t){0}); /* which fails if another loop was quicker */
     return take_turn((driver_t *)self, true, false);
 }
 
 static PyObject *on_timer(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    Py_CLEAR(((driver_t *)self)->timer);
+    driver_t *driver = (driver_t *)self;
+    Py_CLEAR(driver->timer);
+    driver->thread = PyThread_get_thread_ident();
     nap = Py_MIN(2 * nap, progress.longest_nap);
-    return take_turn((driver_t *)self, false, true);
+    return none_if(discard(take_turn(driver, false, true)) &&
+                   (driver->timer == NULL || stall_note_nap()));
 }
 
 /* ---- The loops ---- */
@@ -134,7 +139,10 @@ bool drivers_adopt(PyObject *loop) {
         forget_closed_loops() ? (driver_t *)DriverType.tp_alloc(&DriverType, 0) : NULL;
     PyObject *call_soon =
         driver ? PyObject_GetAttrString((PyObject *)Py_TYPE(loop), "call_soon") : NULL;
-    if (call_soon) driver->loop = Py_NewRef(loop), driver->is_python = PyFunction_Check(call_soon);
+    if (call_soon) {
+        driver->loop = Py_NewRef(loop), driver->is_python = PyFunction_Check(call_soon);
+        driver->thread = PyThread_get_thread_ident();
+    }
     bool is_adopted =
         discard(call_soon) &&
         discard(PyObject_CallMethod(loop, "add_reader", "iN", bell_fd(),
@@ -180,8 +188,17 @@ static PyObject *use_running_loop(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     return none_if(is_adopted);
 }
 
+/* Each with its thread. */
 static PyObject *known_loops(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
-    return PyDict_Keys(drivers);
+    PyObject *all = PyDict_Values(drivers), *loops = all ? PyDict_New() : NULL;
+    for (Py_ssize_t i = 0; loops && i < PyList_GET_SIZE(all); i++) {
+        const driver_t *driver = (driver_t *)PyList_GET_ITEM(all, i);
+        PyObject *thread = PyLong_FromUnsignedLong(driver->thread);
+        if (thread == NULL || PyDict_SetItem(loops, driver->loop, thread) < 0) Py_CLEAR(loops);
+        Py_XDECREF(thread);
+    }
+    Py_XDECREF(all);
+    return loops;
 }
 
 static PyObject *set_naps(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -4,10 +4,10 @@
  * The Python function that it is made from gives the signature and the documentation. Its body is
  * empty, but for the collectives that allocate and free, which run behind the shield.
  */
-#include "binder.h"
+#include "diagnosis.h"
 
 PyObject *observer;
-bool observer_holds;
+bool observer_holds, calls_are_watched;
 
 /* ---- Binding ---- */
 
@@ -73,7 +73,7 @@ static PyObject *arguments_by_name(const call_t *call) {
     return given;
 }
 
-static PGAS_OUT_OF_LINE PyObject *run_observed(call_t *call, PyObject *keywords) {
+static PyObject *run_observed(call_t *call, PyObject *keywords) {
     const method_t *method = call->method;
     call->transfer = NULL;
     if (method->category == Py_None) return run(call, keywords);
@@ -93,13 +93,19 @@ static PGAS_OUT_OF_LINE PyObject *run_observed(call_t *call, PyObject *keywords)
     return result;
 }
 
+static PGAS_OUT_OF_LINE PyObject *run_watched(call_t *call, PyObject *keywords) {
+    PyObject *result = observer ? run_observed(call, keywords) : run(call, keywords);
+    if (result && reminds_to_await) reminder_attach(call, result);
+    return result;
+}
+
 static PyObject *method_call(PyObject *self, PyObject *const *args, size_t nargsf,
                              PyObject *keywords) {
     const method_t *method = (method_t *)self;
     call_t call;
     call.method = method, call.args = args, call.n_positional = PyVectorcall_NARGS(nargsf);
     if (!bind(&call, keywords)) return reject(&call, keywords);
-    PyObject *result = observer ? run_observed(&call, keywords) : run(&call, keywords);
+    PyObject *result = calls_are_watched ? run_watched(&call, keywords) : run(&call, keywords);
     if (result && method->spec && method->spec->block)
         result = method->spec->block((request_t *)result);
     if (result == NULL) label_exception(method->labeller, method->name);
@@ -195,7 +201,7 @@ static PyObject *set_observer(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *given;
     int holds;
     if (!PyArg_ParseTuple(args, "Op", &given, &holds)) return NULL;
-    observer_holds = holds;
+    observer_holds = holds, calls_are_watched = given != Py_None || reminds_to_await;
     Py_XSETREF(observer, given == Py_None ? NULL : Py_NewRef(given));
     Py_RETURN_NONE;
 }

@@ -1,6 +1,11 @@
 """An allocation: a part for each of some PEs, in one extent of the heap on each of their nodes."""
 
+import collections
+import os
+import sys
 from collections.abc import Callable
+from types import FrameType
+from typing import ClassVar
 
 from .._binding import engine, ffi, lib
 from .._bootstrap.placement import Members
@@ -9,9 +14,40 @@ from .network import Network
 from .runtime import Runtime
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # of 2**64; multiplying by it mixes an id into the top bits
+_RUNTIME = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+_DEEPEST_ORIGIN = 4  # frames; enough to get from a library's call to the program's
+
+
+class Origin:
+    """The call that is making an array, a team or a lock. A hang report names them by its line."""
+
+    __slots__ = ("_key", "_serial", "ids", "stack")
+    _counts: ClassVar = collections.Counter[object]()
+
+    def __init__(self, subject: str) -> None:
+        self.ids: list[int] = []  # of what it has made
+        self.stack: list[tuple[str, int]] = []
+        frame: FrameType | None = sys._getframe(2)
+        while frame is not None and len(self.stack) < _DEEPEST_ORIGIN:
+            path = frame.f_code.co_filename
+            if not path.startswith(_RUNTIME) or path.startswith("bench/", len(_RUNTIME)):
+                self.stack.append((path, frame.f_lineno))
+            frame = frame.f_back
+        self._key = (subject, *self.stack[:1])
+        self._serial = self._counts[self._key] = self._counts[self._key] + 1
+
+    def mark(self, allocation: "Allocation") -> None:
+        allocation.origin = self
+        self.ids.append(allocation.id)
+
+    def ordinal(self) -> int:
+        """Among the calls of its line, from 1; or 0 if it is the only one."""
+        return self._serial if self._counts[self._key] > 1 else 0
 
 
 class Allocation(engine.AllocationBase):
+    origin: Origin | None = None  # the predefined teams have none
+
     def __init__(
         self,
         runtime: Runtime,

@@ -45,6 +45,7 @@ class Progress:
 
     def sleep(self, request: Request[Any], rings: int, seconds: float) -> None:
         """A hang report finds a blocked thread's `request` in this frame."""
+        engine.note_blocking(rings, seconds)
         lib.pgas_bell_sleep(self.node.core, rings, seconds)
 
 

@@ -45,6 +45,24 @@ def current_line() -> Line:
     return found
 
 
+def calling_lines() -> list[Line]:
+    """All of this task's, innermost first. There is at least one."""
+    frame: FrameType | None = sys._getframe()
+    lines = []
+    while frame is not None:
+        owner, path = _classify(frame.f_code.co_filename)
+        if owner is _Owner.LOOP:
+            break
+        if owner is not _Owner.PLUMBING:
+            lines.append((path, frame.f_lineno or 0))
+        frame = frame.f_back
+    return lines or [UNKNOWN]
+
+
+def is_plumbing(path: str) -> bool:
+    return _classify(path)[0] is _Owner.PLUMBING
+
+
 def calling_site() -> Site:
     """The call itself, even in a library, whose several calls must be told apart."""
     frame = sys._getframe()

@@ -5,6 +5,7 @@ engine is given no observer. It calls all of these while signal handlers wait.
 """
 
 import os
+import sys
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +14,12 @@ from pgas_protocol import settings, sources
 from .._arguments.plain import setting
 from .._binding import Request, engine, lib
 from .._errors import StateError
+from .._runtime.allocation import Allocation
 from .._runtime.progress import Progress
 
 if TYPE_CHECKING:
     from .chaos import Backlog
+    from .chaos.scrutiny import Scrutiny
     from .recording.recorder import Recorder
 
 _UNDER_CHAOS = bool(os.environ.get(settings.CHAOS))
@@ -24,7 +27,7 @@ _UNDER_CHAOS = bool(os.environ.get(settings.CHAOS))
 
 class Observer:
     def __init__(self) -> None:
-        self._recorder: Recorder | None = None
+        self.recorder: Recorder | None = None
         self._backlog: Backlog | None = None
 
     @property
@@ -32,7 +35,7 @@ class Observer:
         return self._backlog is not None
 
     def record_with(self, recorder: "Recorder") -> None:
-        self._recorder = recorder
+        self.recorder = recorder
         self._attach()
 
     def begin_session(self, progress: Progress) -> None:
@@ -44,6 +47,11 @@ class Observer:
 
             self._backlog = Backlog(progress, seed)
             self._attach()
+        if seed is not None or sys.flags.dev_mode:
+            from . import unawaited  # noqa: PLC0415 - other jobs need not load it
+
+            sources.library_folders()
+            engine.remind_to_await(unawaited.warn)
 
     def end_session(self) -> None:
         if self._backlog:
@@ -58,10 +66,23 @@ class Observer:
     def begin_call(
         self, category: str, name: str, given: Mapping[str, Any]
     ) -> Callable[[object, bool, engine.Transfer | None], None] | None:
-        return self._recorder.begin_call(category, name, given) if self._recorder else None
+        return self.recorder.begin_call(category, name, given) if self.recorder else None
 
     def begin_wait(self, request: Request[Any]) -> Callable[[Any], None] | None:
-        return self._recorder.begin_wait(request) if self._recorder else None
+        return self.recorder.begin_wait(request) if self.recorder else None
+
+    def begin_step(self, _callback: object) -> None:
+        if self.recorder:
+            self.recorder.begin_step()
+
+    def end_step(self, callback: object) -> None:
+        if self.recorder:
+            self.recorder.end_step(callback)
+
+    def scrutinize(self, team: Allocation, name: str) -> "Scrutiny":
+        """A collective, if transfers are held."""
+        assert self._backlog is not None
+        return self._backlog.scrutinize(team, name)
 
     # Transfers, and what completes and orders them. Each gives a request to wait for, or None.
 

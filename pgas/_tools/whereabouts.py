@@ -1,26 +1,54 @@
-"""Answering pgasrun when it asks what this PE is doing, as `pgas_protocol.startup` describes."""
+"""What this PE is doing, as `pgas_protocol.hangs` takes it.
+
+pgasrun asks by a signal, as `pgas_protocol.startup` describes. A PE that stalls tells it unasked.
+"""
 
 import asyncio
+import collections
 import contextlib
 import faulthandler
 import fcntl
+import functools
+import logging
 import os
 import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from pgas_protocol import startup
+import numpy as np
 
-from .._binding import Request, engine
+from pgas_protocol import settings, startup
+
+from .._arguments.plain import setting
+from .._binding import Request, engine, lib
 from .._bootstrap import exit_handlers
-from .._bootstrap.links import signals
+from .._bootstrap.links import signals, summarize
+from .._runtime.allocation import Allocation
 from .._runtime.progress import Progress
+from .._runtime.runtime import Runtime
+from . import tasks
+
+Stack = list[FrameType]  # innermost first
+Activity = dict[str, Any]
 
 _MOST_ACTIVITIES = 50
+_MOST_DEATHS = 3
 _DEEPEST_STACK = 60
+_COMPARISONS = {
+    lib.PGAS_EQ: "==",
+    lib.PGAS_NE: "!=",
+    lib.PGAS_LT: "<",
+    lib.PGAS_LE: "<=",
+    lib.PGAS_GT: ">",
+    lib.PGAS_GE: ">=",
+}
+
+# Of tasks that nobody had kept. asyncio has logged them, perhaps long before the hang.
+_logged_deaths = collections.deque[Activity](maxlen=_MOST_DEATHS)
 
 
 def listen(address: startup.Address) -> None:
@@ -29,7 +57,7 @@ def listen(address: startup.Address) -> None:
 
     def answer(_: int, frame: FrameType | None) -> None:
         with contextlib.suppress(Exception):  # a question must never end the job
-            os.write(fd, b"\n" + startup.encode(activities=_activities(frame)))
+            os.write(fd, b"\n" + startup.encode(activities=Survey(frame).activities()))
 
     signal.signal(signals.ASK, answer)
     signal.siginterrupt(signals.ASK, False)
@@ -41,79 +69,178 @@ def listen(address: startup.Address) -> None:
     exit_handlers.register(lambda: os.getpid() == pid and fcntl.fcntl(questions, fcntl.F_SETOWN, 0))
 
 
-def _activities(main_frame: FrameType | None) -> list[dict[str, Any]]:
-    frames = sys._current_frames() | {threading.get_ident(): main_frame}
-    stacks = [_stack_from(frame) for frame in frames.values()]
-    main, own_loop = _stack_from(main_frame), asyncio._get_running_loop()
-    loops = {own_loop, *engine.known_loops()}
-    waits = [(request, stack) for stack in stacks if (request := _blocks_on(stack)) is not None]
-    idle: list[list[FrameType]] = []
-    for loop in loops:
-        if loop is not None and loop.is_running():
+def begin_session(runtime: Runtime) -> None:
+    patience = setting(settings.STALL, settings.parse_stall, runtime.link.default_stall)
+
+    @functools.cache
+    def watch() -> Callable[[], float]:
+        from .stall import Watch  # noqa: PLC0415 - most jobs never wait so long
+
+        return Watch(runtime, patience).look
+
+    def look() -> float:
+        with contextlib.suppress(Exception):  # as for a question
+            return watch()()
+        return patience
+
+    engine.watch_for_stalls(patience, look)
+    _logged_deaths.clear()
+    logging.getLogger("asyncio").addFilter(_note_logged_death)
+
+
+class Survey:
+    """Of every thread and task. `own_frame` stands for the calling thread."""
+
+    def __init__(self, own_frame: FrameType | None) -> None:
+        frames = sys._current_frames() | {threading.get_ident(): own_frame}
+        self.stacks = {thread: _stack_from(frame) for thread, frame in frames.items()}
+        self.blocked = {
+            thread: request
+            for thread, stack in self.stacks.items()
+            if (request := _blocks_on(stack)) is not None
+        }
+        loops = engine.known_loops()
+        if own_loop := asyncio._get_running_loop():
+            loops[own_loop] = threading.get_ident()
+        self.loops = {thread: loop for loop, thread in loops.items() if loop.is_running()}
+
+    def is_waiting(self, thread: int) -> bool:
+        """In `wait`, or in a loop that runs no task."""
+        loop = self.loops.get(thread)
+        return thread in self.blocked or (loop is not None and not asyncio.current_task(loop))
+
+    def activities(self, only_waits: bool = False) -> list[Activity]:
+        waits = [(request, self.stacks[thread]) for thread, request in self.blocked.items()]
+        idle: list[Stack] = []
+        for loop in self.loops.values():
             _sort_tasks(loop, waits, idle)
+        # In the order of their lines, so that like PEs give the same one first
+        found = sorted((_waiting(*wait) for wait in waits[:_MOST_ACTIVITIES]), key=_by_lines)
+        if not only_waits:
+            main = threading.get_ident()
+            awaiting = (_activity("awaiting", stack) for stack in idle[:_MOST_ACTIVITIES])
+            found += sorted(awaiting, key=_by_lines)
+            if not (found and self.is_waiting(main)):
+                found.insert(0, _activity("computing", self.stacks[main]))
+        return found + _deaths()
 
-    is_busy = _blocks_on(main) is None and (own_loop is None or asyncio.current_task(own_loop))
-    found = [_activity("computing", main)] if is_busy else []
-    found += [_waiting(*wait) for wait in waits[:_MOST_ACTIVITIES]]
-    # In the order of their lines, so that like PEs give the same one first
-    found += sorted((_activity("awaiting", stack) for stack in idle[:_MOST_ACTIVITIES]), key=str)
-    return found or [_activity("computing", main)]
+
+def _by_lines(activity: Activity) -> Any:
+    return activity["stack"]
 
 
-def _stack_from(frame: FrameType | None) -> list[FrameType]:
-    """Innermost first."""
+def _stack_from(frame: FrameType | None) -> Stack:
     return [caller for caller, _ in traceback.walk_stack(frame)] if frame else []
 
 
-def _blocks_on(stack: list[FrameType]) -> Request[Any] | None:
+def _blocks_on(stack: Stack) -> Request[Any] | None:
     waits = (frame for frame in stack if frame.f_code is Progress.sleep.__code__)
     return next((frame.f_locals["request"] for frame in waits), None)
 
 
+def is_pending(awaited: object) -> bool:
+    return isinstance(awaited, Request) and engine.state_of(awaited) == "pending"
+
+
 def _sort_tasks(
-    loop: asyncio.AbstractEventLoop,
-    waits: list[tuple[Request[Any], list[FrameType]]],
-    idle: list[list[FrameType]],
+    loop: asyncio.AbstractEventLoop, waits: list[tuple[Request[Any], Stack]], idle: list[Stack]
 ) -> None:
     """Into those that wait for pgas, and those that await something else than a task."""
-    requests, stacks = {}, {}
-    for task in asyncio.all_tasks(loop) - {asyncio.current_task(loop)}:
-        stacks[task], awaited = _unwind(task.get_coro())
-        if isinstance(awaited, Request) and engine.state_of(awaited) == "pending":
-            requests[task] = awaited
-    lines: dict[object, list[FrameType]] = {}  # a request that runs as a task has none of its own
-    for task in stacks.keys() - requests.keys():
-        children = [child for child in _awaited_by(task, stacks[task]) if child in stacks]
-        lines |= dict.fromkeys(children, stacks[task])
-        if stacks[task] and not children:
-            idle.append(stacks[task])
+    requests: dict[object, Any] = {}
+    stacks: dict[object, Stack] = {}
+    for task in asyncio.all_tasks(loop):
+        if task is not asyncio.current_task(loop):
+            stacks[task], awaited = tasks.unwind(task)
+            if is_pending(awaited):
+                requests[task] = awaited
+    lines: dict[object, Stack] = {}  # a request that runs as a task has none of its own
+    for other in stacks.keys() - requests.keys():
+        children = [child for child in tasks.awaited_by(other, stacks[other]) if child in stacks]
+        lines |= dict.fromkeys(children, stacks[other])
+        if stacks[other] and not children:
+            idle.append(stacks[other])
     waits += [(each, stacks[task] or lines.get(task, [])) for task, each in requests.items()]
 
 
-def _unwind(awaited: Any) -> tuple[list[FrameType], object]:
-    stack: list[FrameType] = []
-    while frame := getattr(awaited, "cr_frame", None):
-        stack.insert(0, frame)
-        awaited = awaited.cr_await
-    return stack, awaited
-
-
-def _awaited_by(task: Any, stack: list[FrameType]) -> list[object]:
-    """asyncio has no word for this, so it looks where gather, wait_for and TaskGroup keep them."""
-    future = task._fut_waiter
-    found = [future, *getattr(future, "_children", ())]
-    if stack and stack[0].f_globals.get("__package__") == "asyncio":
-        names = stack[0].f_locals
-        found += [names.get("fut"), *names.get("fs", ()), *getattr(names.get("self"), "_tasks", ())]
-    return found
-
-
-def _waiting(request: Request[Any], stack: list[FrameType]) -> dict[str, Any]:
-    if (wait := engine.describe(request)) is None:  # it has just finished
-        return _activity("computing", stack)
-    return _activity("in", stack) | {"call": wait[0], "awaited": wait[1]}
-
-
-def _activity(kind: str, stack: list[FrameType]) -> dict[str, Any]:
+def _activity(kind: str, stack: Stack) -> Activity:
     lines = [(frame.f_code.co_filename, frame.f_lineno or 0) for frame in stack[:_DEEPEST_STACK]]
     return {"kind": kind, "stack": lines}
+
+
+# Waits
+
+
+def _waiting(request: Request[Any], stack: Stack) -> Activity:
+    subject, condition = engine.subject_of(request), engine.condition_of(request)
+    if (wait := engine.describe(request)) is None:  # it has just finished
+        return _activity("computing", stack)
+    activity = _activity("in", stack) | {"call": wait[0], "awaited": wait[1]}
+    candidates = (subject, *(getattr(subject, at, None) for at in ("allocation", "_allocation")))
+    if allocation := next((each for each in candidates if isinstance(each, Allocation)), None):
+        activity["subject"] = _describe(allocation)
+        if isinstance(subject, engine.QueueBase):
+            activity["meeting"] = allocation.id
+        if condition is not None:
+            activity["condition"] = _describe_condition(allocation, *condition)
+    return activity
+
+
+def _describe(allocation: Allocation) -> dict[str, Any]:
+    origin = allocation.origin
+    if origin is None:
+        return {"noun": "" if allocation.members is allocation.runtime.everybody else "world.node"}
+    noun = allocation.subject
+    if len(origin.ids) == 2:  # split_2d
+        noun = ("row", "column")[origin.ids.index(allocation.id)] + " team"
+    return {"noun": noun, "stack": origin.stack, "ordinal": origin.ordinal()}
+
+
+def _describe_condition(
+    allocation: Allocation,
+    comparison: int,
+    quantifier: int,
+    kind: str,
+    n_counted: int,
+    n_unmet: int,
+    unmet: list[tuple[int, bytes, bytes]],
+) -> dict[str, Any]:
+    def describe(offset: int, wanted: bytes, present: bytes) -> tuple[str, ...]:
+        size, own_dtype = len(wanted), allocation.dtype
+        is_element = own_dtype is not None and own_dtype.itemsize == size
+        where = f"element {offset // size}" if is_element else f"byte {offset}"
+        values = np.frombuffer(wanted + present, f"{kind}{size}")
+        return "" if size == allocation.core.nbytes else where, *map(str, values)
+
+    return {
+        "cmp": _COMPARISONS[comparison],
+        "needs_all": quantifier == lib.PGAS_ALL,
+        "n_counted": n_counted,
+        "n_unmet": n_unmet,
+        "unmet": [describe(*element) for element in unmet],
+    }
+
+
+# Tasks that have died, and whose exception nobody has retrieved
+
+
+def _deaths() -> list[Activity]:
+    # `all_tasks` leaves these out, and `exception()` would count as retrieving it.
+    registry = getattr(asyncio.tasks, "_scheduled_tasks", None)
+    everyone = list(getattr(asyncio.tasks, "_all_tasks", ()) if registry is None else registry)
+    errors = [task._exception for task in everyone if task._log_traceback]
+    deaths = sorted(map(_death, errors[:_MOST_ACTIVITIES]), key=_by_lines)
+    return [*deaths, *_logged_deaths][:_MOST_DEATHS]
+
+
+def _death(error: BaseException) -> Activity:
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [(frame.f_code.co_filename, line) for frame, line in frames][::-1]
+    return {"kind": "dead", "stack": lines[:_DEEPEST_STACK], "error": summarize(error)}
+
+
+def _note_logged_death(record: logging.LogRecord) -> bool:
+    with contextlib.suppress(Exception):
+        error = record.exc_info[1] if record.exc_info else None
+        if error is not None and record.msg.startswith("Task exception was never retrieved"):
+            _logged_deaths.append(_death(error))
+    return True

@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import io
 import os
+import re
 import signal
 import sys
 
@@ -27,7 +28,19 @@ def main() -> int:
         metavar="PICTURE",
         help="a .png, .svg or .pdf file; the default is FILE with .png in place of .json",
     )
+    parser.add_argument(
+        "--from",
+        dest="start",
+        metavar="TIME",
+        type=_as_microseconds,
+        help="draw the timeline from this time since the job's start, such as 1.5 or 1500ms",
+    )
+    parser.add_argument(
+        "--to", dest="end", metavar="TIME", type=_as_microseconds, help="and up to this one"
+    )
     options = parser.parse_args()
+    if options.end is not None and options.end <= (options.start or 0):
+        parser.error("--to must be later than --from")
     picture = options.output or options.file.removesuffix(".json") + ".png"
     kind = picture.rpartition(".")[2].lower()
     if kind not in _FORMATS:
@@ -38,7 +51,7 @@ def main() -> int:
         trace = read(options.file)
         lines = list(_summary.lines(trace))
         try:
-            lines += ["", _draw(trace, picture, kind)]
+            lines += ["", _draw(trace, picture, kind, options.start, options.end)]
         finally:  # only now, so that `| head` does not cost the picture
             print(*lines, sep="\n", flush=True)
     except TraceError as error:
@@ -47,13 +60,24 @@ def main() -> int:
     return 0
 
 
-def _draw(trace: Trace, path: str, kind: str) -> str:
+def _as_microseconds(text: str) -> float:
+    found = re.fullmatch(r"\s*(\d{1,15}\.?\d*|\.\d+)\s*(s|ms|us)?\s*", text, re.ASCII)
+    if found is None:
+        raise argparse.ArgumentTypeError(
+            f"expected a time such as 1.5, 20ms or 300us, not {text!r}"
+        )
+    return float(found[1]) * {"us": 1, "ms": 1e3}.get(found[2], 1e6)
+
+
+def _draw(trace: Trace, path: str, kind: str, start: float | None, end: float | None) -> str:
+    if start is not None and start >= trace.duration_us:
+        raise TraceError(f"--from is past the job's end, at {_summary.as_time(trace.duration_us)}")
     if importlib.util.find_spec("matplotlib") is None:
         return "For a picture of the timeline and the traffic: pip install matplotlib"
     from . import _picture  # noqa: PLC0415 - Matplotlib is optional
 
     try:
-        Destination(path).write([_picture.draw(trace, kind)])
+        Destination(path).write([_picture.draw(trace, kind, start, end)])
     except OSError as error:
         raise TraceError(cannot_write("picture", path, error)) from None
     return f"The timeline and the traffic are drawn in {printable(path)}"

@@ -20,6 +20,9 @@ class Place(NamedTuple):
     waits: int
     waited_us: float
     never_ended: int
+    category: str = ""
+    calls: int = 0
+    spent_us: float = 0  # in a span
 
 
 class Traffic(NamedTuple):
@@ -45,8 +48,14 @@ class Slice(NamedTuple):
     pe: int
     start_us: float
     duration_us: float
+    name: str
     category: str
+    is_wait: bool
     never_ended: bool
+
+    @property
+    def end_us(self) -> float:
+        return self.start_us + self.duration_us
 
 
 class Gap(NamedTuple):
@@ -117,7 +126,9 @@ def _as_trace(about: dict[str, Any], events: list[dict[str, Any]]) -> Trace:
 def _as_slice(event: dict[str, Any]) -> Slice:
     times = _checked(event["ts"], float), _checked(event["dur"], float)
     never_ended = event["args"].get("outcome") == "never ended"
-    return Slice(_checked(event["pid"], int), *times, event["cat"].split(",")[0], never_ended)
+    category, *more = event["cat"].split(",")
+    labels = _checked(event["name"], str), category, "wait" in more
+    return Slice(_checked(event["pid"], int), *times, *labels, never_ended)
 
 
 def _as_gap(event: dict[str, Any]) -> Gap:
@@ -135,5 +146,6 @@ def _checked(value: Any, kind: Any) -> Any:
     elif isinstance(value, list) and typing.get_origin(kind) is list:
         return [_checked(item, *typing.get_args(kind)) for item in value]
     elif isinstance(value, dict) and hasattr(kind, "_fields"):
-        return kind(*(_checked(value[name], of) for name, of in kind.__annotations__.items()))
+        given = kind._field_defaults | value  # an older file lacks the newer fields
+        return kind(*(_checked(given[name], of) for name, of in kind.__annotations__.items()))
     raise ValueError(f"{repr(value)[:40]} is out of place")

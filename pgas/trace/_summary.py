@@ -1,7 +1,7 @@
 """A trace in a screenful of text. It reads only the totals, which no dropped event upsets."""
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from pgas_protocol.text import name_pes
 
@@ -16,12 +16,13 @@ def lines(trace: Trace) -> Iterator[str]:
     yield from _table("Never ended", ["who", "where"], _never_ended(trace))
     yield from _table("Who waited longest", ["who", "waited", "of the job", "most in"], _who(trace))
     yield from _table("Where", ["waited", "waits", "in", "longest"], _where(trace))
+    yield from _table("Spans", ["took", "times", "span", "longest"], _spans(trace))
     yield from _table("Traffic", ["from", "to", "bytes"], _traffic(trace))
 
 
 def headline(trace: Trace) -> str:
     pes = f"{len(trace.pes):,} PE" + "s" * (len(trace.pes) > 1)
-    return f"A job of {pes} {trace.ending} after {_as_time(trace.duration_us)}"
+    return f"A job of {pes} {trace.ending} after {as_time(trace.duration_us)}"
 
 
 def _caveats(trace: Trace) -> Iterator[str]:
@@ -36,7 +37,7 @@ def _caveats(trace: Trace) -> Iterator[str]:
     if dropped := sum(pe.dropped_events for pe in trace.pes):
         yield f"The timeline lacks {dropped:,} events; the totals below include them"
     if error := max(pe.clock_error_us for pe in trace.pes):
-        yield f"The hosts' clocks are aligned to within {_as_time(error)}"
+        yield f"The hosts' clocks are aligned to within {as_time(error)}"
 
 
 def _never_ended(trace: Trace) -> list[list[str]]:
@@ -53,19 +54,28 @@ def _who(trace: Trace) -> list[list[str]]:
         if pe.waited_us and pe.places:
             worst = max(pe.places, key=lambda place: place.waited_us)
             share = f"{pe.waited_us / max(trace.duration_us, pe.waited_us):.0%}"
-            most_in = f"{_label(worst)} ({_as_time(worst.waited_us)})"
-            rows.append([f"PE {number} on {pe.host}", _as_time(pe.waited_us), share, most_in])
+            most_in = f"{_label(worst)} ({as_time(worst.waited_us)})"
+            rows.append([f"PE {number} on {pe.host}", as_time(pe.waited_us), share, most_in])
     return rows
 
 
 def _where(trace: Trace) -> list[list[str]]:
+    return _ranked(trace, lambda place: (place.waited_us, place.waits))
+
+
+def _spans(trace: Trace) -> list[list[str]]:
+    return _ranked(trace, lambda place: (place.spent_us, place.calls * (place.category == "span")))
+
+
+def _ranked(trace: Trace, measure: Callable[[Place], tuple[float, int]]) -> list[list[str]]:
+    """The places of all PEs, by their time. `measure` gives that, and a count."""
     rows = []
     for label, places in _by_place(trace).items():
-        total = sum(place.waited_us for place in places.values())
-        if n_waits := sum(place.waits for place in places.values()):
-            waited, pe = max((place.waited_us, pe) for pe, place in places.items())
-            longest = f"PE {pe} ({_as_time(waited)})"
-            rows.append((total, [_as_time(total), f"{n_waits:,}", label, longest]))
+        times, counts = zip(*map(measure, places.values()), strict=True)
+        if any(counts):
+            time, pe = max(zip(times, places, strict=True))
+            longest = f"PE {pe} ({as_time(time)})"
+            rows.append((sum(times), [as_time(sum(times)), f"{sum(counts):,}", label, longest]))
     return [row for _, row in sorted(rows, reverse=True)]
 
 
@@ -106,7 +116,7 @@ def unit_for(microseconds: float) -> tuple[float, str]:
     return (1e6, "s") if microseconds >= 1e6 else (1e3, "ms") if microseconds >= 1e3 else (1, "us")
 
 
-def _as_time(microseconds: float) -> str:
+def as_time(microseconds: float) -> str:
     scale, unit = unit_for(microseconds)
     value = microseconds / scale
     return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"

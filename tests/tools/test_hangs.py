@@ -41,7 +41,7 @@ def test_a_pe_that_has_not_arrived_is_found(straggling, doing):
 def test_each_kind_of_wait_is_named():
     code = program("""
         async def main(world):
-            flag, lock = await world.zeros((), int), await world.lock()
+            flag, lock = await world.zeros((), int), await world.lock()  # made
             if world.my_pe == 1:
                 await lock.acquire()
             print(await world.reduce(1))
@@ -54,11 +54,14 @@ def test_each_kind_of_wait_is_named():
     """)
     last_line = len(code.splitlines())
     late = f"on {HOST}, which has not arrived, is in"
+    made = f"made at <string>:{line_of(code, 'made')}"
+    condition = f"waiting for the array {made} to be == 1; it is 0"
     lines, expected = status_of("1+3", code, [
-        f"PE 0 on {HOST} is in acquire at <string>:{line_of(code, 'lock')}, waiting for PE 1",
+        f"PE 0 on {HOST} is in acquire at <string>:{line_of(code, 'lock')}, waiting for PE 1 to "
+        f"release the lock {made}",
         f"PE 3 on {HOST} is in leaving the job at <string>:{last_line}, waiting for PEs 1-2",
-        f"PE 1 {late} wait_until at <string>:{line_of(code, 'flag')}",
-        f"PE 2 {late} wait_until_any at <string>:{line_of(code, 'thread')}",
+        f"PE 1 {late} wait_until at <string>:{line_of(code, 'flag')}, {condition}",
+        f"PE 2 {late} wait_until_any at <string>:{line_of(code, 'thread')}, {condition}",
         f"PE 2 {late.removesuffix('in')}awaiting at <string>:{line_of(code, 'thread')}",
     ])  # fmt: skip
     assert lines == expected
@@ -67,14 +70,19 @@ def test_each_kind_of_wait_is_named():
 def test_a_deadlock_of_locks_shows_its_cycle():
     code = program("""
         async def main(world):
-            locks = [await world.lock() for _ in range(3)]
+            locks = [await world.lock() for _ in range(3)]  # made
             await locks[world.my_pe].acquire()
             print(await world.reduce(1))
             await locks[[1, 0, 2][world.my_pe]].acquire()  # second
     """)
+    waits = [("PE 1", "2nd"), ("PE 0", "1st"), ("itself", "3rd")]
     lines, expected = status_of(3, code, [
-        f"PE {pe} on {HOST} is in acquire at <string>:{line_of(code, 'second')}, waiting for {whom}"
-        for pe, whom in enumerate(["PE 1", "PE 0", "itself"])
+        *(
+            f"PE {pe} on {HOST} is in acquire at <string>:{line_of(code, 'second')}, waiting for "
+            f"{whom} to release the {which} lock made at <string>:{line_of(code, 'made')}"
+            for pe, (whom, which) in enumerate(waits)
+        ),
+        "a cycle: PE 0 waits for PE 1, which waits for PE 0",
     ])  # fmt: skip
     assert lines == expected
 
@@ -94,7 +102,8 @@ def test_other_tasks_hide_neither_a_line_nor_the_straggler():
     late = f"PE 1 on {HOST}, which has not arrived, is"
     lines, expected = status_of("1+1", code, [
         f"PE 0 on {HOST} is in barrier at <string>:{line_of(code, 'meet')}, waiting for PE 1",
-        f"{late} in wait_until at <string>:{line_of(code, 'watch')}",
+        f"{late} in wait_until at <string>:{line_of(code, 'watch')}, waiting for the array made at "
+        f"<string>:{line_of(code, 'watch')} to be == 1; it is 0",
         f"{late} awaiting at <string>:{line_of(code, 'late')}",
     ])  # fmt: skip
     assert lines == expected

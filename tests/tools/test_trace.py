@@ -12,7 +12,8 @@ import sys
 
 import pytest
 
-from harness import DEADLINE, DOZE, PGASRUN, launch, options_for, program, read_until
+import pgas
+from harness import BOTH_LOOPS, DEADLINE, DOZE, PGASRUN, launch, options_for, program, read_until
 from pgas._tools.recording.writer import Writer
 from pgas.trace import _reading
 from pgas_protocol import journal, timeline
@@ -164,6 +165,83 @@ def test_calls_and_waits_have_their_sizes_targets_and_lines(tmp_path, layout):
     assert 10_000 <= traced.pes[0]["waited_us"] < sum(
         place["waited_us"] for place in traced.pes[0]["places"]
     ) - 20_000  # fmt: skip
+
+
+@pytest.mark.parametrize("run", ["pgas.run(main)", "asyncio.run(joined())"], ids=BOTH_LOOPS)
+def test_parked_tasks_cost_no_time_while_the_pe_computes(tmp_path, run):
+    traced = Traced(tmp_path, f"""
+        async def listen(flag):
+            await flag.wait_until("==", 1)  # listen
+        async def main(world):
+            flag = await world.zeros((), int)
+            with pgas.span("all"):  # all
+                listeners = [asyncio.create_task(listen(flag)) for _ in range(2)]
+                await asyncio.sleep(0)
+                with pgas.span("work"):  # work
+                    time.sleep(0.2)
+                for _ in range(100):
+                    with pgas.span("work"):  # slices
+                        time.sleep(0.002)
+                    await asyncio.sleep(0)
+                await asyncio.to_thread(work)
+                await asyncio.sleep(0.05)  # nothing to do
+                flag.put(1, 0)
+                await asyncio.gather(*listeners)
+        def work():
+            with pgas.span("work"):  # thread
+                time.sleep(0.2)
+        async def joined():
+            async with pgas.init() as world:
+                await main(world)
+        {run}  # and not run(main) again
+    """)  # fmt: skip
+    succeeded(traced.launch("-n", 1))
+    traced.read()
+    work = sum(traced.totals(mark, 0)["spent_us"] for mark in ("work", "slices", "thread"))
+    rest = traced.totals("all", 0)["spent_us"] - work + 100_000  # a thread may start early
+    listened = traced.totals("listen", 0)["waited_us"]
+    assert 0 < listened / 2 < rest
+    slices = [event["args"].get("waited_us", 0) for event in traced.at("listen", 0)]
+    assert sum(slices) == pytest.approx(listened)
+    others = sum(place["waited_us"] for place in traced.pes[0]["places"]) - listened
+    assert listened / 2.5 < traced.pes[0]["waited_us"] < rest + others
+
+
+def test_spans_nest_fail_and_outlast_their_pe(tmp_path):
+    traced = Traced(tmp_path, """
+        async def main(world):
+            with pgas.span("outer \\n" + "é" * 99):  # outer
+                with pgas.span("inner"):  # inner
+                    await world.barrier()  # barrier
+                try:
+                    with pgas.span("fails"):  # fails
+                        1 / 0
+                except ZeroDivisionError:
+                    pass
+                for i in range(1010):
+                    with pgas.span(f"round {i}"):
+                        pass
+                world.fence()  # last
+                os.kill(os.getpid(), signal.SIGKILL)
+    """)  # fmt: skip
+    assert traced.launch("-n", 1).returncode == 128 + signal.SIGKILL
+    traced.read()
+    [outer], [inner], [fails] = (traced.at(mark, 0) for mark in ("outer", "inner", "fails"))
+    assert (outer["cat"], outer["name"]) == ("span", "outer \\n" + "é" * 56)
+    assert outcomes([outer, inner, fails]) == ["never ended", None, "failed"]
+    barrier = traced.at("barrier", 0)[0]
+    assert outer["ts"] < inner["ts"] < barrier["ts"] < inner["ts"] + inner["dur"]
+    assert traced.totals("outer", 0)["spent_us"] == pytest.approx(outer["dur"])
+    assert traced.totals("outer", 0)["waited_us"] == 0
+    assert sum(event["name"] == "other spans" for event in traced.slices) == 13
+    assert traced.at("last", 0)
+
+
+def test_a_span_does_nothing_outside_a_trace_but_check_its_name():
+    with pgas.span("idle") as given:
+        assert given is None
+    with pytest.raises(pgas.DTypeError, match="span: name must be a str, not 3"):
+        pgas.span(3)
 
 
 @pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGSEGV])

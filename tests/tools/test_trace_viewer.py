@@ -75,6 +75,52 @@ def test_it_sums_up_and_draws_version_1(tmp_path):
     assert 10 < never_ended / collective < 25  # 5.56 s, and about 0.3 s
 
 
+def pixels_of(colour):
+    pixels = matplotlib.image.imread("t.png")[..., :3]
+    return np.isclose(pixels, to_rgb(colour), atol=0.01).all(axis=2).sum()
+
+
+def with_slices(*slices):
+    whole = json.loads(SAMPLE.read_text())
+    for name, category, start, end in slices:
+        times = {"ts": start * 1e6, "dur": (end - start) * 1e6, "args": {}}
+        whole["traceEvents"].append({"ph": "X", "pid": 0, "name": name, "cat": category, **times})
+    return whole
+
+
+def test_a_window_spreads_its_time_over_the_picture(view):
+    text, lock = json.dumps(with_slices(("acquire", "lock,wait", 0.2, 0.21))), "#cc79a7"
+    assert view(text)[0] == 0
+    in_the_whole = pixels_of(lock)
+    assert view(text, "--from", "0.19", "--to", "220ms")[1].startswith(SUMMARY)
+    assert pixels_of(lock) > 30 * in_the_whole
+    assert pixels_of(_picture._KINDS["never ended"][1]) == 0
+
+
+def test_spans_are_listed_and_drawn_and_computing_hides_a_wait(view):
+    slices = [("acquire", "lock,wait", 0, 1), ("", "computing", 0, 0.9), ("$\\x{$", "span", 0, 1)]
+    whole = with_slices(*slices, ("inner", "span", 0.5, 1))
+    span = {"name": "step", "source": "a.py:1", "category": "span", "calls": 7, "spent_us": 1e6}
+    whole["otherData"]["pes"][0]["places"] += [
+        span | {"waits": 0, "waited_us": 0, "never_ended": 0}
+    ]
+    status, out, _ = view(json.dumps(whole), "--to", "1")
+    assert (status, "  1.00 s  7      step at a.py:1  PE 0 (1.00 s)\n" in out) == (0, True)
+    assert 0.4 < pixels_of("#cc79a7") / pixels_of(_picture._SPAN_COLOURS[1]) < 0.8  # 3/40 and 1/8
+
+
+@pytest.mark.parametrize("window", [["--from", "nan"], ["--to", "0"], ["--from", "2", "--to", "1"]])
+def test_a_bad_window_is_refused(view, window, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        view(SAMPLE.read_text(), *window)
+    assert f"{window[-2]}" in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_window_past_the_end_is_refused(view):
+    complaint = "pgas.trace: --from is past the job's end, at 5.12 s\n"
+    assert view(SAMPLE.read_text(), "--from", "6") == (1, SUMMARY[:-1], complaint)
+
+
 def test_without_matplotlib_it_says_how_to_get_the_picture(view, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     advice = "For a picture of the timeline and the traffic: pip install matplotlib\n"

@@ -31,6 +31,7 @@ class Options(NamedTuple):
     chaos: str | None
     trace: str | None
     timeout: float | None
+    stall: str | None
     grace: float
     stdin: str
     shmem4py: bool
@@ -48,6 +49,7 @@ class Options(NamedTuple):
             settings.SHMEM4PY: "1" if self.shmem4py else None,
             settings.CHAOS: self.chaos,
             settings.TRACE: self.trace,
+            settings.STALL: self.stall,
         }
         return {name: value for name, value in given.items() if value is not None}
 
@@ -194,6 +196,13 @@ def _make_parser() -> tuple[_Parser, dict[str, argparse.Action]]:
         "end the job after so long, and say what each PE was doing; Ctrl-\\ only says it",
         metavar="SECONDS",
         type=parsed_by(settings.parse_seconds),
+    )
+    add(
+        "--stall",
+        "say what each PE waits for, once all have done nothing else for so long; the job goes "
+        f"on (default: {settings.DEFAULT_STALL:g}; 0 is never)",
+        metavar="SECONDS",
+        type=parsed_by(lambda text: str(settings.parse_stall(text))),
     )
     add(
         "--grace",

@@ -5,6 +5,7 @@ import errno
 import functools
 import os
 import signal
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pgas_protocol.clocks import Clock
@@ -19,13 +20,15 @@ from ..output.last_words import LastWords
 from ..output.merger import Merger
 from ..planning.placement import Share
 from ..planning.plan import Plan
-from . import inquiry
 from .ending import GRACE, Ending
-from .inquiry import Activity, Inquiry
 from .rendezvous import Rendezvous
 from .verdict import Error, Verdict, checked_status, status_of
 
 if TYPE_CHECKING:
+    from pgas_protocol.hangs import Activity
+
+    from .inquiry import Inquiry
+    from .stall import Stall
     from .tracing import Trace
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -47,6 +50,7 @@ class Supervisor(Listener):
         self._alive = set(range(plan.layout.n_pes))
         self._last_words = LastWords(self._loop, lambda pe, data: self._merger.feed(pe, 1, data))
         self._inquiry: Inquiry | None = None
+        self._stall: Stall | None = None
         self._has_timed_out = self._has_lost_trace = False
         self._in_job: set[int] = set()
         self._bereaved: set[int] = set()  # PEs that have had PeerError since SIGTERM
@@ -156,25 +160,45 @@ class Supervisor(Listener):
         self._inquire()
 
     def _inquire(self) -> None:
+        from .inquiry import Inquiry  # noqa: PLC0415 - most jobs do without
+
         is_running = not (self._unready or self._ending.is_stopping) and self._alive
         if is_running and (self._inquiry is None or self._inquiry.is_over):
             self._inquiry = Inquiry(self._loop, self._unfinished, self._alive, self._conclude)
 
-    def _conclude(self, activities: dict[int, list[Activity]]) -> None:
+    def _conclude(self, activities: dict[int, list["Activity"]]) -> None:
         if self._ending.has_failed or not self._unfinished:
             return  # the verdict says more
+        heading = f"timed out after {self._plan.timeout:g} s" if self._has_timed_out else "status"
+        self._report(heading, activities)
+        if self._has_timed_out:
+            self._ending.stop(_TIMED_OUT)
+
+    def _on_stall(self, pe: int, message: dict[str, Any], answer: Callable[[], None]) -> None:
+        from .stall import Stall  # noqa: PLC0415 - most jobs do without
+
+        self._stall = self._stall or Stall(self._alive)
+        activities = self._stall.hear(pe, message, answer)
+        if activities is not None and not (self._ending.has_failed or self._ending.is_stopping):
+            heading = f"the job seems to hang; every PE has waited for {message['seconds']:g} s"
+            self._report(heading, activities)
+
+    def _report(self, heading: str, activities: dict[int, list["Activity"]]) -> None:
+        from pgas_protocol.hangs import Activity, report  # noqa: PLC0415 - most jobs do without
+
         absent = self._rendezvous.absent()
         for pe in range(self._layout.n_pes):
             if pe not in self._alive:
                 activities[pe] = [Activity("no longer running")]
             elif absent and pe not in absent:
-                activities[pe] = [Activity("in init", absent)]
+                activities[pe] = [Activity("in init", absent, "init")]
             elif not activities[pe]:
                 activities[pe] = [Activity("silent: stopped, or without pgas imported")]
-        heading = f"timed out after {self._plan.timeout:g} s" if self._has_timed_out else "status"
-        self._merger.say(as_line(f"{heading}:") + inquiry.report(activities, self._layout.describe))
-        if self._has_timed_out:
-            self._ending.stop(_TIMED_OUT)
+        lines = [
+            f"{heading}:",
+            *(f"  {line}" for line in report(activities, self._layout.describe)),
+        ]
+        self._merger.say("".join(map(as_line, lines)))
 
     # News from the hosts
 
@@ -193,7 +217,7 @@ class Supervisor(Listener):
     def on_message(self, pe: int, message: dict[str, Any]) -> None:
         try:
             self._on_message(pe, message)
-        except (ValueError, KeyError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError):
             self._verdict.note_error(pe, Error("stray data on its link to pgasrun"))
             self._ending.fail(grace=0)
 
@@ -263,6 +287,8 @@ class Supervisor(Listener):
                     self._loop.cancel(self._end_broken_job)
             case "nudge":
                 answer(value=None)
+            case "stalled":
+                self._on_stall(pe, message, lambda: answer(value=None))
             case _:
                 self._on_report(pe, message)
                 answer(value=None)

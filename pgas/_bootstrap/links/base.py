@@ -34,6 +34,7 @@ class Link:
 
     my_pe = 0
     n_pes = 1
+    default_stall = 0.0
     _in_barrier = False
     _last_act: Callable[[], None] | None = None
 
@@ -73,6 +74,19 @@ class Link:
 
     def report_failure(self, error: BaseException) -> None:
         """This PE is leaving by an exception. Returns once the launcher knows."""
+
+    def report_stall(
+        self, seconds: float, activities: list[dict[str, Any]], is_confirmed: bool
+    ) -> Generator[object, None, None]:
+        """This PE is stuck. No step blocks, and they end if the launcher wants it confirmed."""
+        from pgas_protocol import hangs, text  # noqa: PLC0415 - most jobs never wait so long
+
+        own = {self.my_pe: [hangs.Activity.from_json(fields) for fields in activities]}
+        lines = "; ".join(hangs.report(own, "PE {}".format))
+        sys.stderr.write(text.printable(f"pgas: after {seconds:g} s of waiting, {lines}") + "\n")
+        sys.stderr.flush()
+        while True:
+            yield None
 
     def end_job(self, status: int) -> NoReturn:
         """End every PE, with its output flushed."""

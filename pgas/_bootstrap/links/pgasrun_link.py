@@ -8,11 +8,11 @@ import socket
 import sys
 import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from types import TracebackType
 from typing import Any, NoReturn
 
-from pgas_protocol import startup
+from pgas_protocol import settings, startup
 
 from ..._errors import PeerError
 from . import signals
@@ -20,6 +20,8 @@ from .base import Joining, Link, block_on, causes, flush_output, summarize, unca
 
 
 class PgasrunLink(Link):
+    default_stall = settings.DEFAULT_STALL
+
     def __init__(self, address: startup.Address) -> None:
         self.my_pe, self.n_pes = address.pe, address.n_pes
         self._socket = socket.socket(fileno=address.fd)
@@ -67,6 +69,13 @@ class PgasrunLink(Link):
 
     def report_failure(self, error: BaseException) -> None:
         self._report("failed", error=_describe(error))
+
+    def report_stall(
+        self, seconds: float, activities: list[dict[str, Any]], is_confirmed: bool
+    ) -> Generator[object, None, None]:
+        yield from self._ask(
+            "stalled", seconds=seconds, activities=activities, is_confirmed=is_confirmed
+        )
 
     def end_job(self, status: int) -> NoReturn:
         flush_output()  # now, since the launcher may stop this PE before it answers

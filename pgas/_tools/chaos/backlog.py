@@ -6,7 +6,6 @@ is up. It then starts as soon as fences and pauses allow. All of this is under t
 
 import itertools
 import math
-import sys
 import threading
 import time
 import weakref
@@ -15,12 +14,15 @@ from typing import Any
 
 from ..._binding import Request, engine, lib
 from ..._errors import PgasError, label
+from ..._runtime.allocation import Allocation
 from ..._runtime.condition import NOT_YET, when
 from ..._runtime.progress import ALL_TOPICS, LONGEST_NAP, Progress
 from ..lines import Site, calling_site
 from .dice import Dice
 from .order import Fences, worst_order
 from .parcel import Parcel
+from .scrutiny import Scrutiny, Turns
+from .witness import Complaints
 
 _MOST_PARCELS = 512
 _MOST_NBYTES: int = lib.PGAS_NET_ROOM
@@ -37,12 +39,15 @@ class Backlog:
         self._parcels: dict[Parcel, None] = {}  # all that are not complete, oldest first
         self._wanted: dict[Parcel, None] = {}  # some of them, in the order of their starts
         self._nbytes = 0
-        self._reported: set[Site] = set()
+        self._complaints, self._turns = Complaints(), Turns()
         self._is_advancing = self._is_closed = False
         self._alarm = math.inf
         self._torn_until = 0.0  # nothing starts within a tear, which would undo the chosen order
         self._lock = threading.Condition(progress.lock)
         threading.Thread(target=self._run_courier, name="pgas-chaos", daemon=True).start()
+
+    def scrutinize(self, team: Allocation, name: str) -> Scrutiny:
+        return Scrutiny(self._turns, self._complaints, team, name)
 
     # Transfers
 
@@ -195,11 +200,10 @@ class Backlog:
         self._complete(parcel)
 
     def _start_piece(self, parcel: Parcel) -> None:
-        if complaint := parcel.complaint():
-            # At once, since the wrong data may well end the job before this PE can raise.
-            if parcel.site not in self._reported:
-                self._reported.add(parcel.site)
-                print(f"pgas --chaos: {complaint}", file=sys.stderr, flush=True)
+        if parcel.value_has_changed():
+            complaint = self._complaints.of_changed_value(
+                parcel.name, parcel.site, "transfer", "Await the transfer or a quiet first"
+            )
             self._fail(parcel, complaint)
         parcel.start_piece()
         if parcel.pieces:

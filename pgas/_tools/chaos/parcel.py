@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from ..._binding import Request, engine, lib
-from ..._errors import PgasError, label
 from ..facts import Facts
 from ..lines import Site
 from .witness import Witness
@@ -60,16 +59,10 @@ class Parcel:
     def has_landed(self, spin: bool) -> bool:
         return all(engine.has_succeeded(request, spin) for request in self._started)
 
-    def complaint(self) -> PgasError | None:
+    def value_has_changed(self) -> bool:
         """It looks just once, before the start, since a transfer may write over its own value."""
         witness, self._witness = self._witness, None
-        if witness is None or not witness.has_changed():
-            return None
-        error = PgasError(
-            f"the value array of the call at {self.site.file}:{self.site.line} was changed before "
-            "the transfer was complete. Await the transfer or a quiet first, or pass a copy"
-        )
-        return label(error, self.name)
+        return witness is not None and witness.has_changed()
 
     def deliver(self) -> None:
         if self._transfer is not None and self.error is None:

@@ -1,10 +1,13 @@
-"""Noticing that a `value` array has changed."""
+"""Noticing that a `value` array has changed, and saying so."""
 
+import sys
 import zlib
 
 import numpy as np
 
 from ..._arguments.values import Array
+from ..._errors import PgasError, label
+from ..lines import Site
 
 _CHUNK = 1 << 16  # elements
 
@@ -16,6 +19,23 @@ class Witness:
 
     def has_changed(self) -> bool:
         return _checksum(self.array) != self._checksum
+
+
+class Complaints:
+    def __init__(self) -> None:
+        self._printed: set[Site] = set()
+
+    def of_changed_value(self, name: str, site: Site, operation: str, remedy: str) -> PgasError:
+        """It is printed at once, since the wrong data may end the job before this PE can raise."""
+        error = PgasError(
+            f"the value array of the call at {site.file}:{site.line} was changed before the "
+            f"{operation} was complete. {remedy}, or pass a copy"
+        )
+        label(error, name)
+        if site not in self._printed:
+            self._printed.add(site)
+            print(f"pgas --chaos: {error}", file=sys.stderr, flush=True)
+        return error
 
 
 def _checksum(array: Array, so_far: int = 0) -> int:

@@ -2,6 +2,7 @@
 
 writer      the rows of this PE's journal, whose geometry is in `pgas_protocol.journal`
 recorder    calls and waits, as events
+occupation  whether the PE computes while some of its tasks wait
 volumes     the bytes and targets of a call
 gathering   the file, in a job that pgasrun has not started
 """

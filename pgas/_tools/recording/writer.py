@@ -10,6 +10,7 @@ from pgas_protocol.journal import EVENT, HEADER, PLACE, PLACE_TOTALS, TRAFFIC, E
 from ..lines import UNKNOWN, Line
 
 _PLACES_KEPT_BACK = 128  # more than there are operations, so each can have one with no line
+_MOST_SPAN_PLACES = 1000
 _LARGEST = 2**63 - 1
 
 
@@ -25,7 +26,7 @@ class Place:
     waits: int = 0
     waited: int = 0
     n_open: int = 0
-    sum_of_starts: int = 0  # of the open waits
+    open_since: int = 0
 
 
 class Writer:
@@ -36,7 +37,10 @@ class Writer:
         self._places: dict[tuple[str, str, Line], Place] = {}
         self._free_rows: list[int] = []
         self._latest: Event | None = None
-        self._n_wait_rows = self._n_events = self._n_open = self._waited = self._waiting_since = 0
+        self._n_wait_rows = self._n_events = self._waited = self._waiting_since = 0
+        self._waiting_places: set[Place] = set()
+        self._do_waits_count = True
+        self._n_span_places = 0
 
     def place(self, category: str, name: str, line: Line) -> Place:
         key = (category, name, line)
@@ -51,6 +55,17 @@ class Writer:
             row = PLACE.pack(0, 0, 0, 0, 0, 0, line[1], category.encode(), name.encode(), path)
             self._write(self._geometry.places + number * PLACE.size, row)
         return self._places[key]
+
+    def place_of_span(self, name: str, line: Line) -> Place:
+        """A program may make up a new name for each round, and the calls need places too."""
+        encoded = name.encode(errors="backslashreplace")[: journal.LONGEST_NAME]
+        key = ("span", encoded.decode(errors="ignore"), line)
+        if key not in self._places:
+            is_full = len(self._places) >= journal.MOST_PLACES - _PLACES_KEPT_BACK
+            if is_full or self._n_span_places == _MOST_SPAN_PLACES:
+                return self.place("span", "other spans", UNKNOWN)
+            self._n_span_places += 1
+        return self.place(*key)
 
     def add_traffic(self, pe: int, sent: int, fetched: int) -> None:
         at = self._geometry.traffic + pe // self._geometry.block * TRAFFIC.size
@@ -73,28 +88,51 @@ class Writer:
 
     def open_wait(self, place: Place, event: Event) -> int | None:
         """Gives its row, if there was one to spare."""
+        place.waits += 1
+        self._count_waits(place, 1, event.waiting_since)
+        return self._open(place, event)
+
+    def close_wait(self, place: Place, event: Event, row: int | None) -> None:
+        self._count_waits(place, -1, event.end)
+        self._close(place, event, row)
+
+    def open_span(self, place: Place, event: Event) -> int | None:
+        """Its place adds up its time as if it were a wait, and the header does not."""
+        place.calls += 1
+        _tally(place, 1, event.start, goes_on=True)
+        return self._open(place, event)
+
+    def close_span(self, place: Place, event: Event, row: int | None) -> None:
+        _tally(place, -1, event.end, goes_on=True)
+        self._close(place, event, row)
+
+    @property
+    def has_open_waits(self) -> bool:
+        return bool(self._waiting_places)
+
+    def let_waits_count(self, do_count: bool, now: int) -> None:
+        self._do_waits_count = do_count
+        for place in list(self._waiting_places):
+            self._count_waits(place, 0, now)
+            self._publish(place)
+
+    def _count_waits(self, place: Place, change: int, now: int) -> None:
+        _tally(place, change, now, self._do_waits_count)
+        (self._waiting_places.add if place.n_open else self._waiting_places.discard)(place)
+        self._waited += now - (self._waiting_since or now)
+        self._waiting_since = now if self._waiting_places and self._do_waits_count else 0
+
+    def _open(self, place: Place, event: Event) -> int | None:
         if not self._free_rows and self._n_wait_rows < journal.MOST_WAITS:
             self._free_rows.append(self._geometry.waits + self._n_wait_rows * EVENT.size)
             self._n_wait_rows += 1
         row = self._free_rows.pop() if self._free_rows else None
         if row is not None:
             self._write(row, EVENT.pack(*event))
-        place.waits += 1
-        place.n_open += 1
-        place.sum_of_starts += event.waiting_since
-        self._n_open += 1
-        self._waiting_since = self._waiting_since or event.waiting_since
         self._publish(place)
         return row
 
-    def close_wait(self, place: Place, event: Event, row: int | None) -> None:
-        place.waited = min(place.waited + event.end - event.waiting_since, _LARGEST)
-        place.n_open -= 1
-        place.sum_of_starts -= event.waiting_since
-        self._n_open -= 1
-        if not self._n_open:
-            self._waited += event.end - self._waiting_since
-            self._waiting_since = 0
+    def _close(self, place: Place, event: Event, row: int | None) -> None:
         self._append(event)
         self._publish(place)
         if row is not None:
@@ -108,8 +146,8 @@ class Writer:
         self._write(self._geometry.events + row * EVENT.size, EVENT.pack(*event))
 
     def _publish(self, place: Place) -> None:
-        open_since = place.sum_of_starts // (place.n_open or 1)
-        totals = (place.calls, place.nbytes, place.waits, place.waited, place.n_open, open_since)
+        times = (place.waited, place.n_open, place.open_since)
+        totals = (place.calls, place.nbytes, place.waits, *times)
         self._write(self._geometry.places + place.number * PLACE.size, PLACE_TOTALS.pack(*totals))
         counts = (len(self._places), self._n_wait_rows, self._n_events)
         self._write(0, HEADER.pack(*counts, self._waited, self._waiting_since))
@@ -117,3 +155,10 @@ class Writer:
     def _write(self, at: int, row: bytes) -> None:
         """In one copy; `pack_into` would clear the row first."""
         self._memory[at : at + len(row)] = row
+
+
+def _tally(place: Place, change: int, now: int, goes_on: bool) -> None:
+    """Brings its time up to now, and changes the number that are open."""
+    place.waited = min(place.waited + place.n_open * (now - (place.open_since or now)), _LARGEST)
+    place.n_open += change
+    place.open_since = now if place.n_open and goes_on else 0

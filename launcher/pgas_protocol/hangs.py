@@ -1,0 +1,170 @@
+"""The hang report: from what each PE says that it is doing, to lines with like PEs grouped."""
+
+import graphlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .sources import is_the_users
+from .text import name_pes
+
+_MOST_ACTIVITIES_SHOWN = 3  # for one PE, besides its dead tasks
+_MOST_VARIANTS_SHOWN = 4  # of one wait's values, on different PEs
+_LONGEST_CYCLE_SHOWN = 8
+
+
+class Activity(NamedTuple):
+    doing: str  # goes after "is"
+    awaited: frozenset[int] = frozenset()
+    meeting: int | str | None = None  # the same for all PEs in collectives of one team
+    subject: str = ""  # the team, lock or array that it is on
+    condition: str = ""
+    is_wait: bool = False
+    is_death: bool = False  # then `doing` goes after "has"
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Activity":
+        """Raises ValueError, LookupError or TypeError for what no PE would say."""
+        where = at(fields["stack"])
+        if fields["kind"] == "dead":
+            return cls(f"a task that died{where} of {fields['error']}", is_death=True)
+        if fields["kind"] != "in":
+            return cls(fields["kind"] + where)
+        call, subject = fields["call"], _name(**fields.get("subject", {"noun": ""}))
+        return cls(
+            f"in {call}{where}",
+            frozenset(map(int, fields["awaited"])),
+            call if call == "leaving the job" else fields.get("meeting"),
+            subject,
+            _spell_out(subject, **fields["condition"]) if "condition" in fields else "",
+            is_wait=True,
+        )
+
+
+def at(stack: Iterable[Sequence[Any]]) -> str:
+    """The innermost line of the user's own, if there is one."""
+    lines = sorted(stack, key=lambda line: not is_the_users(line[0]))
+    if not lines:
+        return ""
+    path, number = lines[0]
+    return f" at {str(path).removeprefix(os.environ.get('PWD', '') + '/')}:{number}"
+
+
+def _name(noun: str, stack: Sequence[Sequence[Any]] = (), ordinal: int = 0) -> str:
+    if not stack:
+        return noun
+    if ordinal and at(stack) == at(stack[:1]):  # it counts the calls of the innermost line
+        suffix = {1: "st", 2: "nd", 3: "rd"}.get(ordinal % 10 * (ordinal % 100 // 10 != 1), "th")
+        noun = f"{ordinal}{suffix} {noun}"
+    return f"the {noun} made{at(stack)}"
+
+
+def _spell_out(
+    array: str, cmp: str, needs_all: bool, n_counted: int, n_unmet: int, unmet: list[list[str]]
+) -> str:
+    """Each that is unmet has its place, unless it is the whole array; its goal; and its value."""
+    if not unmet:
+        return f"{array}, whose condition has just been met"
+    if n_counted == 1:
+        [(place, wanted, present)] = unmet
+        return f"{f'{place} of ' * bool(place)}{array} to be {cmp} {wanted}; it is {present}"
+    goals = {wanted for _, wanted, _ in unmet}
+    goal = f"{cmp} {min(goals)}" if len(goals) == 1 else f"{cmp} their values"
+    values = [
+        f"{place} is {present}" + f" (not {cmp} {wanted})" * (len(goals) > 1)
+        for place, wanted, present in unmet
+    ]
+    if n_unmet > len(unmet):
+        values.append(f"and {n_unmet - len(unmet):,} more fall short")
+    which = "all" if needs_all else "any of"
+    return f"{which} {n_counted:,} elements of {array} to be {goal}; {', '.join(values)}"
+
+
+def report(activities: Mapping[int, list[Activity]], describe: Callable[[int], str]) -> list[str]:
+    """`describe` names one PE, with its host."""
+    groups = _group(activities)
+    late = {pe for group in groups if group.activity.meeting for pe in group.activity.awaited}
+    lines = []
+    for activity, pes in groups:
+        who = describe(min(pes)) if len(pes) == 1 else name_pes(pes)
+        is_, has = ("is", "has") if len(pes) == 1 else ("are", "have")
+        if activity.is_death:
+            lines.append(f"{who} {has} {activity.doing}")
+            continue
+        if pes <= late and not activity.awaited:
+            who += f", which {has} not arrived,"
+        lines.append(f"{who} {is_} {activity.doing}{_details(activity, pes)}")
+    busy = {pe for pe, own in activities.items() if not all(a.is_wait or a.is_death for a in own)}
+    return [*lines, *_cycle(groups, busy)]
+
+
+def _details(activity: Activity, pes: set[int]) -> str:
+    if activity.condition:
+        return f", waiting for {activity.condition}"
+    on = f", on {activity.subject}" * bool(activity.subject)
+    if not activity.awaited:
+        return on
+    whom = "itself" if activity.awaited == pes and len(pes) == 1 else name_pes(activity.awaited)
+    if on and activity.doing.startswith(("in acquire", "in set_lock")):
+        return f", waiting for {whom} to release {activity.subject}"
+    return f", waiting for {whom}{on}"
+
+
+class _Group(NamedTuple):
+    activity: Activity
+    pes: set[int]
+
+
+def _group(activities: Mapping[int, list[Activity]]) -> list[_Group]:
+    """Those that wait for somebody come first, and dead tasks last."""
+    groups: dict[Activity, set[int]] = {}
+    awaited: dict[Activity, set[int]] = {}
+    arrived: dict[object, set[int]] = {}
+    variants: dict[str, set[str]] = {}
+    for pe in sorted(activities):
+        for activity in _shown(activities[pe]):
+            key = activity._replace(awaited=frozenset()) if activity.meeting else activity
+            if key.condition:
+                seen = variants.setdefault(key.doing, set())
+                if len(seen) < _MOST_VARIANTS_SHOWN:
+                    seen.add(key.condition)
+                elif key.condition not in seen:
+                    key = key._replace(condition="other values", subject="")
+            groups.setdefault(key, set()).add(pe)
+            awaited.setdefault(key, set()).update(activity.awaited)
+            if key.meeting:
+                arrived.setdefault(key.meeting, set()).add(pe)
+    # Those that have arrived only pass on the news of the rest.
+    found = [
+        _Group(key._replace(awaited=frozenset(awaited[key] - arrived.get(key.meeting, set()))), pes)
+        for key, pes in groups.items()
+    ]
+    return sorted(found, key=lambda group: (group.activity.is_death, not group.activity.awaited))
+
+
+def _shown(activities: list[Activity]) -> Iterator[Activity]:
+    """Many tasks at one line must not crowd out the one at another."""
+    living = [activity for activity in dict.fromkeys(activities) if not activity.is_death]
+    firsts = {activity.doing: activity for activity in reversed(living)}
+    living.sort(key=lambda activity: firsts[activity.doing] is not activity)
+    yield from living[:_MOST_ACTIVITIES_SHOWN]
+    yield from (activity for activity in activities if activity.is_death)
+
+
+def _cycle(groups: list[_Group], busy: set[int]) -> Iterator[str]:
+    """One, among the PEs that do nothing but wait. A group is a node too, to keep edges few."""
+    graph = graphlib.TopologicalSorter[int | Activity]()
+    for activity, pes in groups:
+        graph.add(activity, *sorted(activity.awaited - pes))
+        for pe in sorted(pes - busy):
+            graph.add(pe, activity)
+    try:
+        graph.prepare()
+    except graphlib.CycleError as error:
+        cycle = [node for node in error.args[1][:0:-1] if isinstance(node, int)]
+        start = cycle.index(min(cycle))
+        first, *others = cycle[start:] + cycle[:start]
+        steps = [f"PE {pe}" for pe in others[:_LONGEST_CYCLE_SHOWN]]
+        if len(others) > len(steps):
+            steps[-1] += f", and so on through {len(others) - len(steps):,} more to the last"
+        yield f"a cycle: PE {first} waits for " + ", which waits for ".join([*steps, f"PE {first}"])

@@ -1,0 +1,146 @@
+"""`--stall`: telling the launcher that nothing but pgas can wake this PE, and that it does not.
+
+The engine calls `look` from a waiting thread, once no wait has moved for long enough. Whatever is
+not known to be idle counts as busy, since a false report is worse than none.
+"""
+
+import asyncio
+import contextlib
+import gc
+import os
+import re
+import socket
+import stat
+import sys
+import threading
+from collections.abc import Generator, Iterator
+from typing import Any
+
+from .._binding import engine
+from .._runtime.runtime import Runtime
+from . import tasks
+from .whereabouts import Stack, Survey, is_pending
+
+_TIME_BETWEEN_POLLS = 0.1  # seconds
+_HELPER_THREADS = ("pgas-chaos", "tqdm_monitor")
+# The engine's own, and those that only end a wait: of `timeout`, `wait_for` and `wait`
+_IDLE_TIMERS = re.compile(r"\b(on_timer|_on_timeout|_release_waiter)\b")
+
+
+class Watch:
+    def __init__(self, runtime: Runtime, patience: float) -> None:
+        self._runtime, self._patience = runtime, patience
+        self._n_moves = -1
+        self._notice: Generator[object, None, None] | None = None
+
+    def look(self) -> float:
+        """Gives the time until the next look."""
+        n_moves = engine.count_moves()
+        notice, self._notice = self._notice, None
+        is_same_stall = notice is not None and n_moves == self._n_moves
+        if notice is not None and is_same_stall and self._goes_on(notice):
+            return _TIME_BETWEEN_POLLS
+        survey, network = Survey(sys._getframe()), self._runtime.network
+        if not _is_stuck(survey) or (network and network.busy_peers()):
+            return max(self._patience / 4, _TIME_BETWEEN_POLLS)
+        activities = survey.activities(only_waits=True)
+        if engine.count_moves() == n_moves:  # another thread may have run meanwhile
+            self._n_moves = n_moves
+            link = self._runtime.link
+            self._goes_on(link.report_stall(self._patience, activities, is_same_stall))
+        return _TIME_BETWEEN_POLLS
+
+    def _goes_on(self, notice: Generator[object, None, None]) -> bool:
+        with contextlib.suppress(StopIteration):
+            next(notice)
+            self._notice = notice
+        return self._notice is not None
+
+
+def _is_stuck(survey: Survey) -> bool:
+    helpers = {each.ident for each in threading.enumerate() if each.name in _HELPER_THREADS}
+    # A loop whose thread is blocked does nothing, whatever it has to do.
+    loops = [loop for thread, loop in survey.loops.items() if thread not in survey.blocked]
+    return all(
+        survey.is_waiting(thread) or thread in helpers or _waits_for_threads(stack)
+        for thread, stack in survey.stacks.items()
+    ) and all(map(_is_idle, loops))
+
+
+def _waits_for_threads(stack: Stack) -> bool:
+    """As in `join`, `Queue.get` or a pool with no work. Only another thread can end that."""
+    module, function = stack[0].f_globals.get("__name__"), stack[0].f_code.co_name
+    if module == "threading" and function in ("wait", "join", "_wait_for_tstate_lock"):
+        return stack[0].f_locals["timeout"] in (None, -1)
+    return (module, function) == ("concurrent.futures.thread", "_worker")
+
+
+def _is_idle(loop: asyncio.AbstractEventLoop) -> bool:
+    return (
+        all(map(_waits_for_pgas, asyncio.all_tasks(loop)))
+        and all(_IDLE_TIMERS.search(name) for name in _names_of_timers(loop))
+        and not _listens(loop)
+    )
+
+
+def _waits_for_pgas(task: asyncio.Task[Any]) -> bool:
+    """Or for other tasks and threads, which are looked at in their turn."""
+    if not tasks.is_suspended(task):
+        return False
+    stack, awaited = tasks.unwind(task)
+    if is_pending(awaited) or any(frame.f_code.co_name == "_wait_for_one" for frame in stack):
+        return True  # the latter is `as_completed`
+    return all(
+        future.done()
+        or isinstance(future, asyncio.Task)
+        or tasks.is_an_executors(future)
+        or tasks.has_callback(future, "_outer_done_callback")  # `shield`
+        for future in tasks.awaited_by(task, stack)
+    )
+
+
+def _names_of_timers(loop: Any) -> list[str]:
+    """Of their callbacks."""
+    if hasattr(loop, "_scheduled"):
+        timers = [timer for timer in loop._scheduled if not timer.cancelled()]
+        return [getattr(timer._callback, "__name__", "") for timer in timers]
+    # uvloop keeps them in a set that only the garbage collector is shown.
+    sets = [part for part in gc.get_referents(loop) if isinstance(part, set)]
+    return [repr(item) for part in sets for item in part if type(item).__name__ == "TimerHandle"]
+
+
+def _listens(loop: Any) -> bool:
+    """To a socket, a pipe or a terminal. A server has no task until a client comes."""
+    n_socket_pairs = 0
+    for fd in _watched_descriptors(loop):
+        status = os.fstat(fd)
+        if stat.S_ISSOCK(status.st_mode):
+            n_socket_pairs += 1
+            if n_socket_pairs > 1 or _has_address(fd):  # each loop has one pair, to wake itself
+                return True
+        elif stat.S_ISCHR(status.st_mode) or (stat.S_ISFIFO(status.st_mode) and _leads_out(fd)):
+            return True
+    return False
+
+
+def _watched_descriptors(loop: Any) -> Iterator[int]:
+    epoll = loop._get_backend_id() if hasattr(loop, "_get_backend_id") else loop._selector.fileno()
+    with open(f"/proc/self/fdinfo/{epoll}") as info:
+        return map(int, re.findall(r"^tfd: *(\d+)", info.read(), re.MULTILINE))
+
+
+def _has_address(fd: int) -> bool:
+    probe = socket.SocketType(fileno=fd)
+    try:
+        return bool(probe.getsockname() or probe.getpeername())
+    finally:
+        probe.detach()
+
+
+def _leads_out(pipe: int) -> bool:
+    """uvloop has a pipe to itself."""
+    name, n_ends = os.readlink(f"/proc/self/fd/{pipe}"), 0
+    for fd in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            n_ends += os.readlink(f"/proc/self/fd/{fd}") == name
+    return n_ends < 2

@@ -1,0 +1,308 @@
+"""--stall: a job that is stuck says so by itself, and one that has anything to do does not."""
+
+import concurrent.futures
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from harness import DEADLINE, HOST, PGASRUN, launch, options_for, program, read_until
+from pgas_protocol import hangs
+from pgas_protocol.hangs import Activity
+from pgasrun.supervising.stall import Stall
+from remote_shell import Cluster
+
+HEADING = "pgasrun: the job seems to hang; every PE has waited for 0.1 s:"
+
+
+def at(code, mark):
+    [number] = [i for i, line in enumerate(code.splitlines(), 1) if line.endswith(f"# {mark}")]
+    return f"at <string>:{number}"
+
+
+@contextlib.contextmanager
+def running(*command, **variables):
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=os.environ | variables, **pipes) as job:
+        try:
+            yield job
+        finally:
+            job.kill()
+
+
+def report_of(options, code):
+    with running(*PGASRUN, *map(str, options), "--stall", "0.1", "-c", code) as job:
+        text = read_until(job.stderr.fileno(), b"pgasrun:   ").decode()
+        assert job.poll() is None, text
+    heading, *lines = text[text.find("pgasrun: ") :].splitlines()
+    assert heading == HEADING, text
+    return [line.removeprefix("pgasrun:   ").replace(f" on {HOST}", "") for line in lines]
+
+
+CYCLE = "a cycle: PE 0 waits for PE 1, which waits for PE 0"
+
+
+@pytest.mark.parametrize("layout", [2, "1+1"])
+def test_locks_are_told_apart_even_if_one_line_made_them(layout):
+    code = program("""
+        async def main(world):
+            locks = [await world.lock() for _ in range(2)]  # made
+            async with locks[world.my_pe]:
+                await world.barrier()
+                await locks[1 - world.my_pe].acquire()  # stuck
+    """)
+    made, stuck = at(code, "made"), at(code, "stuck")
+    assert report_of(options_for(layout), code) == [
+        f"PE 0 is in acquire {stuck}, waiting for PE 1 to release the 2nd lock made {made}",
+        f"PE 1 is in acquire {stuck}, waiting for PE 0 to release the 1st lock made {made}",
+        CYCLE,
+    ]
+
+
+@pytest.mark.parametrize("layout", [2, "1+1"])
+def test_teams_are_told_apart_with_no_loop(layout):
+    code = program("""
+        with pgas.init() as world:
+            row, _ = world.split_2d(2).wait()  # grid
+            team = world.split(0).wait()  # split
+            (team if world.my_pe else row).barrier().wait()  # stuck
+    """)
+    stuck = f"is in barrier {at(code, 'stuck')}, waiting for"
+    assert report_of(options_for(layout), code) == [
+        f"PE 0 {stuck} PE 1, on the row team made {at(code, 'grid')}",
+        f"PE 1 {stuck} PE 0, on the team made {at(code, 'split')}",
+        CYCLE,
+    ]
+
+
+def test_waits_give_their_conditions_and_values_however_they_are_reached():
+    code = program("""
+        import contextlib
+        @contextlib.asynccontextmanager
+        async def once_set(a):
+            yield await a.wait_until("<", -1.5, index=3)  # generator
+        async def main(world):
+            flag = await world.full((), 7, np.int8)  # flag
+            a = await world.array([1.0, 0, 1, 0.25])  # row
+            if world.my_pe == 0:
+                await asyncio.wait_for(flag.wait_until("==", 41), 999)  # timed
+            elif world.my_pe == 1:
+                async with asyncio.TaskGroup() as group, once_set(a):
+                    pass
+            else:
+                await asyncio.to_thread(lambda: a.wait_until_all(">=", 1).wait())  # thread
+        async def on_the_standard_loop():
+            async with pgas.init() as world:
+                await main(world)
+        asyncio.run(on_the_standard_loop())  # not pgas.run(main)
+    """)
+    flag, row = (f"the array made {at(code, name)}" for name in ("flag", "row"))
+    assert report_of(["-n", 3], code) == [
+        f"PE 0 is in wait_until {at(code, 'timed')}, waiting for {flag} to be == 41; it is 7",
+        f"PE 1 is in wait_until {at(code, 'generator')}, waiting for element 3 of {row} to be "
+        "< -1.5; it is 0.25",
+        f"PE 2 is in wait_until_all {at(code, 'thread')}, waiting for all 4 elements of {row} to "
+        "be >= 1.0; element 1 is 0.0, element 3 is 0.25",
+    ]
+
+
+def test_a_task_that_has_died_is_shown_whether_it_was_kept_or_not(tmp_path):
+    code = program("""
+        async def feed(pe):
+            raise ValueError(f"no food\\x1b for {pe}")  # dies
+        async def main(world):
+            flag = await world.zeros((), int)
+            task = asyncio.create_task(feed(world.my_pe))
+            if world.my_pe == 1:
+                del task
+            await flag.wait_until("==", 1)
+    """)
+    lines = report_of(
+        [*Cluster(tmp_path / "home").options("localhost,b"), "--interface", "lo"], code
+    )
+    died = f"has a task that died {at(code, 'dies')} of ValueError: no food\\x1b for"
+    assert lines[1:] == [f"PE 0 {died} 0", f"PE 1 on b {died} 1"]
+
+
+def test_each_stall_is_reported_once_and_the_job_goes_on():
+    code = program("""
+        async def main(world):
+            flags = await world.zeros(2, int)
+            signal.signal(signal.SIGUSR1, lambda *_: flags.atomic_add(1, world.my_pe))
+            await flags.wait_until("==", 1, index=0)  # first
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(flags.wait_until("==", 2, index=1), 0.6)
+            await flags.wait_until("==", 2, index=1)  # second
+    """).replace("import asyncio", "import contextlib, asyncio")
+    with running(*PGASRUN, "-n", "2", "-c", code, PGAS_STALL="0.1") as job:
+        text = b""
+        for mark in ("first", "second"):
+            text = read_until(job.stderr.fileno(), f"wait_until {at(code, mark)},".encode(), text)
+            job.send_signal(signal.SIGUSR1)
+        assert job.wait(DEADLINE) == 0
+        lines = (text + job.stderr.read()).decode().splitlines()
+    assert len(set(lines[1::2])) == len(lines[1::2]) >= 2
+    assert set(lines[::2]) == {HEADING}
+
+
+# PE 0 has something to do for a second, which then ends everybody's wait.
+OCCUPATIONS = """
+    import concurrent.futures, queue, socket, subprocess
+
+    def compute(end):
+        deadline = time.monotonic() + PAUSE
+        while time.monotonic() < deadline:
+            pass
+        end()
+    async def computing(end): compute(end)
+    async def computing_in_turns(end):
+        deadline = time.monotonic() + PAUSE
+        while time.monotonic() < deadline:
+            await asyncio.sleep(0)
+        end()
+    async def sleeping(end):
+        await asyncio.sleep(PAUSE)
+        end()
+    async def in_an_executor(end): await asyncio.to_thread(compute, end)
+    async def in_a_thread(end): threading.Timer(PAUSE, end).start()
+    async def with_a_timer(end): asyncio.get_running_loop().call_later(PAUSE, end)
+    def later(code):
+        source = f"import socket, time; time.sleep({PAUSE}); {code}"
+        children.append(subprocess.Popen([sys.executable, "-Sc", source], stdout=subprocess.PIPE))
+        return children[-1]
+    async def serving(end):
+        def greet(_, writer):
+            writer.close(), server.close(), end()
+        server = await asyncio.start_server(greet, "127.0.0.1", 0)
+        later(f"socket.create_connection({server.sockets[0].getsockname()})")
+    async def reading_a_pipe(end):
+        loop, fd = asyncio.get_running_loop(), later("").stdout.fileno()
+        loop.add_reader(fd, lambda: (loop.remove_reader(fd), end()))
+
+    PAUSE, children = 0.6, []
+    async def main(world):
+        flag = await world.zeros((), int)
+        for turn, name in enumerate(sys.argv[2:], 1):
+            def end(): flag.put(turn, range(world.n_pes))
+            busy = [globals()[name](end)] if world.my_pe == 0 else []
+            await asyncio.gather(flag.wait_until(">=", turn), *busy)
+            await world.barrier()
+        for child in children:
+            child.communicate()
+    async def joined():
+        async with pgas.init() as world:
+            await main(world)
+    pgas.run(main) if sys.argv[1] == "uvloop" else asyncio.run(joined())
+"""
+
+
+def test_a_job_that_computes_sleeps_or_serves_is_never_reported():
+    def run(loop, names):
+        return launch("-n", 2, "--stall", 0.05, "-c", program(OCCUPATIONS), loop, *names)
+
+    loops = ["with_a_timer", "serving", "reading_a_pipe", "sleeping"]
+    others = ["computing", "computing_in_turns", "in_an_executor", "in_a_thread"]
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        jobs = list(pool.map(run, ["uvloop", "asyncio", "uvloop"], [loops, loops, others]))
+    assert [(job.returncode, job.stderr) for job in jobs] == [(0, "")] * 3
+
+
+def test_a_pe_that_computes_gets_no_signal_and_nothing_more_is_loaded():
+    code = program("""
+        import ctypes
+        async def main(world):
+            await world.barrier()
+            if world.my_pe == 0:
+                assert ctypes.CDLL(None).usleep(600_000) == 0  # any signal would end it
+                assert not [name for name in sys.modules if name.endswith(("stall", "hangs"))]
+            await world.barrier()
+    """)
+    job = launch("-n", 2, "--stall", 0.05, "-c", code)
+    assert (job.returncode, job.stderr) == (0, "")
+
+
+TIMED_WAIT = program("""
+    with pgas.init() as world:
+        flag = world.zeros((), int).wait()  # made
+        try:
+            flag.wait_until(">", 0).wait(float(sys.argv[1]))  # stuck
+        except TimeoutError:
+            pass
+""")
+
+
+def test_zero_is_never():
+    job = launch("-n", 1, "--stall", 0, "-c", TIMED_WAIT, 0.6, env={"PGAS_STALL": "0.05"})
+    assert (job.returncode, job.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        pytest.param([], id="none"),
+        pytest.param(
+            ["mpiexec.hydra", "-launcher", "fork", "-localhost", "127.0.0.1", "-n", "1"],
+            marks=pytest.mark.cluster,
+            id="hydra",
+        ),
+    ],
+)
+def test_without_pgasrun_a_pe_prints_its_own_line(launcher):
+    with running(*launcher, sys.executable, "-c", TIMED_WAIT, "999", PGAS_STALL="0.1") as job:
+        assert read_until(job.stderr.fileno(), b"\n").decode() == (
+            f"pgas: after 0.1 s of waiting, PE 0 is in wait_until {at(TIMED_WAIT, 'stuck')}, "
+            f"waiting for the array made {at(TIMED_WAIT, 'made')} to be > 0; it is 0\n"
+        )
+
+
+def test_a_bad_time_is_refused():
+    job = launch("--stall", -1, "true")
+    assert (job.returncode, "seconds from 0 to 10,000,000, not '-1'" in job.stderr) == (2, True)
+    job = launch("-n", 1, "-c", program("pgas.run(id)"), env={"PGAS_STALL": "soon"})
+    assert "init: PGAS_STALL must be a number of seconds" in job.stderr
+
+
+def test_pes_that_were_stuck_at_different_times_are_not_reported():
+    stall, asked = Stall({0, 1}), []
+
+    def hear(pe, is_confirmed):
+        activity = {"kind": "in", "call": "recv", "awaited": [1 - pe], "stack": []}
+        message = {"activities": [activity], "is_confirmed": is_confirmed}
+        return stall.hear(pe, message, lambda: asked.append(pe))
+
+    assert (hear(0, False), asked) == (None, [])
+    assert (hear(1, False), asked) == (None, [0, 1])
+    assert hear(1, True) is None
+    assert (hear(0, False), asked) == (None, [0, 1, 0, 1])  # it had moved on meanwhile
+    assert hear(0, True) is None
+    assert hangs.report(hear(1, True), "PE {}".format) == [
+        "PE 0 is in recv, waiting for PE 1",
+        "PE 1 is in recv, waiting for PE 0",
+        CYCLE,
+    ]
+    assert [hear(0, False), hear(0, True), hear(1, True)] == [None] * 3  # the same lines again
+
+
+def test_a_cycle_follows_the_waits_and_needs_pes_that_do_nothing_else():
+    def waits_for(*pes):
+        return [Activity("in recv", frozenset(pes), is_wait=True)]
+
+    activities = {0: waits_for(1), 1: waits_for(3), 2: waits_for(1), 3: waits_for(2)}
+    cycle = "a cycle: PE 1 waits for PE 3, which waits for PE 2, which waits for PE 1"
+    assert hangs.report(activities, str)[-1] == cycle
+    activities[2].append(Activity("computing"))
+    assert "cycle" not in "".join(hangs.report(activities, str))
+    ring = {pe: waits_for((pe + 1) % 5000) for pe in range(5000)}
+    assert hangs.report(ring, str)[-1].endswith("4,991 more to the last, which waits for PE 0")
+
+
+def test_many_pes_with_different_values_take_few_lines():
+    activities = {pe: [Activity("in wait_until", condition=f"{pe}")] for pe in range(1000)}
+    lines = hangs.report(activities, "PE {}".format)
+    assert lines[3:] == [
+        "PE 3 is in wait_until, waiting for 3",
+        "PEs 4-999 are in wait_until, waiting for other values",
+    ]
