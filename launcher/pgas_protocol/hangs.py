@@ -1,6 +1,7 @@
 """The hang report: from what each PE says that it is doing, to lines with like PEs grouped."""
 
 import graphlib
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -27,12 +28,12 @@ class Activity(NamedTuple):
         """Raises ValueError, LookupError or TypeError for what no PE would say."""
         where = at(fields["stack"])
         if fields["kind"] == "dead":
-            return cls(f"a task that died{where} of {fields['error']}", is_death=True)
+            return cls(f"a task that died{where} with {fields['error']}", is_death=True)
         if fields["kind"] != "in":
             return cls(fields["kind"] + where)
         call, subject = fields["call"], _name(**fields.get("subject", {"noun": ""}))
         return cls(
-            f"in {call}{where}",
+            f"in {call}{where}" + " (blocking its other tasks)" * fields.get("blocks_tasks", False),
             frozenset(map(int, fields["awaited"])),
             call if call == "leaving the job" else fields.get("meeting"),
             subject,
@@ -144,10 +145,16 @@ def _group(activities: Mapping[int, list[Activity]]) -> list[_Group]:
 
 def _shown(activities: list[Activity]) -> Iterator[Activity]:
     """Many tasks at one line must not crowd out the one at another."""
-    living = [activity for activity in dict.fromkeys(activities) if not activity.is_death]
-    firsts = {activity.doing: activity for activity in reversed(living)}
-    living.sort(key=lambda activity: firsts[activity.doing] is not activity)
-    yield from living[:_MOST_ACTIVITIES_SHOWN]
+    lines: dict[str, list[Activity]] = {}
+    for activity in dict.fromkeys(activities):
+        if not activity.is_death:
+            lines.setdefault(activity.doing, []).append(activity)
+    for alike in lines.values():
+        if alike[0].condition and len(alike) > 1:
+            first = min(alike, key=lambda activity: activity.condition)
+            alike[:] = [first._replace(condition=f"{first.condition} (and more waits like it)")]
+    in_turns = itertools.chain(*itertools.zip_longest(*lines.values()))
+    yield from itertools.islice(filter(None, in_turns), _MOST_ACTIVITIES_SHOWN)
     yield from (activity for activity in activities if activity.is_death)
 
 

@@ -11,9 +11,11 @@ extern bool calls_are_watched;
 
 /* ---- stall.c ---- */
 
-/* Counts whatever shows that this PE's waits are getting somewhere. */
+/* Counts the waits that begin or end, and the turns in which one is busy. */
 extern uint64_t n_moves;
-/* For a waiting thread whose nap has run its full length. */
+/* Whether this PE's bell has rung since the last nap, as it does within a long collective */
+extern bool was_woken;
+/* For a waiting thread, between two naps. */
 bool stall_note_nap(void);
 
 /* ---- unawaited.c ---- */

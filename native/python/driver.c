@@ -104,7 +104,7 @@ static PyObject *on_turn_due(PyObject *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyObject *on_bell(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    has_rung = false, n_moves++;
+    has_rung = false, was_woken = true;
     eventfd_read(bell_fd(), &(eventfd_t){0}); /* which fails if another loop was quicker */
     return take_turn((driver_t *)self, true, false);
 }

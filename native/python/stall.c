@@ -8,25 +8,31 @@
 #include "../core/spin.h"
 
 uint64_t n_moves;
+bool was_woken;
 
 static struct {
     PyObject *look; /* gives the seconds until it is to be called again */
     double patience;
     uint64_t n_moves_seen;
     int64_t next_look;
+    bool has_looked; /* since the last move */
 } stall;
 
 static int64_t from_now(double seconds) { return pgas_nanoseconds() + (int64_t)(seconds * 1e9); }
 
 bool stall_note_nap(void) {
     if (stall.look == NULL) return true;
-    if (stall.n_moves_seen != n_moves) {
-        stall.n_moves_seen = n_moves, stall.next_look = from_now(stall.patience);
+    /* A look may ask another node who holds a lock, and the answer rings the bell. */
+    bool has_moved = stall.n_moves_seen != n_moves || (was_woken && !stall.has_looked);
+    was_woken = false;
+    if (has_moved) {
+        stall.n_moves_seen = n_moves, stall.has_looked = false;
+        stall.next_look = from_now(stall.patience);
         return true;
     }
     if (pgas_nanoseconds() < stall.next_look) return true;
     uint64_t n_before = n_moves;
-    stall.next_look = INT64_MAX; /* other threads nap meanwhile */
+    stall.has_looked = true, stall.next_look = INT64_MAX; /* other threads nap meanwhile */
     PyObject *delay = call_shielded(stall.look, "__call__", "()");
     if (delay && n_moves == n_before) stall.next_look = from_now(PyFloat_AsDouble(delay));
     return discard(delay) && !PyErr_Occurred();
@@ -40,17 +46,16 @@ static PyObject *watch_for_stalls(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_RETURN_NONE;
 }
 
-/* A thread's naps are shorter while its wait is new or busy. */
+/* Before a blocked thread's nap, which has no length if it is busy. */
 static PyObject *note_blocking(PyObject *Py_UNUSED(module), PyObject *const *args,
                                Py_ssize_t n_args) {
     static unsigned long last_rings;
     if (n_args != 2 || !PyLong_Check(args[0]) || !PyFloat_Check(args[1]))
         return PyErr_Format(PyExc_TypeError, "the bell's rings and the nap's length are required");
     unsigned long rings = PyLong_AsUnsignedLongMask(args[0]);
-    if (rings == last_rings && PyFloat_AS_DOUBLE(args[1]) >= progress.longest_nap)
-        return none_if(stall_note_nap());
-    last_rings = rings, n_moves++;
-    Py_RETURN_NONE;
+    was_woken |= rings != last_rings, last_rings = rings;
+    n_moves += PyFloat_AS_DOUBLE(args[1]) == 0;
+    return none_if(stall_note_nap());
 }
 
 static PyObject *count_moves(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {

@@ -27,7 +27,7 @@ static bool needs_await(const call_t *call) {
     if (is_among(name, (const char *[]){"get", "atomic_fetch", NULL})) return !has_out(call);
     if (is_among(name, (const char *[]){"free", NULL})) return false;
     return is_among(method->category, (const char *[]){"collective", "condition", NULL}) ||
-           is_among(name, (const char *[]){"quiet", "recv", "recv_any", "drain", NULL});
+           is_among(name, (const char *[]){"quiet", NULL});
 }
 
 void reminder_attach(const call_t *call, PyObject *result) {

@@ -6,7 +6,7 @@
 
 enum { MOST_ELEMENTS_SHOWN = 4 };
 
-/* A wait's allocation, a collective's queue, a claim's lock, or a source. */
+/* A wait's allocation, a collective's queue, a claim's lock, or whatever else it keeps first. */
 static PyObject *subject_of(PyObject *Py_UNUSED(module), PyObject *args) {
     request_t *request;
     if (!PyArg_ParseTuple(args, "O!", &RequestType, &request)) return NULL;

@@ -9,6 +9,8 @@ from typing import NamedTuple, TypeAlias
 
 from pgas_protocol.sources import is_the_users
 
+from .._runtime.progress import Source
+
 Line: TypeAlias = tuple[str, int]
 UNKNOWN: Line = ("", 0)
 
@@ -46,7 +48,7 @@ def current_line() -> Line:
 
 
 def calling_lines() -> list[Line]:
-    """All of this task's, innermost first. There is at least one."""
+    """All of this task's, innermost first. Empty if pgas is only taking its own next step."""
     frame: FrameType | None = sys._getframe()
     lines = []
     while frame is not None:
@@ -55,8 +57,10 @@ def calling_lines() -> list[Line]:
             break
         if owner is not _Owner.PLUMBING:
             lines.append((path, frame.f_lineno or 0))
+        elif frame.f_code.co_name == Source.advance.__name__:
+            return []
         frame = frame.f_back
-    return lines or [UNKNOWN]
+    return lines
 
 
 def is_plumbing(path: str) -> bool:

@@ -110,12 +110,13 @@ class Survey:
         return thread in self.blocked or (loop is not None and not asyncio.current_task(loop))
 
     def activities(self, only_waits: bool = False) -> list[Activity]:
-        waits = [(request, self.stacks[thread]) for thread, request in self.blocked.items()]
+        waits: list[tuple[Request[Any], Stack]] = []
         idle: list[Stack] = []
         for loop in self.loops.values():
             _sort_tasks(loop, waits, idle)
         # In the order of their lines, so that like PEs give the same one first
-        found = sorted((_waiting(*wait) for wait in waits[:_MOST_ACTIVITIES]), key=_by_lines)
+        found = [*map(self._blocking, self.blocked)][:_MOST_ACTIVITIES]
+        found += sorted((_waiting(*wait) for wait in waits[:_MOST_ACTIVITIES]), key=_by_lines)
         if not only_waits:
             main = threading.get_ident()
             awaiting = (_activity("awaiting", stack) for stack in idle[:_MOST_ACTIVITIES])
@@ -123,6 +124,11 @@ class Survey:
             if not (found and self.is_waiting(main)):
                 found.insert(0, _activity("computing", self.stacks[main]))
         return found + _deaths()
+
+    def _blocking(self, thread: int) -> Activity:
+        loop = self.loops.get(thread)
+        blocks_tasks = loop is not None and len(asyncio.all_tasks(loop)) > 1
+        return _waiting(self.blocked[thread], self.stacks[thread]) | {"blocks_tasks": blocks_tasks}
 
 
 def _by_lines(activity: Activity) -> Any:
@@ -175,14 +181,20 @@ def _waiting(request: Request[Any], stack: Stack) -> Activity:
     if (wait := engine.describe(request)) is None:  # it has just finished
         return _activity("computing", stack)
     activity = _activity("in", stack) | {"call": wait[0], "awaited": wait[1]}
-    candidates = (subject, *(getattr(subject, at, None) for at in ("allocation", "_allocation")))
-    if allocation := next((each for each in candidates if isinstance(each, Allocation)), None):
+    if allocation := _allocation_of(subject):
         activity["subject"] = _describe(allocation)
         if isinstance(subject, engine.QueueBase):
             activity["meeting"] = allocation.id
         if condition is not None:
             activity["condition"] = _describe_condition(allocation, *condition)
     return activity
+
+
+def _allocation_of(subject: object) -> Allocation | None:
+    """Of a team, its queue or a lock; or the allocation itself."""
+    for part in ("_queue", "allocation", "_allocation"):
+        subject = getattr(subject, part, subject)
+    return subject if isinstance(subject, Allocation) else None
 
 
 def _describe(allocation: Allocation) -> dict[str, Any]:

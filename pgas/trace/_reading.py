@@ -127,8 +127,8 @@ def _as_slice(event: dict[str, Any]) -> Slice:
     times = _checked(event["ts"], float), _checked(event["dur"], float)
     never_ended = event["args"].get("outcome") == "never ended"
     category, *more = event["cat"].split(",")
-    labels = _checked(event["name"], str), category, "wait" in more
-    return Slice(_checked(event["pid"], int), *times, *labels, never_ended)
+    pe, name = _checked(event["pid"], int), _checked(event["name"], str)
+    return Slice(pe, *times, name, category, "wait" in more, never_ended)
 
 
 def _as_gap(event: dict[str, Any]) -> Gap:

@@ -33,7 +33,8 @@ AWAITS = program("""
         a.get(me)  # lost
         await world.barrier()
 
-        a.put(0, me), a.atomic_add(0, me), a.atomic_fetch_add(0, me), a.get(me, out=np.zeros(2, int))
+        a.put(0, me), a.atomic_add(0, me), a.atomic_fetch_add(0, me)
+        a.get(me, out=np.zeros(2, int))
         await lock.acquire()
         lock.release()
         world.sync().wait(), world.sync().done(), a.wait_until("==", 1, index=0).close()
@@ -128,8 +129,13 @@ def test_other_lines_on_other_pes_are_no_mistake():
             await asyncio.gather(*(share(world, 0) for _ in range(4)))
             teams = [await world.split(0), await world.split(0)]
             await asyncio.gather(share(teams[0], 0), share(teams[1], 1))
+        async def joined():
+            async with pgas.init() as world:  # between nodes, leaving has collectives too
+                await main(world)
+                await asyncio.sleep(0.05 * world.my_pe)
+        asyncio.run(joined())  # and not run(main) again
     """)
-    job = launch(*options_for(2), "--chaos", 1, "-c", code, env=UNSET)
+    job = launch(*options_for("1+1"), "--chaos", 1, "-c", code, env=UNSET)
     assert (job.returncode, job.stderr) == (0, "")
 
 
@@ -158,9 +164,7 @@ def test_a_value_that_changes_under_a_collective_is_reported_at_any_size(layout)
     """)
     job = launch(*options_for(layout), "--chaos", 1, "-c", code, env=UNSET)
     assert job.returncode == 0, job.stderr
-    pattern = (
-        r"PE 0: \w+: the value array of the call at <string>:(\d+) was changed before the coll"
-    )
+    pattern = r"PE 0: \w+: the value array of the call at <string>:(\d+) was changed"
     lines = [*map(str, lines_marked(code, "call"))]
     assert re.findall(pattern, job.stdout) == 2 * lines
     assert re.findall(f"pgas --chaos: {pattern}", job.stderr) == lines

@@ -33,12 +33,12 @@ def running(*command, **variables):
             job.kill()
 
 
-def report_of(options, code):
-    with running(*PGASRUN, *map(str, options), "--stall", "0.1", "-c", code) as job:
+def report_of(options, code, seconds="0.1"):
+    with running(*PGASRUN, *map(str, options), "--stall", seconds, "-c", code) as job:
         text = read_until(job.stderr.fileno(), b"pgasrun:   ").decode()
         assert job.poll() is None, text
     heading, *lines = text[text.find("pgasrun: ") :].splitlines()
-    assert heading == HEADING, text
+    assert heading == HEADING.replace("0.1", seconds), text
     return [line.removeprefix("pgasrun:   ").replace(f" on {HOST}", "") for line in lines]
 
 
@@ -55,7 +55,8 @@ def test_locks_are_told_apart_even_if_one_line_made_them(layout):
                 await locks[1 - world.my_pe].acquire()  # stuck
     """)
     made, stuck = at(code, "made"), at(code, "stuck")
-    assert report_of(options_for(layout), code) == [
+    # Long enough that each look must ask the other node anew who holds the lock
+    assert report_of(options_for(layout), code, "0.3") == [
         f"PE 0 is in acquire {stuck}, waiting for PE 1 to release the 2nd lock made {made}",
         f"PE 1 is in acquire {stuck}, waiting for PE 0 to release the 1st lock made {made}",
         CYCLE,
@@ -123,8 +124,24 @@ def test_a_task_that_has_died_is_shown_whether_it_was_kept_or_not(tmp_path):
     lines = report_of(
         [*Cluster(tmp_path / "home").options("localhost,b"), "--interface", "lo"], code
     )
-    died = f"has a task that died {at(code, 'dies')} of ValueError: no food\\x1b for"
+    died = f"has a task that died {at(code, 'dies')} with ValueError: no food\\x1b for"
     assert lines[1:] == [f"PE 0 {died} 0", f"PE 1 on b {died} 1"]
+
+
+def test_a_wait_that_blocks_the_loop_says_so_and_like_waits_take_one_line():
+    code = program("""
+        async def main(world):
+            a = await world.zeros(9, int)  # made
+            if world.my_pe == 0:
+                task = asyncio.create_task(asyncio.sleep(999))
+                world.barrier().wait()  # blocks
+            await asyncio.gather(*(a.wait_until("==", 1, index=i) for i in range(9)))  # many
+    """)
+    assert report_of(["-n", 2], code) == [
+        f"PE 0 is in barrier {at(code, 'blocks')} (blocking its other tasks), waiting for PE 1",
+        f"PE 1, which has not arrived, is in wait_until {at(code, 'many')}, waiting for element 0 "
+        f"of the array made {at(code, 'made')} to be == 1; it is 0 (and more waits like it)",
+    ]
 
 
 def test_each_stall_is_reported_once_and_the_job_goes_on():

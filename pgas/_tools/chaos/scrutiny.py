@@ -115,6 +115,8 @@ class Scrutiny:
         self._complaint: PgasError | None = None
 
     def note_other_caller(self, pe: int, caller: int) -> None:
+        if not self._call.lines:
+            return
         runner = self._call.runner()
         tasks = asyncio.all_tasks(self._loop) if self._loop else ()
         beside = weakref.WeakSet[_Runner]([*tasks, *threading.enumerate()])
