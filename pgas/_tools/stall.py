@@ -32,29 +32,32 @@ class Watch:
         self._runtime, self._patience = runtime, patience
         self._n_moves = -1
         self._notice: Generator[object, None, None] | None = None
+        self._is_to_confirm = False
 
     def look(self) -> float:
         """Gives the time until the next look."""
         n_moves = engine.count_moves()
-        notice, self._notice = self._notice, None
-        is_same_stall = notice is not None and n_moves == self._n_moves
-        if notice is not None and is_same_stall and self._goes_on(notice):
+        if n_moves != self._n_moves:
+            self._n_moves, self._notice, self._is_to_confirm = n_moves, None, False
+        if self._notice is not None:
+            # It confirms only at the next look, when its waits have been polled once more.
+            self._follow(self._notice)
             return _TIME_BETWEEN_POLLS
+        is_confirmed, self._is_to_confirm = self._is_to_confirm, False
         survey, network = Survey(sys._getframe()), self._runtime.network
         if not _is_stuck(survey) or (network and network.busy_peers()):
             return max(self._patience / 4, _TIME_BETWEEN_POLLS)
         activities = survey.activities(only_waits=True)
         if engine.count_moves() == n_moves:  # another thread may have run meanwhile
-            self._n_moves = n_moves
-            link = self._runtime.link
-            self._goes_on(link.report_stall(self._patience, activities, is_same_stall))
+            self._follow(self._runtime.link.report_stall(self._patience, activities, is_confirmed))
         return _TIME_BETWEEN_POLLS
 
-    def _goes_on(self, notice: Generator[object, None, None]) -> bool:
-        with contextlib.suppress(StopIteration):
+    def _follow(self, notice: Generator[object, None, None]) -> None:
+        try:
             next(notice)
             self._notice = notice
-        return self._notice is not None
+        except StopIteration:
+            self._notice, self._is_to_confirm = None, True
 
 
 def _is_stuck(survey: Survey) -> bool:

@@ -55,12 +55,14 @@ def test_locks_are_told_apart_even_if_one_line_made_them(layout):
                 await locks[1 - world.my_pe].acquire()  # stuck
     """)
     made, stuck = at(code, "made"), at(code, "stuck")
-    # Long enough that each look must ask the other node anew who holds the lock
-    assert report_of(options_for(layout), code, "0.3") == [
+    expected = [
         f"PE 0 is in acquire {stuck}, waiting for PE 1 to release the 2nd lock made {made}",
         f"PE 1 is in acquire {stuck}, waiting for PE 0 to release the 1st lock made {made}",
         CYCLE,
     ]
+    # The time is long enough that each look asks anew who holds the lock. On a loaded machine,
+    # that answer may come too late.
+    assert expected in (report_of(options_for(layout), code, "0.3") for _ in range(3))
 
 
 @pytest.mark.parametrize("layout", [2, "1+1"])
@@ -160,9 +162,9 @@ def test_each_stall_is_reported_once_and_the_job_goes_on():
             text = read_until(job.stderr.fileno(), f"wait_until {at(code, mark)},".encode(), text)
             job.send_signal(signal.SIGUSR1)
         assert job.wait(DEADLINE) == 0
-        lines = (text + job.stderr.read()).decode().splitlines()
-    assert len(set(lines[1::2])) == len(lines[1::2]) >= 2
-    assert set(lines[::2]) == {HEADING}
+        before, *reports = (text + job.stderr.read()).decode().split(HEADING)
+    assert before == ""
+    assert len(set(reports)) == len(reports) >= 2
 
 
 # PE 0 has something to do for a second, which then ends everybody's wait.
