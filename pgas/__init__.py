@@ -24,6 +24,7 @@ from ._lock import Lock
 from ._start import current_world, init, run
 from ._symmetric_object import SymmetricObject
 from ._team import Team
+from ._tools.span import span
 from ._world import World
 
 __all__ = [
@@ -49,6 +50,7 @@ __all__ = [
     "current_world",
     "init",
     "run",
+    "span",
 ]
 
 # Tracebacks and reprs should show the names that users type.

@@ -14,6 +14,7 @@ from ._handles import job_teams
 from ._mail.post import LEAVING
 from ._runtime.condition import NOT_YET, when
 from ._runtime.runtime import Runtime
+from ._tools import whereabouts
 from ._tools.observer import observer
 from ._world import World
 
@@ -33,6 +34,7 @@ class Session:
         self._last_calls: Request[bool] | None = None
         observer.begin_session(runtime.progress)
         runtime.link.watch_for_deaths(runtime.heap.node.note_death)
+        whereabouts.begin_session(runtime)
 
     async def serve_to_the_end(self) -> None:
         """If anything is exposed, serve until every PE is leaving and no call is unfinished."""

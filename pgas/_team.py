@@ -23,7 +23,7 @@ from ._errors import ArgumentError, DTypeError, operation
 from ._lock import Lock
 from ._mail.post import Post
 from ._mail.waves import ALL_EPOCHS, Waves
-from ._runtime.allocation import Allocation
+from ._runtime.allocation import Allocation, Origin
 from ._runtime.holdings import Holdings
 from ._symmetric_object import SymmetricObject, expose
 from ._tools.observer import observer
@@ -145,8 +145,11 @@ class Team(engine.TeamBase):
     def _allocating(
         self, undo: Undo, order: Order, make: Callable[[Allocation], Any]
     ) -> Allocating:
+        origin = Origin(order.subject)
+
         def hold(allocation: Allocation | None) -> Step:
             assert allocation is not None
+            origin.mark(allocation)
             made = make(allocation)
             self._holdings.add(allocation, made)
             return Done(made)
@@ -324,7 +327,10 @@ class Team(engine.TeamBase):
         return self._start("split_2d", lambda undo: self._splitting(undo).in_2d(n_columns))
 
     def _splitting(self, undo: Undo) -> Splitting:
+        origin = Origin("team")
+
         def make_team(allocation: Allocation) -> Team:
+            origin.mark(allocation)
             team = Team(CollectiveQueue(allocation), self._post)
             if self._queue.state == lib.PGAS_JOB_OVER:  # nobody awaited the split before leaving
                 team._depart(exits=False)

@@ -5,10 +5,13 @@ import base64
 import importlib
 import pickle
 import sys
+import warnings
 
 import pgas
 from harness import DONE, TESTS
 
+# Some tests drop requests on purpose, and are run under --chaos too.
+warnings.filterwarnings("ignore", ".* was never awaited, so the program")
 # As pytest does, which knows a test module by its bare name.
 sys.path += sorted({str(path.parent) for path in TESTS.rglob("test_*.py")})
 

@@ -17,7 +17,7 @@ def private_nbytes():
 
 def status_of(layout, code, expected):
     """Asks until the PEs have got where they are going. Asking never ends the job."""
-    command = [*PGASRUN, *options_for(layout), "-c", code]
+    command = [*PGASRUN, *options_for(layout), "--stall", "0", "-c", code]
     expected = [f"pgasrun:   {line}" for line in expected]
     with contextlib.ExitStack() as stack:
         job = subprocess.Popen(

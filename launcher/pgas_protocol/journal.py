@@ -25,6 +25,7 @@ MOST_PLACES = 2048
 MOST_WAITS = 1024
 MOST_TARGETS = 256
 LONGEST_PATH = 200  # bytes
+LONGEST_NAME = 120
 
 FINISHED, FAILED, GIVEN_UP, NEVER_ENDED = range(4)
 OUTCOMES = ("finished", "failed", "given up", "never ended")
@@ -35,7 +36,7 @@ class Header(NamedTuple):
     n_wait_rows: int  # that have ever been used
     n_events: int  # that have ever been written
     waited: int  # the time in which at least one wait was open, up to `waiting_since`
-    waiting_since: int  # 0 if none is open
+    waiting_since: int  # 0 if none is open, or the PE computes
 
 
 class Traffic(NamedTuple):
@@ -48,9 +49,9 @@ class Place(NamedTuple):
     calls: int
     nbytes: int
     waits: int
-    waited: int  # in those that have ended
+    waited: int  # summed over its waits, up to `open_since`
     n_open: int
-    open_since: int  # the mean
+    open_since: int  # 0 while the open ones do not count, since the PE computes
     line: int
     category: bytes
     name: bytes
@@ -72,7 +73,7 @@ class Event(NamedTuple):
 HEADER = struct.Struct("5q")
 TRAFFIC = struct.Struct("3q")
 PLACE_TOTALS = struct.Struct("6q")
-PLACE = struct.Struct(f"{PLACE_TOTALS.format}q16s24s{LONGEST_PATH}s")
+PLACE = struct.Struct(f"{PLACE_TOTALS.format}q16s{LONGEST_NAME}s{LONGEST_PATH}s")
 EVENT = struct.Struct("4q5i")
 
 

@@ -8,6 +8,8 @@ same number, and either a `value` or an `error`.
     get       key           answered with the value
     barrier                 answered when all PEs have asked; they are then in the job
     nudge                   answered at once, which wakes whoever waits on the socket
+    stalled   seconds, activities, is_confirmed
+                            this PE is stuck; answered when it is to say whether it still is
     failed    (an error)    this PE is dropping out of the job
     left                    this PE is out of the job, and may exit
     uncaught  (an error)    this PE is dying

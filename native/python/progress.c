@@ -6,7 +6,7 @@
  *
  * Any call into Python may let another thread do the same, so no state is held across one.
  */
-#include "request.h"
+#include "diagnosis.h"
 
 #include "../core/spin.h"
 
@@ -73,7 +73,7 @@ static void wake_task(PyObject *future, const PyObject *own_loop) {
 
 void progress_release(request_t *request) {
     PyObject *futures = request->futures;
-    request->futures = NULL;
+    request->futures = NULL, n_moves++;
     n_running -= request->is_running, request->is_running = false;
     unpark(request);
     wake_blocked_threads();
@@ -214,6 +214,7 @@ static bool sleep_for(request_t *request, uint32_t rings, double seconds) {
 bool progress_block(request_t *request, double seconds) {
     if (!request_poll(request, seconds > 0)) return false;
     if (!is_pending(request)) return true;
+    n_moves++;
     int64_t start = pgas_nanoseconds();
     double nap = request->watches_memory ? progress.first_nap : progress.longest_nap;
     while (is_pending(request)) {

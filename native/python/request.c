@@ -1,6 +1,6 @@
 /* The life of a Request: how one is made, polled and settled. request_type.c gives it the methods
  * that Python sees. */
-#include "request.h"
+#include "diagnosis.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -16,7 +16,7 @@ static inline request_t *request_new(request_state_t state, PyObject *outcome) {
     else if ((request = PyObject_GC_New(request_t, &RequestType)) == NULL)
         return NULL;
     request->state = state, request->outcome = outcome, request->weakrefs = NULL,
-    request->kind = NULL;
+    request->kind = NULL, request->reminder = NULL;
     request->awaited = request->owes_turn = request->is_tracked = request->has_raised = false;
     return request;
 }
@@ -68,6 +68,7 @@ void request_dealloc(PyObject *self) {
     if (request->weakrefs != NULL) PyObject_ClearWeakRefs(self);
     if (request->kind != NULL) request_let_go(request);
     Py_XDECREF(request->outcome);
+    if (request->reminder != NULL) reminder_conclude(request->reminder, request->is_heeded);
     if (spare == NULL)
         spare = request;
     else
@@ -246,6 +247,7 @@ PyObject *request_outcome(request_t *request) {
 }
 
 void request_abandon(request_t *request) {
+    request->is_heeded = true;
     if (request->kind == NULL) return;
     if (request->kind->abandon == NULL) {
         if (is_pending(request)) progress_note_cancellation(request);

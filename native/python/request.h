@@ -65,7 +65,9 @@ struct request {
     bool owes_turn;  /* the next send gives the loop a turn first */
     bool is_tracked; /* by the garbage collector */
     bool has_raised; /* its failure, to somebody */
+    bool is_heeded;  /* somebody has awaited, polled or closed it since it got its reminder */
     PyObject *outcome, *weakrefs;
+    PyObject *reminder;         /* see unawaited.c; mostly NULL */
     const request_kind_t *kind; /* NULL once it has let go of all below, which is then undefined */
 
     PyObject *name;

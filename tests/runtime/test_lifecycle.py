@@ -65,6 +65,8 @@ def test_an_exception_goes_on_unchanged():
 
 def test_leaving_waits_for_all_and_completes_what_was_not_awaited():
     assert succeeds(3, """
+        import warnings
+        warnings.filterwarnings("ignore", ".* was never awaited")  # as --chaos would say
         with pgas.init() as world:
             a = world.zeros(3, int).wait()
             kept, out = a.local, np.zeros(100_000)

@@ -219,5 +219,6 @@ def test_a_hang_is_traced_to_the_programs_lines():
     """)
     waiting = f"PE 0 on {HOST} is in free at <string>:6, waiting for PE 1"
     late = f"PE 1 on {HOST}, which has not arrived, is in wait_until at <string>:5"
+    late += ", waiting for the array made at <string>:2 to be == 1; it is 0"
     lines, expected = status_of(2, code, [waiting, late])
     assert lines == expected

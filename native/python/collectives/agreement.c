@@ -89,6 +89,7 @@ bool agree_on_call(collective_t *collective) {
     FOR_EACH_RUN(run, collective)
     if (announcement_in(collective, run).header->kind == REFUSAL)
         return refuse_mismatch(collective, run->first, my_pe_of(collective));
+    if (observer_holds) scrutiny_compare_callers(collective);
     return require_same(collective, (aspect_t){always, have_same_terms});
 }
 

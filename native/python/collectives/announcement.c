@@ -63,6 +63,7 @@ static void write_head(const collective_t *collective, char *head, int64_t nbyte
     if (header->flags & HAS_COUNTS)
         numbers = mempcpy(numbers, PyArray_DATA(collective->counts),
                           (size_t)PyArray_NBYTES(collective->counts));
+    if (header->flags & HAS_CALLER) *numbers++ = scrutiny_caller(collective);
     if (header->text_nbytes == 0) return;
     char *end = write_text((char *)numbers, collective->terms);
     *end = '\0';

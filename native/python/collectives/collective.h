@@ -53,11 +53,12 @@ typedef enum {
     N_ORIGINS
 } origin_t;
 
-enum { IS_CARRIED = 1, HAS_COUNTS = 2, HAS_LONGEST = 4, IS_ELEMENTWISE = 8 };
+enum { IS_CARRIED = 1, HAS_COUNTS = 2, HAS_LONGEST = 4, IS_ELEMENTWISE = 8, HAS_CALLER = 16 };
 enum { A_SCALAR = -1 };
 
-/* There follow the shape; the counts, or the longest of them; the terms, a 0 and the dtype, as
- * text; padding; and the value, if it is carried. For a number, all that fits in one cache line. */
+/* There follow the shape; the counts, or the longest of them; under --chaos, the caller; the terms,
+ * a 0 and the dtype, as text; padding; and the value, if it is carried. For a number, all that fits
+ * in one cache line. */
 typedef struct {
     uint8_t kind, op, is_exclusive; /* all must agree on these, on the root and on the terms */
     uint8_t origin, flags;
@@ -194,7 +195,10 @@ bool after_vote(collective_t *collective, stage_t then);
 /* ---- announcement.c ---- */
 
 static inline int64_t count_extras(const header_t *header, int64_t n_pes) {
-    return header->flags & HAS_COUNTS ? n_pes : header->flags & HAS_LONGEST ? 1 : 0;
+    return (header->flags & HAS_COUNTS    ? n_pes
+            : header->flags & HAS_LONGEST ? 1
+                                          : 0) +
+           (header->flags & HAS_CALLER ? 1 : 0);
 }
 
 static inline int64_t value_offset(const header_t *header, int64_t n_pes) {
@@ -251,6 +255,15 @@ bool agree(collective_t *collective);
 bool has_rows(const announcement_t *announcement);
 /* Fills the queue's `carried` with the senders' whole values, in that dtype. */
 bool find_carried(collective_t *collective, PyArray_Descr *dtype);
+
+/* ---- scrutiny.c: only under --chaos ---- */
+
+/* Once it has its request and its first stage, which this may replace. */
+void scrutiny_begin(collective_t *collective);
+npy_intp scrutiny_caller(const collective_t *collective);
+void scrutiny_compare_callers(const collective_t *collective);
+/* After its last stage. It may set `error`. */
+void scrutiny_end(collective_t *collective);
 
 /* ---- operand.c: the value, and `out` ---- */
 

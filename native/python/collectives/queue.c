@@ -164,6 +164,7 @@ static PGAS_OUT_OF_LINE void fail(collective_t *collective, bool is_over) {
 static void end_first(queue_t *queue, bool is_over) {
     collective_t *collective = queue->first;
     request_t *request = collective->request;
+    if (observer_holds && is_over) scrutiny_end(collective);
     if ((queue->first = collective->next) == NULL) queue->last = NULL;
     if (collective->is_posted) pgas_round_end_call(&queue->team);
     progress.is_busy |= request->is_running && progress.is_in_callback; /* others may wait for it */
@@ -298,6 +299,7 @@ PyObject *queue_submit(collective_t *collective, PyObject *name) {
                                                       (allocation->node->net ? PGAS_NET_TOPIC : 0)};
     request->kept[0] = Py_NewRef(queue), collective->request = NEW_REF(request);
     collective->then = collective->header.kind == PROCEDURE ? begin_procedure : open_round;
+    if (observer_holds) scrutiny_begin(collective);
     *(queue->last ? &queue->last->next : &queue->first) = collective;
     queue->last = collective;
     queue->was_busy = false;
