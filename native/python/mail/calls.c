@@ -67,7 +67,7 @@ static Py_ssize_t n_awaiting_answers;
 static void count_answer(tally_t *tally, const pgas_heading_t *heading) {
     if (tally == NULL) return;
     tally->have_called |= (heading->flags & HAS_CALLED) != 0;
-    if (--tally->n_unanswered == 0 && n_awaiting_answers > 0) post_note_change();
+    if (--tally->n_unanswered == 0 && n_awaiting_answers > 0) post_ask_for_turn();
 }
 
 /* ---- Calling ---- */
@@ -277,8 +277,8 @@ static void drop_answers(pgas_operation_t *Py_UNUSED(operation)) { n_awaiting_an
 
 static PyObject *answers(PyObject *Py_UNUSED(module), PyObject *args) {
     static const request_kind_t kind = {.subject = "team", conclude_answers};
-    static const pgas_operation_kind_t steps = {poll_answers, post_subscribe, blame_targets,
-                                                drop_answers};
+    static const pgas_operation_kind_t steps = {poll_answers, pgas_wake_on_every_turn,
+                                                blame_targets, drop_answers};
     PyObject *name, *objects;
     unsigned epoch;
     request_t *request = PyArg_ParseTuple(args, "UOI", &name, &objects, &epoch)

@@ -132,6 +132,9 @@ int post_ask_for_delay(void);
 void post_send_credit(pgas_heading_t heading, pgas_bytes_t label, int32_t pe);
 /* Sends, collects and hands out what it can. Whether there is more to do at once. */
 bool post_advance(void);
+/* For the courier, and whatever else is polled on every turn. */
+void post_ask_for_turn(void);
+/* Makes every waiting request look again. */
 void post_note_change(void);
 
 typedef pgas_status_t (*mail_check_t)(request_t *request);

@@ -142,7 +142,7 @@ static PyObject *object_withdraw(PyObject *self, PyObject *Py_UNUSED(args)) {
         key && (!PyDict_GetItem(exposed_objects, key) || PyDict_DelItem(exposed_objects, key) == 0);
     Py_XDECREF(key);
     progress.is_serving = PyDict_GET_SIZE(exposed_objects) > 0;
-    if (serving_has_calls()) post_note_change();
+    if (serving_has_calls()) post_ask_for_turn();
     return none_if(is_sound);
 }
 

@@ -35,8 +35,7 @@ static outlet_state_t send_what_may_go(outlet_t *outlet, int64_t *deadline) {
 
 static void push(outlet_t *outlet) {
     set_state(outlet, send_what_may_go(outlet, &(int64_t){0}));
-    if (outlet->state == OUTLET_STALLED) /* so that a loop goes on with it */
-        pgas_bell_ring_own(progress.node, post.allocation->core.topic);
+    if (outlet->state == OUTLET_STALLED) post_ask_for_turn();
 }
 
 void outlet_add(outlet_t *outlet, outgoing_t *outgoing, bool is_delayed) {

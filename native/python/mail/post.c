@@ -59,12 +59,13 @@ bool post_show(call_t *call, int32_t pe, const outgoing_t *outgoing) {
 
 /* ---- Advancing ---- */
 
-void post_note_change(void) {
-    post.n_changes++;
+void post_ask_for_turn(void) {
     progress.is_busy = true;
     if (post.mailbox && !progress.node->forked)
         pgas_bell_ring_own(progress.node, post.allocation->core.topic);
 }
+
+void post_note_change(void) { post.n_changes++, post_ask_for_turn(); }
 
 static void hand_out(pgas_letter_t *letter) {
     contact_t *contact;
@@ -235,7 +236,7 @@ static PyObject *close_mailbox(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
 }
 
 static PyObject *end_mail_delays(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
-    if (post.mailbox) outlets_end_delays(), post_note_change();
+    if (post.mailbox) outlets_end_delays(), post_ask_for_turn();
     Py_RETURN_NONE;
 }
 

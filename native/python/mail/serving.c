@@ -134,7 +134,7 @@ void serving_on_call(pgas_letter_t *letter) {
     if (needs_shield) shield_raise();
     if (!drivers_ask_for_turn(false)) PyErr_WriteUnraisable(post.python);
     if (needs_shield) shield_lower();
-    post_note_change(); /* with no loop, the courier must see that */
+    progress.is_busy = true; /* if its loop has closed, the courier must find that */
 }
 
 /* A stream of calls mostly names one method. */
