@@ -29,6 +29,7 @@ from typing import Any, NamedTuple, Self
 
 VARIABLE = "_PGAS_LINK"
 JOURNAL = "_PGAS_JOURNAL"  # in a traced job: where this PE's journal is, for journal.open_at
+PARCELS = "_PGAS_PARCELS"  # in a job of pgas.launch: the descriptor of this host's parcels
 READ_SIZE = 1 << 16
 
 

@@ -1,7 +1,7 @@
 """The launcher of pgas. It imports neither NumPy nor pgas, so that it starts fast.
 
 The command is public, and so is `python -m pgasrun.shmem4py`. The modules are not.
-Imports point down this list:
+It is entered through `cli`, `agent` or `driven`, and imports point down this list:
 
 supervising  runs a job by its plan, and decides when and how it ends
 planning     settles all that can be settled before a host is reached

@@ -5,9 +5,11 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from pgas_protocol.clocks import Clock
+from pgas_protocol.parcels import Parcels
 
 from . import __version__
 from .errors import LaunchError, naming_shortages
@@ -25,6 +27,8 @@ class Agent(Listener):
         self._loop = Loop()
         self._channel = Channel(self._loop, os.dup(0), os.dup(1), self._obey)
         self._host: Host | None = None
+        self._parcels: Parcels | None = None
+        self._replies: Iterator[tuple[int, int, bytes]] = iter(())
         self._n_unconfirmed = 0  # bytes of output
         # PE 0 inherits standard input, here as under pgasrun itself.
         reader, writer = os.pipe()
@@ -58,6 +62,10 @@ class Agent(Listener):
         if self._host is None:
             order = Order.from_json(message["order"])
             make_room_for(len(order.pes))
+            if order.parcels_fd is not None:
+                self._parcels = Parcels.create()
+                self._replies = self._parcels.pieces(order.pes)  # read when the PEs have ended
+                order = order._replace(parcels_fd=self._parcels.fd)
             self._host = LocalHost(self._loop, order, self)
             self._host.prepare()
             return
@@ -80,6 +88,8 @@ class Agent(Listener):
                 self._host.finish(message["kill"])
             case "what_time":
                 self._channel.send("time", asked=message["asked"], told=time.monotonic_ns())
+            case "parcel" if self._parcels:
+                self._parcels.write(message["sender"], message["nbytes"], data)
             case "written":
                 self._count_output(-message["nbytes"])
             case "input" if data:
@@ -118,7 +128,7 @@ class Agent(Listener):
         self._channel.send("on_journal", snapshot, pe=pe)
 
     def on_finished(self, host: Host, loss: str | None = None) -> None:
-        self._channel.send("on_finished")
+        self._channel.send_parcels(self._replies, lambda: self._channel.send("on_finished"))
 
 
 if __name__ == "__main__":

@@ -5,12 +5,13 @@ import os
 import sys
 
 from .errors import LaunchError, complain
+from .hosts.process import fill_closed_standard_streams
 from .planning import options, plan
 from .supervising.supervisor import Supervisor
 
 
 def main() -> int:
-    _fill_closed_standard_streams()
+    fill_closed_standard_streams()
     try:
         chosen = options.parse(sys.argv[1:])
         if chosen.info:  # only the runtime can tell, and this process does not import it
@@ -22,10 +23,3 @@ def main() -> int:
         return error.status
     finally:
         gc.freeze()  # all is closed, so the exit need not search it for cycles
-
-
-def _fill_closed_standard_streams() -> None:
-    """Otherwise a PE's link or pipe would get the number of one, and be taken for it."""
-    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(fd, True)
-    os.close(fd)

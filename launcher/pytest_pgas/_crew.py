@@ -4,16 +4,13 @@ import contextlib
 import json
 import signal
 import socket
-import subprocess
-import sys
 import time
-from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import NamedTuple
 
+from pgas_protocol.runner import Job
 from pgasrun.errors import as_line
-from pgasrun.hosts.process import child_setup
 
 from ._marker import Shape
 from ._messages import FOLDER_VARIABLE, Done, Order, Phase, Warned, socket_address
@@ -25,7 +22,6 @@ _TIME_TO_START = 120.0  # at least
 _TIME_TO_ANSWER = 10.0
 _TIME_TO_END = 30.0
 
-_PGASRUN = (sys.executable, "-m", "pgasrun", "--grace", "0.5")
 _STATUS_HEADING = as_line("status:")
 
 
@@ -70,15 +66,12 @@ class Crew:
         program = [str(Path(__file__).with_name("_boot.py")), json.dumps(invocation.sys_path)]
         variables = {FOLDER_VARIABLE: str(folder), "PWD": str(invocation.directory)}
         with self._launcher_log.open("wb") as log:
-            self._job = subprocess.Popen(
-                [*_PGASRUN, *shape.options(), *program, *invocation.arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd=invocation.directory,
-                env=invocation.environment | variables,
-                start_new_session=True,  # Ctrl-C is passed on, and a second one would kill
-                preexec_fn=child_setup(),
+            self._job = Job(
+                ["--grace", "0.5", *shape.options(), *program, *invocation.arguments],
+                stdout=log.fileno(),
+                stderr=log.fileno(),
+                directory=invocation.directory,
+                environment=invocation.environment | variables,
             )
 
     def run(self, order: Order, timeout: float) -> Run:
@@ -115,12 +108,11 @@ class Crew:
         try:
             if by_signal is not None:
                 self._job.send_signal(by_signal)
-            if not self._wait_for(lambda: not self.is_running, _TIME_TO_END):
-                self._job.terminate()
-                self._wait_for(lambda: not self.is_running, _TIME_TO_ANSWER)
+            if self._job.wait(_TIME_TO_END) is None:
+                self._job.send_signal(signal.SIGTERM)
+                self._job.wait(_TIME_TO_ANSWER)
         finally:
-            self._job.kill()  # its PEs die with it
-            self._job.wait()
+            self._job.close()
 
     def _muster(self, deadline: float) -> None:
         while len(self._lines) < self._n_pes:
@@ -166,20 +158,15 @@ class Crew:
     def _stop_and_say_what_each_does(self) -> str:
         try:
             self._job.send_signal(signal.SIGQUIT)
-            self._wait_for(
-                lambda: _STATUS_HEADING in self._launcher_words() or not self.is_running,
-                _TIME_TO_ANSWER,
-            )
+            deadline = time.monotonic() + _TIME_TO_ANSWER
+            while _STATUS_HEADING not in self._launcher_words() and time.monotonic() < deadline:
+                if self._job.wait(_TICK / 5):
+                    break
         finally:
             self.dismiss(signal.SIGTERM)
         return self._launcher_words().replace(_STATUS_HEADING, "").replace("pgasrun:  ", " ")
 
     def _launcher_words(self) -> str:
-        return self._launcher_log.read_text(errors="replace").rstrip()
-
-    @staticmethod
-    def _wait_for(condition: Callable[[], bool], seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        while not (is_met := condition()) and time.monotonic() < deadline:
-            time.sleep(_TICK / 5)
-        return is_met
+        outcome = self._job.poll()
+        report = outcome.report if outcome else ""
+        return (self._launcher_log.read_text(errors="replace") + report).rstrip()

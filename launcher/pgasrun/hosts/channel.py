@@ -11,6 +11,7 @@ and `Listener`, and these:
     written  nbytes           this much output has left pgasrun, and more may come
     what_time  asked          in a traced job, before and after it; with pgasrun's time
     time     asked, told      the answer, with the agent's
+    parcel   sender, nbytes   a piece of one: the call before `start`, replies before `on_finished`
 
 Login scripts write to the same stream, and what they start may do so at any time. So a message
 travels in marked packets, each small enough that a pipe keeps it in one piece, and whatever lies
@@ -120,7 +121,8 @@ class Channel:
         self._loop = loop
         self._reader = reader
         self._unpacker = Unpacker()
-        self._outbox = Outbox(loop, writer)
+        self._outbox = Outbox(loop, writer, self._on_room)
+        self._bulk: tuple[Iterator[tuple[int, int, bytes]], Callback] | None = None
         self._on_message = on_message
         self._on_end = on_end
         loop.watch(reader, self._read)
@@ -128,6 +130,26 @@ class Channel:
     def send(self, verb: str, data: bytes = b"", **fields: Any) -> None:
         if self.is_open:
             self._outbox.put(*pack({"verb": verb, **fields}, data))
+
+    def send_parcels(self, pieces: Iterator[tuple[int, int, bytes]], then: Callback) -> None:
+        """Each piece is read only when the last has left, so they take no memory here."""
+        self._bulk = pieces, then
+        self._send_piece()
+
+    def _on_room(self) -> None:
+        if self._bulk is not None:
+            self._loop.after(0, self._send_piece)
+
+    def _send_piece(self) -> None:
+        if self._bulk is None or not self.is_open:
+            return
+        pieces, then = self._bulk
+        if piece := next(pieces, None):
+            sender, nbytes, data = piece
+            self.send("parcel", data, sender=sender, nbytes=nbytes)
+        else:
+            self._bulk = None
+            then()
 
     def close(self) -> None:
         if self.is_open:

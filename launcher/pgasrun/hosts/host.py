@@ -27,6 +27,7 @@ class Order(NamedTuple):
     reads_input: bool  # whether PE 0 does
     bind_to_cores: bool
     terminals: Sequence[TerminalSize | None]  # for standard output and error
+    parcels_fd: int | None = None  # in a job of pgas.launch; an agent puts its own in its place
 
     @property
     def trace(self) -> str:

@@ -27,6 +27,13 @@ _SPARE_DESCRIPTORS = 64
 _CREDENTIALS = struct.Struct("iII")  # the process, the user, the group
 
 
+def fill_closed_standard_streams() -> None:
+    """Otherwise a PE's link or pipe would get the number of one, and be taken for it."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
+
+
 def make_room_for(n_pes: int, n_remote_hosts: int = 0) -> None:
     """A PE costs its parent four descriptors, and a shell three. A PE has one for each PE."""
     needed = 4 * n_pes + 3 * n_remote_hosts + _SPARE_DESCRIPTORS
@@ -71,6 +78,9 @@ class Process:
         if journals is not None:
             fds.append(journals.fd)
             variables[startup.JOURNAL] = journals.address_of(pe)
+        if order.parcels_fd is not None:
+            fds.append(order.parcels_fd)
+            variables[startup.PARCELS] = str(order.parcels_fd)
         try:
             self._popen = subprocess.Popen(
                 command,
@@ -137,14 +147,19 @@ def _open_pipe_to(terminal: TerminalSize | None) -> tuple[int, int]:
     return reader, writer
 
 
+def die_with(parent: int) -> None:
+    """Even if that gets SIGKILL."""
+    libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent:
+        os._exit(1)
+
+
 def child_setup(cpu: int | None = None, ignored: Sequence[int] = ()) -> Callable[[], None]:
-    """A `preexec_fn` that makes the child die with this process, even if that gets SIGKILL."""
+    """A `preexec_fn` that makes the child die with this process."""
     parent = os.getpid()
 
     def set_up() -> None:
-        libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-        if os.getppid() != parent:
-            os._exit(1)
+        die_with(parent)
         if cpu is not None:
             os.sched_setaffinity(0, [cpu])
         for number in ignored:

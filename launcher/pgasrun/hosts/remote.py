@@ -3,11 +3,12 @@
 import functools
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pgas_protocol import settings
 from pgas_protocol.clocks import ROUND_TRIPS, Clock, Overlap
+from pgas_protocol.parcels import CALLER, Parcels
 from pgas_protocol.statuses import FAILURE
 
 from .. import __version__
@@ -44,6 +45,7 @@ class RemoteHost(Host):
             loop, self._shell.reader, self._shell.writer, self._on_message, self._on_break
         )
         self._input = Forwarder(loop, functools.partial(self._channel.send, "input"))
+        self._parcels = None if order.parcels_fd is None else Parcels(order.parcels_fd)
         self._is_ready = False
         self._is_over = False
         self._is_held = False
@@ -109,7 +111,7 @@ class RemoteHost(Host):
             case {"verb": "refused", "why": why, "status": status}:
                 raise LaunchError(f"on host {self._name}: {why}", status)
             case {"verb": "on_ready"}:
-                self._compare_clocks(then=self._on_ready)
+                self._compare_clocks(then=self._send_call)
             case {"verb": "on_preempted"}:
                 self._listener.on_preempted()
             case {"verb": "on_output", "pe": pe, "stream": stream}:
@@ -122,6 +124,8 @@ class RemoteHost(Host):
                 self._listener.on_exit(pe, returncode, for_memory)
             case {"verb": "on_journal", "pe": pe}:
                 self._listener.on_journal(pe, data, self._clock)
+            case {"verb": "parcel", "sender": sender, "nbytes": nbytes} if self._parcels:
+                self._parcels.write(sender, nbytes, data)
             case {"verb": "time", "asked": asked, "told": told}:
                 self._on_round_trip(Overlap(asked, time.monotonic_ns(), told, told))
             case {"verb": "wanted"}:
@@ -137,6 +141,15 @@ class RemoteHost(Host):
             message = f"host {self._name} has pgas {version}, and this one has {__version__}"
             raise LaunchError(message, FAILURE)
         self._channel.send("order", order=self._order.to_json())
+
+    def _send_call(self) -> None:
+        self._channel.send_parcels(self._pieces_of_call(), then=self._on_ready)
+
+    def _pieces_of_call(self) -> Iterator[tuple[int, int, bytes]]:
+        for piece in self._parcels.pieces([CALLER]) if self._parcels else ():
+            self._loop.cancel(self._on_silence)  # a host that takes them is not silent
+            self._loop.after(self._timeout, self._on_silence)
+            yield piece
 
     def _on_ready(self) -> None:
         self._is_ready = True
