@@ -1,0 +1,73 @@
+"""`launch` and `launch_async`. The modules behind them are loaded by the first call.
+
+caller      the caller's side: it runs the job, and returns or raises
+pe          a PE's side
+options     from keywords to pgasrun's command line
+relay       the job's output, on its way to the caller's streams
+packing     objects into parcels, and out again
+references  classes and functions that have travelled once
+"""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Literal, TypeAlias, TypedDict, TypeVar, TypeVarTuple, Unpack
+
+from .._world import World
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+_Path: TypeAlias = str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    host: str | Sequence[str] | None
+    hostfile: _Path | None
+    ppn: int | None
+    rsh: _Path | Sequence[str] | None
+    wdir: _Path | None
+    bind_to: Literal["core", "none"] | None
+    transport: Literal["auto", "ucx", "ofi"] | None
+    interface: str | None
+    virtual_nodes: int | str | None
+    heap_size: int | str | None
+    timeout: float | None
+    chaos: int | None
+    trace: _Path | None
+    tag_output: bool | None
+    env: Mapping[str, _Path | int] | None
+
+
+def launch(
+    main: Callable[[World, *Args], Awaitable[T]],
+    *args: *Args,
+    n_pes: int | None = None,
+    **options: Unpack[Options],
+) -> list[T]:
+    """Start a job, run `main(world, *args)` on every PE, and return the list of their results.
+
+    The PEs are fresh interpreters, by default one for each core. `main` and `args` reach them by
+    cloudpickle, with a copy of the globals that they use. What they print appears on `sys.stdout`
+    and `sys.stderr`.
+
+    The options mean what pgasrun's do: `host`, `hostfile`, `ppn`, `rsh`, `wdir`, `bind_to`,
+    `transport`, `interface`, `virtual_nodes`, `heap_size`, `timeout`, `chaos`, `trace`,
+    `tag_output`, and `env={...}` for `-x`.
+
+    The first exception on any PE is raised here, with a note of the PE and its traceback. A crash
+    or a non-zero exit is a PeerError, and a timeout a TimeoutError. No PE outlives the call.
+    """
+    from . import caller  # noqa: PLC0415 - most programs do without
+
+    return caller.launch(main, args, {"n_pes": n_pes, **options})
+
+
+async def launch_async(
+    main: Callable[[World, *Args], Awaitable[T]],
+    *args: *Args,
+    n_pes: int | None = None,
+    **options: Unpack[Options],
+) -> list[T]:
+    """As `launch`, while the caller's loop goes on. Cancelling it ends the job."""
+    from . import caller  # noqa: PLC0415 - most programs do without
+
+    return await caller.launch_async(main, args, {"n_pes": n_pes, **options})

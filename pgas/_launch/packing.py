@@ -1,0 +1,151 @@
+"""Objects into parcels, and out again.
+
+A parcel has the number of its parts, their sizes, and the parts: a pickle, and then the memory of
+each array in it. So an array is copied once as it is packed, and not at all as a PE unpacks it.
+"""
+
+import functools
+import linecache
+import marshal
+import mmap
+import os
+import pickle
+import struct
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import cloudpickle  # type: ignore[import-untyped]
+import numpy as np
+
+from pgas_protocol.parcels import Parcels, aligned
+
+from .references import Reduction
+
+_COUNT = struct.Struct("Q")
+_IS_HEAP_TYPE = 1 << 9  # a flag of any class that is not built in
+_CACHED_FUNCTION = type(functools.cache(len))
+
+
+class Call(NamedTuple):
+    """The last two fields are filled in as those before them are pickled."""
+
+    main: Callable[..., Any]
+    args: tuple[Any, ...]
+    job: str
+    argv: list[str]
+    travelled: list[Any]
+    sources: dict[str, list[str]]  # for tracebacks, since a cell or a script may be only here
+
+
+class Packed:
+    """A pickle, and the buffers that it refers to. Those are not copied until it is posted."""
+
+    def __init__(self) -> None:
+        self._chunks: list[memoryview] = []
+        self._buffers: list[memoryview] = []
+
+    def write(self, chunk: Any) -> None:
+        self._chunks.append(pickle.PickleBuffer(chunk).raw())
+
+    def add_buffer(self, buffer: pickle.PickleBuffer) -> None:
+        self._buffers.append(buffer.raw())
+
+    def post(self, parcels: Parcels, sender: int) -> None:
+        pieces = list(self._pieces())
+        nbytes = sum(map(len, pieces))
+        for piece in filter(None, pieces):
+            parcels.write(sender, nbytes, piece)
+
+    def _pieces(self) -> Iterator[bytes | memoryview]:
+        parts = [self._chunks, *([buffer] for buffer in self._buffers)]
+        sizes = [sum(map(len, part)) for part in parts]
+        contents = struct.pack(f"{1 + len(sizes)}Q", len(sizes), *sizes)
+        yield contents
+        for part, size_before in zip(parts, [len(contents), *sizes], strict=False):
+            yield bytes(aligned(size_before) - size_before)
+            yield from part
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle, but code keeps the name of its file, and cached functions travel too."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, types.CodeType):
+            return marshal.loads, (marshal.dumps(obj),)
+        if isinstance(obj, _CACHED_FUNCTION) and _is_beyond_import(obj):
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
+        return super().reducer_override(obj)
+
+
+def _is_beyond_import(function: Any) -> bool:
+    name = getattr(function, "__qualname__", None)
+    return name is not None and (function.__module__ == "__main__" or "<" in name)
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> object:
+    return functools.lru_cache(**parameters)(function)
+
+
+class _CallPickler(_Pickler):
+    def __init__(self, packed: Packed, call: Call) -> None:
+        super().__init__(packed, buffer_callback=packed.add_buffer)
+        self._call = call
+
+    def reducer_override(self, obj: Any) -> Any:
+        reduction = super().reducer_override(obj)
+        if isinstance(obj, types.CodeType):
+            self._call.sources[obj.co_filename] = linecache.getlines(obj.co_filename)
+        elif reduction is not NotImplemented and not _is_built_in(obj):
+            self._call.travelled.append(obj)
+        return reduction
+
+
+def pack_call(call: Call) -> Packed:
+    packed = Packed()
+    _CallPickler(packed, call).dump(call)
+    return packed
+
+
+def _is_built_in(definition: object) -> bool:
+    return isinstance(definition, type) and not definition.__flags__ & _IS_HEAP_TYPE
+
+
+class ReplyPickler(_Pickler):
+    """What the PE has defined itself still goes by value."""
+
+    def __init__(self, file: Any, references: dict[int, Reduction], **options: Any) -> None:
+        super().__init__(file, **options)
+        self._references = references
+
+    def reducer_override(self, obj: Any) -> Any:
+        return self._references.get(id(obj)) or super().reducer_override(obj)
+
+
+def unpack_in_place(parcels: Parcels, place: range) -> Any:
+    """Arrays stay in the file. A page of one is copied when this process first writes to it."""
+    memory = memoryview(mmap.mmap(parcels.fd, place.stop, access=mmap.ACCESS_COPY))
+    return _unpack(place.start, lambda start, nbytes: memory[start : start + nbytes])
+
+
+def unpack_a_copy(parcels: Parcels, place: range) -> Any:
+    """Nothing of the file stays in use."""
+
+    def read(start: int, nbytes: int) -> memoryview:
+        rest = whole = np.empty(nbytes, np.uint8).data
+        while rest:
+            rest = rest[os.preadv(parcels.fd, [rest], start + nbytes - len(rest)) :]
+        return whole
+
+    return _unpack(place.start, read)
+
+
+def _unpack(start: int, read: Callable[[int, int], memoryview]) -> Any:
+    (n_parts,) = _COUNT.unpack(read(start, _COUNT.size))
+    sizes = struct.unpack(f"{n_parts}Q", read(start + _COUNT.size, n_parts * _COUNT.size))
+    start += aligned((1 + n_parts) * _COUNT.size)
+    parts = []
+    for nbytes in sizes:
+        parts.append(read(start, nbytes))
+        start += aligned(nbytes)
+    return pickle.loads(parts[0], buffers=parts[1:])

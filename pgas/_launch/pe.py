@@ -1,0 +1,125 @@
+"""A PE of `launch`: it unpacks the call, runs it, and posts one reply."""
+
+import contextlib
+import inspect
+import io
+import linecache
+import os
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pgas_protocol import startup
+from pgas_protocol.parcels import CALLER, Parcels
+
+from .._binding import engine
+from .._errors import DTypeError, StateError, label
+from .._failure import Failure
+from .._start import run
+from .._world import World
+from . import packing, references
+from .packing import Call, Packed, ReplyPickler
+
+
+class Result(NamedTuple):
+    value: Any
+
+
+def program(path: list[str]) -> list[str]:
+    """For pgasrun. It imports nothing before it has the path, on which the caller found pgas."""
+    code = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as pe; pe.serve(sys.argv[1])"
+    return ["--", "-c", code, _python(), *path]
+
+
+def _python() -> str:
+    return "{}.{}".format(*sys.version_info)
+
+
+def serve(callers_python: str) -> None:
+    pe = _Pe()
+    with pe.posting_failure():
+        if callers_python != _python():  # its bytecode would crash this one
+            error = StateError(f"the caller has Python {callers_python}, and this PE {_python()}")
+            raise label(error, "launch")
+        call = pe.unpack_call()
+        # Only after leaving: until then, other PEs may still change what the result refers to.
+        pe.post_result(run(pe.run_main, call))
+
+
+class _Pe:
+    def __init__(self) -> None:
+        address = startup.Address.parse(os.environ[startup.VARIABLE])
+        assert address is not None
+        self._number, self._pid = address.pe, os.getpid()
+        self._parcels = Parcels(int(os.environ.pop(startup.PARCELS)))
+        os.set_inheritable(self._parcels.fd, False)
+        self._references: dict[int, references.Reduction] = {}
+        self._has_replied = False
+
+    def unpack_call(self) -> Call:
+        try:
+            call: Call = packing.unpack_in_place(self._parcels, self._parcels.sealed()[CALLER])
+        except ImportError as error:
+            error.msg = f"PE {self._number} cannot load main and its arguments: {error}"
+            error.args = (error.msg,)
+            raise
+        sys.argv[:] = call.argv
+        for path, lines in call.sources.items():
+            linecache.cache[path] = (sum(map(len, lines)), None, lines, path)  # never stale
+        self._references = references.adopt(call.job, call.travelled)
+        engine.use_pickler(references.dumps_for(call.travelled, self._references))
+        return call
+
+    async def run_main(self, world: World, call: Call) -> Any:
+        # Here, since once the launcher has heard of a failure, it may end this PE at any time.
+        with self.posting_failure():
+            outcome = call.main(world, *call.args)
+            return await outcome if inspect.isawaitable(outcome) else outcome
+
+    def post_result(self, result: object) -> None:
+        try:
+            packed = self._packed(Result(result))
+        except Exception as cause:
+            error = DTypeError(f"the result of main cannot be pickled: {_reason(cause)}")
+            raise label(error, "launch") from None
+        self._post(packed)
+
+    @contextlib.contextmanager
+    def posting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except SystemExit:  # the launcher's report has its status
+            raise
+        except BaseException as error:
+            if not self._has_replied:
+                _drop_own_frames(error)
+                self._post(self._packed(Failure.of(error, self._number, self._dumps)))
+            raise
+
+    def _dumps(self, obj: object) -> bytes:
+        file = io.BytesIO()
+        ReplyPickler(file, self._references).dump(obj)
+        return file.getvalue()
+
+    def _packed(self, reply: Result | Failure) -> Packed:
+        packed = Packed()
+        ReplyPickler(packed, self._references, buffer_callback=packed.add_buffer).dump(reply)
+        return packed
+
+    def _post(self, packed: Packed) -> None:
+        self._has_replied = True
+        if os.getpid() == self._pid:  # a forked child may come this way too
+            packed.post(self._parcels, self._number)
+
+
+def _reason(error: Exception) -> str:
+    """Less the label of an array's own refusal, since the caller's error gets one too."""
+    return re.sub(r"^PE \d+: [^:]*: ", "", str(error)) or type(error).__name__
+
+
+def _drop_own_frames(error: BaseException) -> None:
+    trace = error.__traceback__
+    while trace is not None and trace.tb_frame.f_globals is globals():
+        trace = trace.tb_next
+    error.__traceback__ = trace

@@ -1,0 +1,84 @@
+"""Classes and functions that have travelled to the PEs by value, and from then on go by reference.
+
+By value, each would cost milliseconds every time, and loading one would overwrite the methods of
+the class that is already there. The caller and its PEs have the same list of them, so a reference
+is the name of the job and a place in that list.
+"""
+
+import contextlib
+import io
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+Reduction: TypeAlias = tuple[Any, ...]
+
+_travelled: dict[str, Sequence[Any]] = {}  # by job; a caller may run several at once
+
+
+def _recall(job: str, place: int) -> Any:
+    try:
+        return _travelled[job][place]
+    except KeyError:
+        raise pickle.UnpicklingError("it has a class or a function of another job") from None
+
+
+@contextlib.contextmanager
+def remembering(job: str, travelled: Sequence[Any]) -> Iterator[None]:
+    """For the caller, while it loads what the PEs have sent."""
+    _travelled[job] = travelled
+    try:
+        yield
+    finally:
+        del _travelled[job]
+
+
+def adopt(job: str, travelled: Sequence[Any]) -> dict[int, Reduction]:
+    """For a PE. Gives the references, by `id`.
+
+    What the caller has in `__main__` is put there too, where any pickler finds it by its name.
+    """
+    _travelled[job] = travelled
+    for each in reversed(travelled):  # of namesakes, a wrapper comes before what it wraps
+        if each.__module__ == "__main__" and each.__qualname__.isidentifier():
+            setattr(sys.modules["__main__"], each.__qualname__, each)
+    return {id(each): (_recall, (job, place)) for place, each in enumerate(travelled)}
+
+
+def dumps_for(travelled: Sequence[Any], references: dict[int, Reduction]) -> Callable[..., bytes]:
+    """What messages are to be pickled with: plain `pickle.dumps`, if names are enough for it."""
+    methods = {id(method) for each in travelled for method in _methods_of(each)}
+    if all(id(each) in methods or _has_a_name(each) for each in travelled):
+        return pickle.dumps
+    reference_to = references.get
+
+    class Pickler(pickle.Pickler):
+        def reducer_override(self, obj: object) -> Any:
+            return reference_to(id(obj), NotImplemented)
+
+    def dumps(obj: object, protocol: int, buffer_callback: Any = None) -> bytes:
+        file = io.BytesIO()
+        Pickler(file, protocol, buffer_callback=buffer_callback).dump(obj)
+        return file.getvalue()
+
+    return dumps
+
+
+def _has_a_name(definition: Any) -> bool:
+    found: object = sys.modules["__main__"]
+    for name in definition.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is definition and definition.__module__ == "__main__"
+
+
+def _methods_of(definition: object) -> Iterator[object]:
+    """They are reached through their class, so it does not matter if they have no name."""
+    for name, member in vars(definition).items() if isinstance(definition, type) else ():
+        if isinstance(member, property):
+            functions = [member.fget, member.fset, member.fdel]
+        else:
+            functions = [member.__func__ if isinstance(member, classmethod) else member]
+        for function in functions:
+            if callable(function) and getattr(function, "__name__", None) == name:
+                yield from (function, getattr(function, "__wrapped__", function))
