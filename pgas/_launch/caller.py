@@ -178,14 +178,15 @@ def _packed(call: Call) -> Packed:
 
 
 def _parts_of(call: Call) -> Iterator[tuple[str, object]]:
+    """Of a call that could not be pickled. The function that was reached last comes first."""
+    for function in filter(inspect.isfunction, reversed(call.travelled)):
+        with contextlib.suppress(ValueError):  # a variable that has no value yet
+            used = inspect.getclosurevars(function)
+            for name, value in {**used.globals, **used.nonlocals}.items():
+                if not (inspect.isfunction(value) or inspect.isclass(value)):
+                    yield f"{function.__name__} uses {name!r}, which", value
     for number, argument in enumerate(call.args, 1):
         yield f"argument {number}, {show(argument)},", argument
-    if inspect.isfunction(call.main):
-        with contextlib.suppress(ValueError):  # a variable that has no value yet
-            used = inspect.getclosurevars(call.main)
-            for name, value in {**used.globals, **used.nonlocals}.items():
-                if value is not call.main:
-                    yield f"main uses {name!r}, which", value
 
 
 def _pickles(part: object, call: Call) -> bool:

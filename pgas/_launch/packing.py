@@ -20,6 +20,9 @@ import numpy as np
 
 from pgas_protocol.parcels import Parcels, aligned
 
+from .._arguments.wording import show
+from .._binding import Request
+from .._errors import DTypeError
 from .references import Reduction
 
 _COUNT = struct.Struct("Q")
@@ -68,14 +71,27 @@ class Packed:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle, but code keeps the name of its file, and cached functions travel too."""
+    """cloudpickle, but code keeps its file's name, classes their slots, and caches travel too."""
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, types.CodeType):
             return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, _CACHED_FUNCTION) and _is_beyond_import(obj):
             return _cached, (obj.__wrapped__, obj.cache_parameters())
-        return super().reducer_override(obj)
+        if type(obj) is functools.cached_property:  # before Python 3.12, it has a lock
+            return functools.cached_property, (obj.func,), {"attrname": obj.attrname}
+        reduction = super().reducer_override(obj)
+        if reduction is not NotImplemented and isinstance(obj, type) and "__slots__" in vars(obj):
+            _keep_slots(obj, reduction)
+        return reduction
+
+
+def _keep_slots(kind: type, reduction: Reduction) -> None:
+    """cloudpickle's copy would have a `__dict__` instead, and its instances could not come back."""
+    match reduction[1]:
+        # A NamedTuple makes its own, and refuses any other.
+        case (type(), str(), tuple(), dict(namespace), *_) if not issubclass(kind, tuple):
+            namespace["__slots__"] = vars(kind)["__slots__"]
 
 
 def _is_beyond_import(function: Any) -> bool:
@@ -96,7 +112,7 @@ class _CallPickler(_Pickler):
         reduction = super().reducer_override(obj)
         if isinstance(obj, types.CodeType):
             self._call.sources[obj.co_filename] = linecache.getlines(obj.co_filename)
-        elif reduction is not NotImplemented and not _is_built_in(obj):
+        elif reduction is not NotImplemented and _is_definition(obj):
             self._call.travelled.append(obj)
         return reduction
 
@@ -107,8 +123,9 @@ def pack_call(call: Call) -> Packed:
     return packed
 
 
-def _is_built_in(definition: object) -> bool:
-    return isinstance(definition, type) and not definition.__flags__ & _IS_HEAP_TYPE
+def _is_definition(obj: object) -> bool:
+    """Whether it is a function, or a class that is not built in."""
+    return bool(obj.__flags__ & _IS_HEAP_TYPE) if isinstance(obj, type) else callable(obj)
 
 
 class ReplyPickler(_Pickler):
@@ -119,6 +136,8 @@ class ReplyPickler(_Pickler):
         self._references = references
 
     def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, Request):
+            raise DTypeError(f"it holds {show(obj)}")
         return self._references.get(id(obj)) or super().reducer_override(obj)
 
 

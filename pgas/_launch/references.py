@@ -6,13 +6,19 @@ is the name of the job and a place in that list.
 """
 
 import contextlib
-import io
+import functools
 import pickle
 import sys
+import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 Reduction: TypeAlias = tuple[Any, ...]
+_BufferCallback: TypeAlias = Callable[[pickle.PickleBuffer], object]
+
+_MOST_FOR_REUSE = 512  # bytes of a pickle; a memo that has grown is slow to clear
 
 _travelled: dict[str, Sequence[Any]] = {}  # by job; a caller may run several at once
 
@@ -51,18 +57,41 @@ def dumps_for(travelled: Sequence[Any], references: dict[int, Reduction]) -> Cal
     methods = {id(method) for each in travelled for method in _methods_of(each)}
     if all(id(each) in methods or _has_a_name(each) for each in travelled):
         return pickle.dumps
-    reference_to = references.get
+    # Making a pickler costs more than a small message. Each call has one to itself.
+    idle: defaultdict[int, list[_Pickler]] = defaultdict(list)
 
-    class Pickler(pickle.Pickler):
-        def reducer_override(self, obj: object) -> Any:
-            return reference_to(id(obj), NotImplemented)
-
-    def dumps(obj: object, protocol: int, buffer_callback: Any = None) -> bytes:
-        file = io.BytesIO()
-        Pickler(file, protocol, buffer_callback=buffer_callback).dump(obj)
-        return file.getvalue()
+    def dumps(obj: object, protocol: int, buffer_callback: _BufferCallback | None = None) -> bytes:
+        try:
+            pickler = idle[protocol].pop()
+        except IndexError:
+            pickler = _Pickler(references, protocol)
+        pickler.buffer_callback = buffer_callback
+        pickler.dump(obj)
+        data = b"".join(pickler.chunks)
+        if len(data) <= _MOST_FOR_REUSE:
+            pickler.buffer_callback = None
+            pickler.chunks.clear()
+            pickler.clear_memo()
+            idle[protocol].append(pickler)
+        return data
 
     return dumps
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, references: dict[int, Reduction], protocol: int) -> None:
+        self.chunks: list[bytes] = []
+        self.buffer_callback: _BufferCallback | None = None
+        self._references = references
+        file, myself = SimpleNamespace(write=self.chunks.append), weakref.proxy(self)
+
+        def is_in_band(buffer: pickle.PickleBuffer) -> object:
+            return myself.buffer_callback is None or myself.buffer_callback(buffer)
+
+        super().__init__(file, protocol, buffer_callback=is_in_band)
+
+    def reducer_override(self, obj: object) -> Any:
+        return self._references.get(id(obj), NotImplemented)
 
 
 def _has_a_name(definition: Any) -> bool:
@@ -77,8 +106,12 @@ def _methods_of(definition: object) -> Iterator[object]:
     for name, member in vars(definition).items() if isinstance(definition, type) else ():
         if isinstance(member, property):
             functions = [member.fget, member.fset, member.fdel]
+        elif isinstance(member, functools.cached_property):
+            functions = [member.func]
+        elif isinstance(member, classmethod | staticmethod):
+            functions = [member.__func__]
         else:
-            functions = [member.__func__ if isinstance(member, classmethod) else member]
+            functions = [member]
         for function in functions:
             if callable(function) and getattr(function, "__name__", None) == name:
                 yield from (function, getattr(function, "__wrapped__", function))

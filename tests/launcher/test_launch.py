@@ -9,6 +9,7 @@ import gc
 import io
 import json
 import os
+import pickle
 import select
 import signal
 import subprocess
@@ -17,6 +18,7 @@ import textwrap
 import threading
 import time
 import tracemalloc
+import typing
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -26,7 +28,7 @@ import pytest
 
 import pgas
 from harness import DEADLINE, PRELUDE, read_until, run_program
-from pgas._launch import Options, options
+from pgas._launch import Options, options, references
 from pgas_protocol.parcels import CALLER, Parcels
 from remote_shell import Cluster
 
@@ -241,6 +243,7 @@ def test_local_classes_and_functions_stay_the_same_objects():
     class Point:
         x: int
 
+        @functools.cached_property
         def double(self):
             return 2 * self.x
 
@@ -254,7 +257,7 @@ def test_local_classes_and_functions_stay_the_same_objects():
     async def main(world, key):
         sent = Point(fibonacci(10)), Colour.RED, key, fibonacci
         got = await world.broadcast_object(sent)
-        assert got == sent
+        assert (got, got[0].double) == (sent, 110)
 
         class Made(Point):
             pass
@@ -267,8 +270,62 @@ def test_local_classes_and_functions_stay_the_same_objects():
     world_size, method = 2, Point.double
     for got, made, function in launch(main, key):
         assert got == (Point(55), Colour.RED, key, fibonacci)
-        assert (isinstance(made, Point), made.double(), function()) == (True, 6, 2)
+        assert (isinstance(made, Point), made.double, function()) == (True, 6, 2)
     assert Point.double is method
+
+
+def test_instances_of_every_kind_of_class_come_back():
+    @dataclasses.dataclass(slots=True)
+    class Cell:
+        value: int
+
+    class Hidden(Cell):
+        __slots__ = ("__extra",)
+
+    @dataclasses.dataclass(slots=True, frozen=True)
+    class Box(typing.Generic[typing.AnyStr]):
+        content: typing.AnyStr
+
+    class Pair(typing.NamedTuple):
+        first: int
+        second: int = 2
+
+    class Mode(enum.IntFlag):
+        READ = 1
+        WRITE = 2
+
+    def make():
+        return [Cell(1), Hidden(2), Box("a"), Pair(3), Mode.READ | Mode.WRITE]
+
+    async def main(world, sent):
+        assert not hasattr(sent[0], "__dict__")
+        return await world.broadcast_object(make()) + sent
+
+    [back] = launch(main, make(), n_pes=1)
+    assert [(type(each), each) for each in back] == [(type(each), each) for each in make()] * 2
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+@pytest.mark.parametrize("order", "CF")
+def test_the_pickler_for_messages_is_reentrant_and_treats_buffers_as_pickle_does(size, order):
+    class Inner:
+        def __reduce__(self):
+            return pickle.loads, (dumps([local, "inner"], 5),)
+
+    def local():
+        pass
+
+    array, buffers = np.arange(2 * size).reshape(2, size).copy(order), []
+    dumps = references.dumps_for([local], {id(local): (references._recall, ("job", 0))})
+    with references.remembering("job", [local]):
+        with pytest.raises(TypeError):
+            dumps([local, threading.Lock()], 5)
+        for how in [{"buffer_callback": buffers.append}, {}, {}]:
+            data = dumps((local, Inner(), array), 5, **how)
+            *rest, back = pickle.loads(data, buffers=buffers)
+            assert rest == [local, [local, "inner"]]
+            assert np.array_equal(back, array)
+            assert (len(buffers), np.shares_memory(back, array)) == (1, bool(how))
 
 
 def test_what_has_a_name_in_a_script_needs_only_plain_pickle():
@@ -382,10 +439,13 @@ def test_what_cannot_be_sent_is_named_before_anything_starts(monkeypatch):
     monkeypatch.delattr(subprocess, "Popen")
     lock = threading.Lock()
 
-    async def main(world):
+    def helper():
         return lock
 
-    with pytest.raises(pgas.DTypeError, match="main uses 'lock', which cannot be pickled"):
+    async def main(world):
+        return helper()
+
+    with pytest.raises(pgas.DTypeError, match="helper uses 'lock', which cannot be pickled"):
         launch(main)
     with pytest.raises(pgas.DTypeError, match=r"argument 2, \[<.*, cannot be pickled"):
         launch(print, 1, [lock])
@@ -490,6 +550,8 @@ def test_a_result_that_cannot_be_pickled_is_named():
         launch(main)
     with pytest.raises(pgas.DTypeError, match=start + ".*lock"):
         launch(lambda world: threading.Lock() if world.my_pe else 0)
+    with pytest.raises(pgas.DTypeError, match="is an `await` missing"):
+        launch(lambda world: [world.reduce(1)], n_pes=1)
 
 
 def test_a_result_that_the_caller_cannot_load_names_the_pe():
@@ -606,7 +668,7 @@ def test_launches_leave_the_caller_as_it_was(count):
             dict(os.environ),
             os.getcwd(),
             list(sys.path),
-            dict(pgas._launch.references._travelled),
+            dict(references._travelled),
         )
 
     async def main(world, number):
