@@ -6,13 +6,15 @@ import signal
 import socket
 from typing import NoReturn
 
+from pgas_protocol.importing import without_collecting
 from pgas_protocol.runner import Commission, Outcome
 from pgas_protocol.startup import READ_SIZE
 
-from .errors import LaunchError
-from .hosts.process import die_with, fill_closed_standard_streams
-from .planning import options, plan
-from .supervising.supervisor import Supervisor
+with without_collecting():
+    from .errors import LaunchError
+    from .hosts.process import die_with, fill_closed_standard_streams
+    from .planning import options, plan
+    from .supervising.supervisor import Supervisor
 
 
 class _DrivenSupervisor(Supervisor):

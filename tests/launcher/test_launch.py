@@ -274,6 +274,33 @@ def test_local_classes_and_functions_stay_the_same_objects():
     assert Point.double is method
 
 
+@pytest.mark.parametrize("virtual_nodes", [1, 2])
+def test_a_local_class_in_messages_calls_and_their_exceptions(virtual_nodes):
+    @dataclasses.dataclass
+    class Block:
+        values: object
+        home: object
+
+    class RefusedError(Exception):
+        pass
+
+    def refuse(block):
+        raise RefusedError(Block(len(block.values), None))
+
+    async def main(world):
+        other, home = 1 - world.my_pe, await world.full((), world.my_pe)
+        await world.send(Block(np.arange(100_000), home), other)
+        block = await world.recv(other)
+        shared = await world.expose(refuse)
+        try:
+            await shared.on(other)(block)
+        except RefusedError as error:
+            return int(block.values.sum()), int(block.home.local), error.args
+
+    results = launch(main, virtual_nodes=virtual_nodes, interface="lo")
+    assert results == [(sum(range(100_000)), pe, (Block(100_000, None),)) for pe in range(2)]
+
+
 def test_instances_of_every_kind_of_class_come_back():
     @dataclasses.dataclass(slots=True)
     class Cell:
