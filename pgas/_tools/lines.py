@@ -9,6 +9,8 @@ from typing import NamedTuple, TypeAlias
 
 from pgas_protocol.sources import is_the_users
 
+from .._runtime.progress import Source
+
 Line: TypeAlias = tuple[str, int]
 UNKNOWN: Line = ("", 0)
 
@@ -43,6 +45,26 @@ def current_line() -> Line:
             found = path, frame.f_lineno or 0
         frame = frame.f_back
     return found
+
+
+def calling_lines() -> list[Line]:
+    """All of this task's, innermost first. Empty if pgas is only taking its own next step."""
+    frame: FrameType | None = sys._getframe()
+    lines = []
+    while frame is not None:
+        owner, path = _classify(frame.f_code.co_filename)
+        if owner is _Owner.LOOP:
+            break
+        if owner is not _Owner.PLUMBING:
+            lines.append((path, frame.f_lineno or 0))
+        elif frame.f_code.co_name == Source.advance.__name__:
+            return []
+        frame = frame.f_back
+    return lines
+
+
+def is_plumbing(path: str) -> bool:
+    return _classify(path)[0] is _Owner.PLUMBING
 
 
 def calling_site() -> Site:
