@@ -21,17 +21,17 @@ class _DrivenSupervisor(Supervisor):
     def __init__(self, chosen: plan.Plan, line: socket.socket) -> None:
         super().__init__(chosen)
         self._line = line
-        self._report = ""
+        self._why_it_ends = ""
         self._loop.watch(line.fileno(), self._on_caller)
 
     def outcome(self) -> Outcome:
         status = self.run()
         culprit = self._verdict.culprit if self._ending.blames_a_pe else None
         has_timed_out = self._has_timed_out and culprit is None and status != 0
-        return Outcome(status, self._report, self._layout.n_pes, culprit, has_timed_out)
+        return Outcome(status, self._why_it_ends, self._layout.n_pes, culprit, has_timed_out)
 
     def _say_why_it_ends(self, text: str) -> None:
-        self._report += text
+        self._why_it_ends += text
 
     def _on_caller(self) -> None:
         numbers = b""

@@ -558,6 +558,23 @@ def test_a_timeout_has_the_report():
         launch(lambda world: time.sleep(DEADLINE), n_pes=1, timeout=0.5)
 
 
+def test_a_stall_is_reported_while_the_job_goes_on(capsys):
+    async def main(world):
+        flag = await world.zeros((), int)
+        await flag.wait_until("==", 1)
+
+    async def watching():
+        job, said = asyncio.create_task(launch_async(main, env={"PGAS_STALL": "0.1"})), ""
+        while "wait_until" not in said and not job.done():
+            await asyncio.sleep(0.01)
+            said += capsys.readouterr().err
+        assert job.cancel()
+        await asyncio.wait([job])
+        return said
+
+    assert "the job seems to hang" in asyncio.run(watching())
+
+
 def test_a_module_that_a_pe_lacks_is_named(monkeypatch):
     module = type(sys)("only_in_the_caller")
     monkeypatch.setitem(sys.modules, module.__name__, module)
