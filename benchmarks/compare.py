@@ -16,6 +16,7 @@ from comparison import (
     everyday,
     footprint,
     isx,
+    launching,
     objects,
     operations,
     page,
@@ -41,6 +42,7 @@ SECTIONS = [
     waiters.WAITERS,
     isx.ISX,
     footprint.FOOTPRINT,
+    launching.LAUNCH,
     scaling.SCALING,
     sizes.SIZES,
 ]

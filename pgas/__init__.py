@@ -20,6 +20,7 @@ from ._errors import (
     ShapeError,
     StateError,
 )
+from ._launch import launch, launch_async
 from ._lock import Lock
 from ._start import current_world, init, run
 from ._symmetric_object import SymmetricObject
@@ -49,6 +50,8 @@ __all__ = [
     "__version__",
     "current_world",
     "init",
+    "launch",
+    "launch_async",
     "run",
     "span",
 ]

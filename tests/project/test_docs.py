@@ -35,7 +35,7 @@ async def test_snippet(world, name):
 
 
 def test_the_readme_shows_the_first_example():
-    assert BLOCKS["README.md-1"] in (ROOT / "examples/tickets.py").read_text()
+    assert BLOCKS["README.md-2"] in (ROOT / "examples/tickets.py").read_text()
 
 
 def test_the_reference_has_every_public_name():

@@ -84,7 +84,7 @@ class Supervisor(Listener):
             for pe in self._last_words.speakers():
                 self._settle_last_words(pe, died_of_them=False)
             self._merger.finish()
-            self._merger.say(self._ending.report())
+            self._say_why_it_ends(self._ending.report())
         if self._trace is not None:  # now, since a reader that stalls must not hold it up
             self._write_trace(self._trace)
         while self._merger.is_behind and self._ending.waits_for_reader:
@@ -121,12 +121,15 @@ class Supervisor(Listener):
         if self._merger.error and not self._ending.is_preempted:  # `tee` may have had SIGTERM too
             self._ending.stop()
 
+    def _say_why_it_ends(self, text: str) -> None:
+        self._merger.say(text)
+
     def _write_trace(self, trace: "Trace") -> None:
         status = self._ending.status()
         try:
             trace.write(status, self._has_timed_out and status == _TIMED_OUT)
         except LaunchError as error:
-            self._merger.say(as_line(str(error)))
+            self._say_why_it_ends(as_line(str(error)))
             self._has_lost_trace = True
 
     def _status(self) -> int:
@@ -198,7 +201,8 @@ class Supervisor(Listener):
             f"{heading}:",
             *(f"  {line}" for line in report(activities, self._layout.describe)),
         ]
-        self._merger.say("".join(map(as_line, lines)))
+        say = self._say_why_it_ends if self._has_timed_out else self._merger.say
+        say("".join(map(as_line, lines)))
 
     # News from the hosts
 

@@ -53,6 +53,10 @@ class Verdict:
     def has_cause(self) -> bool:
         return bool(self._causes)
 
+    @property
+    def culprit(self) -> int:
+        return self._culprit()[0]
+
     def note_error(self, pe: int, error: Error) -> None:
         (self._echoes if error.follow_on else self._causes)[pe] = error
 
