@@ -3,6 +3,7 @@
  * What starts for one PE takes effect there in order, so only the observer needs to hear of a
  * fence.
  */
+#include "kernel/hooks.h"
 #include "request.h"
 #include "value.h"
 
@@ -72,6 +73,21 @@ static bool is_all_complete(pgas_scope_t scope) {
 
 bool nothing_to_complete(void) {
     return count_releases() == 0 && is_all_complete(PGAS_FOR_BARRIER);
+}
+
+bool completes_in_a_spin(pgas_scope_t scope) {
+    pgas_node_t *node = progress.node;
+    if (!unraised_are_none() || (scope != PGAS_FOR_QUIET && releases && PyList_GET_SIZE(releases)))
+        return false;
+    if (node->net == NULL) return true;
+    pgas_completion_t completion;
+    pgas_operation_t *operation = &completion.operation;
+    pgas_completion_begin(&completion, node, true);
+    bool is_complete = in_flight_is_empty() &&
+                       pgas_net_unfinished(node->net, scope, &completion.sequences) == PGAS_OK &&
+                       operation->kind->poll(operation, true) == PGAS_OK;
+    operation->kind->drop(operation);
+    return is_complete;
 }
 
 PyObject *complete_everything(PyObject *name, pgas_scope_t scope) {

@@ -6,6 +6,7 @@
  * Blocking the signals would not do, since any other thread may take them for this one.
  */
 #include "binder.h"
+#include "kernel/hooks.h"
 
 #include <signal.h>
 
@@ -20,6 +21,8 @@ static struct {
 } shield;
 
 static int deliver(void *unused);
+
+bool is_main_thread(void) { return PyThread_get_thread_ident() == shield.main_thread; }
 
 static void schedule(void) {
     if (shield.has_notes && !shield.is_scheduled)
@@ -71,13 +74,12 @@ static PyObject *take_note(PyObject *Py_UNUSED(none), PyObject *args) {
 
 void defer_exception(void) {
     PyObject *exception = take_exception();
-    bool is_main_thread = PyThread_get_thread_ident() == shield.main_thread;
-    if (!is_main_thread || PyList_Append(shield.raised, exception) < 0) {
+    if (!is_main_thread() || PyList_Append(shield.raised, exception) < 0) {
         raise_exception(Py_NewRef(exception));
         PyErr_WriteUnraisable(NULL);
     }
     Py_DECREF(exception);
-    shield.has_notes |= is_main_thread;
+    shield.has_notes |= is_main_thread();
     schedule();
 }
 
@@ -126,12 +128,11 @@ static void aside_from_exception(void (*action)(void)) {
 }
 
 void shield_raise(void) {
-    if (PyThread_get_thread_ident() == shield.main_thread && shield.depth++ == 0)
-        aside_from_exception(replace_handlers);
+    if (is_main_thread() && shield.depth++ == 0) aside_from_exception(replace_handlers);
 }
 
 void shield_lower(void) {
-    if (PyThread_get_thread_ident() != shield.main_thread) return;
+    if (!is_main_thread()) return;
     if (shield.depth == 1) aside_from_exception(restore_handlers);
     if (--shield.depth == 0) schedule();
 }

@@ -3,7 +3,8 @@
 
 enum { MOST_IN_A_GROUP = 64 };
 
-static PyObject *entries; /* (exception, group), oldest first */
+/* (exception, group), oldest first. It is never freed, since kernels read its size with no GIL. */
+static PyObject *entries;
 
 static Py_ssize_t n_entries(void) { return entries ? PyList_GET_SIZE(entries) : 0; }
 
@@ -56,8 +57,7 @@ static PyObject *py_check(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyObject *py_clear(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
-    Py_CLEAR(entries);
-    Py_RETURN_NONE;
+    return none_if(entries == NULL || PyList_SetSlice(entries, 0, n_entries(), NULL) == 0);
 }
 
 PyMethodDef unraised_functions[] = {

@@ -1,5 +1,6 @@
 /* The wait and test families, as the core's watches. */
 #include "array.h"
+#include "kernel/hooks.h"
 #include "request.h"
 
 enum { ALLOCATION, DTYPE, VALUES, MASK };
@@ -64,18 +65,19 @@ PyObject *watch_request(pgas_watch_t *watch, allocation_t *allocation, PyArray_D
 
 /* ---- Arguments ---- */
 
+const char *const cmp_names[] = {[PGAS_EQ] = "==",
+                                 [PGAS_NE] = "!=",
+                                 [PGAS_LT] = "<",
+                                 [PGAS_LE] = "<=",
+                                 [PGAS_GT] = ">",
+                                 [PGAS_GE] = ">=",
+                                 NULL};
+
 static PGAS_INLINE bool bind_comparison(pgas_watch_t *watch, PyArray_Descr *dtype, PyObject *cmp) {
-    static const char *const words[] = {[PGAS_EQ] = "==",
-                                        [PGAS_NE] = "!=",
-                                        [PGAS_LT] = "<",
-                                        [PGAS_LE] = "<=",
-                                        [PGAS_GT] = ">",
-                                        [PGAS_GE] = ">=",
-                                        NULL};
     watch->condition.type = type_of(dtype), watch->values = watch->mask = NULL;
     if (!pgas_supports(watch->condition.type, PGAS_FETCH))
         return refuse("unsupported_dtype", "(Oi)", dtype, PGAS_FETCH);
-    int found = choose_word(cmp, "cmp", words);
+    int found = choose_word(cmp, "cmp", cmp_names);
     watch->condition.cmp = found;
     return found >= 0;
 }

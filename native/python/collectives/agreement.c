@@ -73,8 +73,7 @@ static bool require_same(const collective_t *collective, aspect_t aspect) {
     return true;
 }
 
-/* Up to the values, byte for byte. It is the usual case, and settles every aspect at once. */
-static bool are_all_alike(const collective_t *collective) {
+bool are_all_alike(const collective_t *collective) {
     const pgas_run_t *first = collective->queue->team.runs;
     int64_t nbytes = value_offset(&collective->header, n_pes_of(collective));
     FOR_EACH_RUN(run, collective)

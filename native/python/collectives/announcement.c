@@ -115,6 +115,15 @@ bool announce(collective_t *collective, PyObject *payload) {
     return status == PGAS_OK || after_round(collective, status, NULL);
 }
 
+pgas_status_t announce_number(const collective_t *collective) {
+    alignas(PGAS_MESSAGE_ALIGN) char head[PGAS_MESSAGE_ALIGN];
+    _Static_assert(sizeof(header_t) <= sizeof head, "with no shape and no text, that is all");
+    write_head(collective, head, sizeof head);
+    pgas_message_t message = {head, collective->number.bytes, sizeof head,
+                              posts_value(collective) ? value_nbytes(collective) : 0};
+    return pgas_round_post_call(&collective->queue->team, &message);
+}
+
 /* ---- Reading ---- */
 
 static bool are_lengths(const npy_intp *numbers, int64_t count) {

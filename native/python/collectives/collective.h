@@ -149,6 +149,8 @@ struct queue {
     PyObject *scratch; /* an allocation, once one has been needed */
     int state;         /* PGAS_OK, or why it takes no more collectives */
     bool is_broken, is_advancing, was_asked_meanwhile, was_busy, is_shielded;
+    _Atomic int users; /* a bit for its own collectives, and one for a kernel that has the team */
+    pgas_status_t kernel_status;
     pthread_t advancer;
     collective_t *first, *last;
     int64_t *sent, *received; /* for the collective that is running */
@@ -174,6 +176,12 @@ static inline bool gets_result(const collective_t *collective) {
     return collective->header.root < 0 || collective->kind->has_one_sender || is_root(collective);
 }
 
+static inline void collective_begin(collective_t *collective, queue_t *queue, kind_number_t kind) {
+    pgas_clear(collective, offsetof(collective_t, number));
+    collective->queue = queue, collective->kind = &collective_kinds[kind];
+    collective->header = (header_t){kind, .out_type = NPY_VOID, .ndim = A_SCALAR, .root = -1};
+}
+
 collective_t *collective_new(queue_t *queue, kind_number_t kind);
 void collective_free(collective_t *collective);
 /* Tells the observer that this PE is about to tell others something. */
@@ -184,6 +192,14 @@ static inline bool note_overtaking(void) {
 PyObject *queue_submit(collective_t *collective, PyObject *name);
 /* For a stage that runs Python. The shield stays up until the queue stops. */
 void queue_raise_shield(queue_t *queue);
+
+/* A kernel may have the team while the queue is empty. These two need no GIL. Giving it back fails
+ * if the queue has got collectives meanwhile, and the kernel then resumes that. */
+bool queue_borrow(queue_t *queue);
+bool queue_give_back(queue_t *queue);
+void queue_resume(queue_t *queue);
+/* Instead of that: goes on with a call that the kernel has posted, whose round gave `status`. */
+PyObject *queue_take_over(const collective_t *posted, pgas_status_t status);
 
 /* These end a stage, and name the next. After the last comes NULL. */
 bool after_round(collective_t *collective, pgas_status_t posted, stage_t then);
@@ -236,6 +252,8 @@ void decide_on_carrying(collective_t *collective);
 /* `payload` takes the place of a value. It leaves `is_posted` false if the core says not yet.
  * For one that is posted already, it is a sequel. */
 bool announce(collective_t *collective, PyObject *payload);
+/* Without the GIL, for the only call of a queue, which has no more than a number to say. */
+pgas_status_t announce_number(const collective_t *collective);
 bool is_well_formed(const collective_t *collective, const pgas_run_t *run);
 void *refuse_malformed(void);
 PyArray_Descr *announced_dtype(const announcement_t *theirs);
@@ -244,6 +262,8 @@ PyObject *describe_call(const collective_t *collective, int64_t pe);
 
 /* ---- agreement.c ---- */
 
+/* Up to the values, byte for byte. It is the usual case, and settles every aspect at once. */
+bool are_all_alike(const collective_t *collective);
 bool agree_on_call(collective_t *collective);
 /* The same, then on the shapes and one dtype; and then the kind's plan. */
 bool agree(collective_t *collective);
@@ -273,6 +293,8 @@ static inline int64_t value_nbytes(const collective_t *collective) {
            PyDataType_ELSIZE(collective->own_dtype);
 }
 
+/* Of Python's numbers that take this dtype; else FIXED_DTYPE. */
+origin_t origin_of(const PyArray_Descr *dtype);
 /* A bool counts as an int, unless it is kept. */
 bool bind_value(collective_t *collective, PyObject *value, bool keeps_bool);
 /* Steals the array, which may be NULL after an error. */
@@ -331,6 +353,10 @@ bool bind_reduce(collective_t *collective, PyObject *const *given);
 bool bind_reduce_scatter(collective_t *collective, PyObject *const *given);
 bool bind_scan(collective_t *collective, PyObject *const *given);
 bool plan_reduction(collective_t *collective);
+/* For a kernel, without the GIL or an exception. The number is bound already, and its dtype is only
+ * borrowed. The second is for a round in which all are alike. */
+bool bind_plain_reduction(collective_t *collective, reduction_op_t op, int type, bool is_pythons);
+bool reduce_plainly(collective_t *collective, char *result);
 /* Of this member in a reduce_scatter: where its block begins, for 0, and ends, for 1. */
 npy_intp own_block_edge(const collective_t *collective, int which);
 bool prepare_reduced(collective_t *collective, PyArray_Descr *dtype);

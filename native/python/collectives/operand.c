@@ -45,7 +45,7 @@ static PyArrayObject *view_of(PyArrayObject *array) {
 
 /* ---- Python's numbers, and lists of them ---- */
 
-static origin_t origin_of(const PyArray_Descr *dtype) {
+origin_t origin_of(const PyArray_Descr *dtype) {
     switch (PyArray_ISNBO(dtype->byteorder) ? type_number_of(dtype) : NPY_VOID) {
     case NPY_BOOL: return PYTHON_BOOL;
     case NPY_INT64: return PYTHON_INT;

@@ -7,6 +7,8 @@
 
 #include "../../core/spin.h"
 
+enum { HAS_COLLECTIVES = 1, IS_BORROWED = 2 }; /* `users` */
+
 /* ---- A collective's life ---- */
 
 static collective_t *spare; /* most end before the next begins */
@@ -18,9 +20,7 @@ collective_t *collective_new(queue_t *queue, kind_number_t kind) {
     collective_t *collective = spare ? spare : PyMem_Malloc(sizeof *collective);
     spare = NULL;
     if (collective == NULL) return (collective_t *)PyErr_NoMemory();
-    pgas_clear(collective, offsetof(collective_t, number));
-    collective->queue = queue, collective->kind = &collective_kinds[kind];
-    collective->header = (header_t){kind, .out_type = NPY_VOID, .ndim = A_SCALAR, .root = -1};
+    collective_begin(collective, queue, kind);
     return collective;
 }
 
@@ -226,7 +226,7 @@ static bool has_steps_left(const queue_t *queue) {
 
 static void advance(queue_t *queue, bool spin) {
     queue->was_asked_meanwhile = queue->is_advancing;
-    if (queue->is_advancing || queue->first == NULL) return;
+    if (queue->is_advancing || queue->first == NULL || queue->users & IS_BORROWED) return;
     queue->is_advancing = true, queue->advancer = pthread_self();
     /* Another thread may close the team during a stage. */
     PyObject *pins[] = {Py_NewRef(queue), Py_NewRef(queue->allocation->pin),
@@ -251,6 +251,7 @@ static void advance(queue_t *queue, bool spin) {
     if (queue->first && (has_moved_up || has_steps_left(queue)))
         progress_keep_running(queue->first->request);
     if (queue->first == NULL && queue->is_broken) pgas_schedule_close(&queue->schedule);
+    if (queue->first == NULL) atomic_store_explicit(&queue->users, 0, memory_order_release);
     for (size_t i = 0; i < Py_ARRAY_LENGTH(pins); i++) Py_XDECREF(pins[i]);
     if (is_shielded) shield_lower();
 }
@@ -283,7 +284,8 @@ static void blame(pgas_operation_t *operation, pgas_sequences_t *pes) {
         transfers->operation.kind->blame(&transfers->operation, pes);
 }
 
-PyObject *queue_submit(collective_t *collective, PyObject *name) {
+/* Frees the collective if it fails. */
+static request_t *request_for(collective_t *collective, PyObject *name) {
     static const pgas_operation_kind_t operation_kind = {poll, subscribe, blame, NULL};
     static const request_kind_t kind = {.runs_python = true, .is_acyclic = true};
     queue_t *queue = collective->queue;
@@ -297,11 +299,58 @@ PyObject *queue_submit(collective_t *collective, PyObject *name) {
                                             .topics = allocation->topic |
                                                       (allocation->node->net ? PGAS_NET_TOPIC : 0)};
     request->kept[0] = Py_NewRef(queue), collective->request = NEW_REF(request);
+    return request;
+}
+
+PyObject *queue_submit(collective_t *collective, PyObject *name) {
+    queue_t *queue = collective->queue;
+    request_t *request = request_for(collective, name);
+    if (request == NULL) return NULL;
+    queue->users |= HAS_COLLECTIVES;
     collective->then = collective->header.kind == PROCEDURE ? begin_procedure : open_round;
     *(queue->last ? &queue->last->next : &queue->first) = collective;
     queue->last = collective;
     queue->was_busy = false;
     advance(queue, false);
+    return (PyObject *)request;
+}
+
+/* ---- Lending the team to a kernel ---- */
+
+bool queue_borrow(queue_t *queue) {
+    return atomic_compare_exchange_strong(&queue->users, &(int){0}, IS_BORROWED);
+}
+
+bool queue_give_back(queue_t *queue) {
+    return atomic_compare_exchange_strong(&queue->users, &(int){IS_BORROWED}, 0);
+}
+
+void queue_resume(queue_t *queue) {
+    queue->users = queue->first ? HAS_COLLECTIVES : 0;
+    advance(queue, false);
+}
+
+static bool go_on_with_round(collective_t *collective) {
+    pgas_status_t status = collective->queue->kernel_status;
+    return after_round(collective, status == PGAS_PENDING ? PGAS_OK : status, agree);
+}
+
+PyObject *queue_take_over(const collective_t *posted, pgas_status_t status) {
+    queue_t *queue = posted->queue;
+    PyObject *name = PyUnicode_InternFromString(posted->kind->name);
+    collective_t *collective = name ? collective_new(queue, posted->header.kind) : NULL;
+    request_t *request = collective ? request_for(collective, name) : NULL;
+    Py_XDECREF(name);
+    if (request) {
+        collective->header = posted->header, collective->number = posted->number;
+        collective->own_dtype = (PyArray_Descr *)Py_XNewRef(posted->own_dtype);
+        collective->gives_scalar = posted->gives_scalar, collective->is_posted = true;
+        collective->waits = FOR_NOTHING, collective->then = go_on_with_round;
+        queue->kernel_status = status;
+        if ((collective->next = queue->first) == NULL) queue->last = collective;
+        queue->first = collective;
+    }
+    if (request) queue_resume(queue); /* else this member is out of step, and keeps the team */
     return (PyObject *)request;
 }
 

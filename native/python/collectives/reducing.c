@@ -91,6 +91,10 @@ static bool bind_op(collective_t *collective, PyObject *op) {
                                 : refuse("no_such_op", "(ON)", op, list_of_words(op_names)) != NULL;
 }
 
+static bool is_defined(reduction_op_t op, const PyArray_Descr *dtype) {
+    return is_numeric(dtype) && strchr(ops[op].kinds, dtype->kind);
+}
+
 static bool bind_terms(collective_t *collective, PyObject *value, PyObject *op, PyObject *out) {
     if (!bind_op(collective, op)) return false;
     header_t *header = &collective->header;
@@ -103,8 +107,7 @@ static bool bind_terms(collective_t *collective, PyObject *value, PyObject *op, 
         Py_SETREF(collective->own_dtype, NEW_REF(dtypes[NPY_INT64]));
         header->type = NPY_INT64;
     }
-    return (is_numeric(collective->own_dtype) &&
-            strchr(ops[header->op].kinds, collective->own_dtype->kind)) ||
+    return is_defined(header->op, collective->own_dtype) ||
            refuse("op_is_not_defined", "(sO)", op_names[header->op - SUM], collective->own_dtype);
 }
 
@@ -191,6 +194,17 @@ static bool end_passes(collective_t *collective) {
     return collective->function == NULL || after_vote(collective, NULL);
 }
 
+static bool choose_loop(collective_t *collective, int type) {
+    reduction_op_t op = collective->header.op;
+    PyUFuncObject *ufunc =
+        (PyUFuncObject *)(collective->function ? collective->function : ufuncs[op]);
+    int loop = collective->function ? find_loop(collective->function, type) : loops[op][type];
+    if (loop < 0) return false;
+    collective->loop = ufunc->functions[loop];
+    collective->loop_data = ufunc->data ? ufunc->data[loop] : NULL;
+    return true;
+}
+
 /* Members whose `out` differs may need different working dtypes. Each of those takes a pass. The
  * value's own comes last, since a member may write that result over its value. */
 static bool next_pass(collective_t *collective) {
@@ -215,12 +229,7 @@ static bool next_pass(collective_t *collective) {
     core->identity = collective->identity.bytes;
     if (header->is_exclusive)
         write_identity(header->op, type_of(dtype), collective->identity.bytes);
-    PyObject *ufunc = collective->function ? collective->function : ufuncs[header->op];
-    int loop = collective->function ? find_loop(ufunc, type) : loops[header->op][type];
-    if (loop < 0) return refuse_malformed();
-    collective->loop = ((PyUFuncObject *)ufunc)->functions[loop];
-    collective->loop_data =
-        ((PyUFuncObject *)ufunc)->data ? ((PyUFuncObject *)ufunc)->data[loop] : NULL;
+    if (!choose_loop(collective, type)) return refuse_malformed();
     return find_carried(collective, dtype) &&
            lay_out(collective, dtype, true, receives,
                    is_cut ? -own_block_edge(collective, 0) : 0) &&
@@ -251,4 +260,36 @@ bool plan_reduction(collective_t *collective) {
         FOR_EACH_RUN(run, collective) add_pass(collective, announcement_in(collective, run).header);
     return prepare_reduced(collective, resulting_dtype(collective, collective->dtype)) &&
            next_pass(collective);
+}
+
+/* ---- One number, for a kernel ---- */
+
+bool bind_plain_reduction(collective_t *collective, reduction_op_t op, int type, bool is_pythons) {
+    header_t *header = &collective->header;
+    PyArray_Descr *dtype = collective->own_dtype = dtypes[type];
+    header->op = op, header->type = type_number_of(dtype);
+    header->origin = is_pythons ? origin_of(dtype) : FIXED_DTYPE;
+    collective->gives_scalar = true;
+    return is_defined(op, dtype) && choose_loop(collective, type);
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the schedule writes it
+bool reduce_plainly(collective_t *collective, char *result) {
+    queue_t *queue = collective->queue;
+    int64_t size = value_nbytes(collective), deadline = 0;
+    FOR_EACH_RUN(run, collective) {
+        announcement_t theirs = announcement_in(collective, run);
+        if (theirs.value_nbytes != size) return false;
+        for (int64_t i = 0; i < run->count; i++) queue->carried[run->first + i] = theirs.value;
+    }
+    collective->core = (pgas_collective_t){PGAS_REDUCE,
+                                           .unit = size,
+                                           .root = -1,
+                                           .nbytes = size,
+                                           .carried = queue->carried,
+                                           .result = result,
+                                           .has_result = true,
+                                           .combine = combine};
+    pgas_schedule_begin(&queue->schedule, &collective->core);
+    return pgas_schedule_poll(&queue->schedule, false, &deadline) == PGAS_OK;
 }

@@ -1,0 +1,137 @@
+/* The way in for every call of a kernel, and what pgas/jit/ needs to generate one. */
+#include "kernel.h"
+
+#include "../collectives/collective.h"
+
+static verdict_t decline(const kernel_call_t *Py_UNUSED(call)) { return DECLINED; }
+
+/* clang-format off */
+#define BOTH_FORMS(name, op) {"atomic_" name, attempt_transfer, op, 1, false}, {"atomic_fetch_" name, attempt_transfer, op, 1, true}
+/* clang-format on */
+
+static const kernel_function_t functions[] = {
+    {"put", attempt_transfer, PGAS_PUT, 1, false},
+    {"get", attempt_transfer, PGAS_GET, 0, true},
+    {"put_signal", attempt_put_signal, PGAS_PUT, 1, false},
+    {"atomic_fetch", attempt_transfer, PGAS_FETCH, 0, true},
+    {"atomic_compare_swap", attempt_transfer, PGAS_COMPARE_SWAP, 2, true},
+    {"atomic_set", attempt_transfer, PGAS_SWAP, 1, false},
+    {"atomic_swap", attempt_transfer, PGAS_SWAP, 1, true},
+    BOTH_FORMS("add", PGAS_ADD),
+    BOTH_FORMS("min", PGAS_MIN),
+    BOTH_FORMS("max", PGAS_MAX),
+    BOTH_FORMS("and", PGAS_AND),
+    BOTH_FORMS("or", PGAS_OR),
+    BOTH_FORMS("xor", PGAS_XOR),
+    {.name = "wait_until", attempt_wait},
+    {.name = "test", attempt_test},
+    {.name = "quiet", attempt_quiet},
+    {.name = "fence", attempt_fence},
+    {.name = "barrier", attempt_collective, BARRIER},
+    {.name = "sync", attempt_collective, SYNC},
+    {.name = "reduce", attempt_collective, REDUCE},
+    {.name = "local", decline}, /* only once it has failed */
+};
+
+static PyObject *uncompiled; /* a tuple, with Python's function for each of those */
+PyObject *kernel_helpers;
+
+/* A kernel's types are fixed, and the other members' numbers may have made the result another. */
+PyObject *kernel_deliver(const kernel_call_t *call, PyObject *result) {
+    if (result == NULL || call->result->form != NUMBER) return result;
+    pgas_type_t type = argument_type(call->result);
+    fit_t fit = number_store(result, type, call->result->data);
+    if (fit == FITS) return result;
+    PyArray_Descr *dtype = PyArray_DescrFromType(numpy_type(type));
+    refuse_number(fit, result, dtype);
+    label_exception(progress.label, WORD("reduce"));
+    Py_DECREF(dtype);
+    Py_DECREF(result);
+    return NULL;
+}
+
+static PyObject *call_uncompiled(void *subject) {
+    const kernel_call_t *call = subject;
+    if (!heed_interrupt()) return NULL;
+    argument_t all = {TUPLE, .count = call->n_given, .data = (void *)call->given};
+    PyObject *function = PyTuple_GET_ITEM(uncompiled, call->function - functions);
+    PyObject *args = argument_object(&all);
+    PyObject *result = args ? PyObject_Call(function, args, NULL) : NULL;
+    Py_XDECREF(args);
+    return kernel_deliver(call, result);
+}
+
+/* The result's description follows the arguments. False if the kernel is to raise. */
+static bool pgas_kernel_call(int64_t number, const argument_t *given, int64_t n_given) {
+    kernel_call_t call = {&functions[number], given, n_given, &given[n_given]};
+    verdict_t verdict = needs_python() ? DECLINED : call.function->attempt(&call);
+    return verdict == DECLINED ? with_python(call_uncompiled, &call) : verdict == DONE;
+}
+
+/* ---- For pgas/jit/ ---- */
+
+/* Numba cannot cache an address, so kernels call these by name. */
+static PyObject *symbols(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+#define SYMBOL(name) #name, (unsigned long long)(uintptr_t)(name)
+    return Py_BuildValue(
+        "{sKsKsKsKsKsKsKsK}", SYMBOL(pgas_kernel_call), SYMBOL(pgas_kernel_element),
+        SYMBOL(pgas_kernel_convert), SYMBOL(pgas_kernel_shape), SYMBOL(pgas_kernel_lease),
+        SYMBOL(pgas_kernel_end), SYMBOL(pgas_kernel_subject), SYMBOL(pgas_kernel_local));
+#undef SYMBOL
+}
+
+static PyObject *list_functions(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < Py_ARRAY_LENGTH(functions); i++) {
+        PyObject *entry = Py_BuildValue("si", functions[i].name, functions[i].variant);
+        if (entry == NULL || PyList_Append(list, entry) < 0) Py_CLEAR(list);
+        Py_XDECREF(entry);
+    }
+    return list;
+}
+
+static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *given, *helpers;
+    if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &given, &helpers) ||
+        PyType_Ready(&LeaseType) < 0)
+        return NULL;
+    if (PyTuple_GET_SIZE(given) != Py_ARRAY_LENGTH(functions))
+        return PyErr_Format(PyExc_ValueError, "one function is needed for each name");
+    Py_INCREF(args); /* for good */
+    uncompiled = given, kernel_helpers = helpers;
+    Py_RETURN_NONE;
+}
+
+/* All that decides an array's type in Numba: its dtype, ndim, and whether it is C-contiguous. */
+static PyObject *layout(PyObject *Py_UNUSED(module), PyObject *args) {
+    array_t *array;
+    if (!PyArg_ParseTuple(args, "O!", &ArrayBaseType, &array)) return NULL;
+    bool is_dense = true;
+    int64_t step = array->type.size;
+    for (int axis = array->ndim - 1; axis >= 0; step *= array->shape[axis--])
+        is_dense &= array->shape[axis] <= 1 || array->strides[axis] == step;
+    return Py_BuildValue("OiO", array->dtype, array->ndim, is_dense ? Py_True : Py_False);
+}
+
+static PyObject *py_wait(PyObject *Py_UNUSED(module), PyObject *args) {
+    request_t *request;
+    return PyArg_ParseTuple(args, "O!", &RequestType, &request) ? kernel_wait(request) : NULL;
+}
+
+static PyObject *py_uses_buffers(PyObject *Py_UNUSED(module), PyObject *args) {
+    request_t *request;
+    return PyArg_ParseTuple(args, "O!", &RequestType, &request)
+               ? PyBool_FromLong(uses_buffers(request))
+               : NULL;
+}
+
+PyMethodDef kernel_functions[] = {
+    {"kernel_symbols", symbols, METH_NOARGS, NULL},
+    {"kernel_functions", list_functions, METH_NOARGS, NULL},
+    {"prepare_kernels", prepare, METH_VARARGS, NULL},
+    {"kernel_layout", layout, METH_VARARGS, NULL},
+    {"kernel_wait", py_wait, METH_VARARGS, NULL},
+    {"uses_buffers", py_uses_buffers, METH_VARARGS, NULL},
+    {"raise_kernel_failure", raise_kernel_failure, METH_VARARGS, NULL},
+    {0},
+};

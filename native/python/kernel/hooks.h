@@ -1,0 +1,15 @@
+/* What the rest of the binder lends to kernels. */
+#ifndef PGAS_KERNEL_HOOKS_H
+#define PGAS_KERNEL_HOOKS_H
+
+#include "../binder.h"
+
+/* shield.c */
+bool is_main_thread(void);
+/* wait.c. In the order of pgas_cmp_t, and then NULL. */
+extern const char *const cmp_names[];
+/* completion.c. Without the GIL: whether the scope is complete after a spin at most, with nothing
+ * left for Python to deliver or to raise. */
+bool completes_in_a_spin(pgas_scope_t scope);
+
+#endif

@@ -1,0 +1,231 @@
+/* Attempts at puts, gets and atomics. */
+#include "kernel.h"
+
+#include <stdlib.h>
+
+/* ---- To other nodes ---- */
+
+static PyObject *heed(void *Py_UNUSED(subject)) { return none_if(heed_interrupt()); }
+
+/* All that can stop it for good does so before the first element, or fails the job. */
+static verdict_t send_to_node(const pgas_transfer_t *core, pgas_sequences_t *sequences,
+                              bool more_follows) {
+    const double between_signal_checks = 0.02; /* seconds */
+    pgas_sending_t sending = {sequences, .more_follows = more_follows};
+    pgas_status_t status;
+    while ((status = pgas_net_send(core, &sending)) == PGAS_PENDING) {
+        pgas_net_wait_for_room(progress.node->net, sending.pe, between_signal_checks);
+        if (kernel_is_interrupted && !with_python(heed, NULL)) return FAILED;
+    }
+    return status == PGAS_OK ? DONE : DECLINED;
+}
+
+/* The network has copied its value on return, and `quiet` finds it there. */
+static PGAS_OUT_OF_LINE verdict_t send_and_forget(const pgas_transfer_t *core, bool more_follows) {
+    pgas_sequences_t sequences = {0}; /* of one PE, which need no memory */
+    return transfer_nbytes(core) < LARGE_NBYTES ? send_to_node(core, &sequences, more_follows)
+                                                : DECLINED;
+}
+
+/* The answer lands in memory of its own, since the wait may end before it comes. */
+typedef struct {
+    const kernel_call_t *call;
+    pgas_sequences_t sequences;
+    char *landing, *result;
+    size_t nbytes;
+    bool is_wanted;
+} fetch_t;
+
+static void free_landing(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, NULL)); }
+
+static PyObject *await_answer(void *subject) {
+    static const request_kind_t kind = {.subject = "array"};
+    fetch_t *fetch = subject;
+    PyObject *name = PyUnicode_InternFromString(fetch->call->function->name);
+    request_t *request = name ? request_pending(&kind, name) : NULL;
+    Py_XDECREF(name);
+    if (request == NULL) return NULL;
+    pgas_completion_begin(&request->completion, progress.node, false);
+    request->completion.sequences = fetch->sequences;
+    PyObject *capsule = PyCapsule_New(fetch->landing, NULL, free_landing);
+    request->kept[0] = Py_XNewRef(capsule);
+    in_flight_add(request);
+    PyObject *result = !capsule           ? NULL
+                       : fetch->is_wanted ? kernel_wait(request)
+                                          : Py_NewRef(Py_None);
+    if (result && fetch->is_wanted) memcpy(fetch->result, fetch->landing, fetch->nbytes);
+    Py_XDECREF(capsule);
+    Py_DECREF(request);
+    return result;
+}
+
+static bool has_dense_result(const pgas_transfer_t *core) {
+    int64_t step = core->type.size;
+    for (int axis = core->ndim - 1; axis >= 0; step *= core->axes[axis--].length)
+        if (core->axes[axis].length > 1 && core->axes[axis].step.result != step) return false;
+    return true;
+}
+
+static verdict_t fetch_from_node(const kernel_call_t *call, pgas_transfer_t *core) {
+    int64_t nbytes = transfer_nbytes(core);
+    fetch_t fetch = {call, .result = core->result, .nbytes = (size_t)nbytes};
+    if (nbytes >= LARGE_NBYTES || !has_dense_result(core) ||
+        (core->result = fetch.landing = malloc(fetch.nbytes)) == NULL)
+        return DECLINED;
+    verdict_t verdict = send_to_node(core, &fetch.sequences, false);
+    fetch.is_wanted = verdict == DONE;
+    if (fetch.is_wanted ? pgas_net_poll(progress.node->net, &fetch.sequences, true) != PGAS_OK
+                        : !pgas_net_has_finished(progress.node->net, &fetch.sequences))
+        return with_python(await_answer, &fetch) ? verdict : FAILED;
+    if (fetch.is_wanted) memcpy(fetch.result, fetch.landing, fetch.nbytes);
+    free(fetch.landing);
+    return verdict;
+}
+
+/* ---- One element ---- */
+
+// NOLINTBEGIN(readability-non-const-parameter): the descriptor's buffers are all alike
+bool pgas_kernel_element(const lease_t *lease, int64_t op, int64_t pe, const int64_t *index,
+                         char *value, char *result, char *expected) {
+    // NOLINTEND(readability-non-const-parameter)
+    const array_t *array = (array_t *)lease->subject;
+    pgas_transfer_t core; /* most of it is axes, which need no clearing */
+    core.offset = array->offset;
+    for (int axis = 0; axis < array->ndim; axis++) {
+        int64_t position = pgas_position(array->shape[axis], index[axis]);
+        if (position < 0) return false;
+        core.offset += position * array->strides[axis];
+    }
+    core.allocation = &array->allocation->core, core.op = (pgas_op_t)op, core.type = array->type;
+    core.pe = pe, core.targets = NULL, core.ndim = 0;
+    core.value = value, core.expected = expected, core.result = result;
+    if (needs_python() || pgas_check(&core, true) != PGAS_OK) return false;
+    if (pgas_run(&core, true) == PGAS_OK) return true;
+    pgas_sequences_t sequences = {0};
+    return result == NULL &&
+           pgas_net_send(&core, &(pgas_sending_t){.sequences = &sequences}) == PGAS_OK;
+}
+
+bool pgas_kernel_convert(const char *from, int64_t from_kind, int64_t from_size, char *to,
+                         int64_t kind, int64_t size) {
+    return number_convert(from, (pgas_type_t){(char)from_kind, from_size},
+                          (pgas_type_t){(char)kind, size}, to) == FITS;
+}
+
+/* ---- Any selection ---- */
+
+void pgas_kernel_shape(const lease_t *lease, const argument_t *index, npy_intp *shape) {
+    pgas_transfer_t core;
+    if (!argument_select((array_t *)lease->subject, index, &core)) return;
+    for (int axis = 0; axis < core.ndim; axis++) shape[axis] = core.axes[axis].length;
+}
+
+/* A symmetric array stands for its local part. */
+static bool as_ndarray(const argument_t *given, argument_t *ndarray) {
+    *ndarray = *given;
+    if (given->form != LEASED) return given->form == NDARRAY;
+    const array_t *array = subject_of(given);
+    const pgas_allocation_t *allocation = &array->allocation->core;
+    *ndarray = (argument_t){NDARRAY,
+                            array->type.kind,
+                            array->type.size,
+                            array->ndim,
+                            true,
+                            pgas_part(allocation, allocation->my_pe) + array->offset,
+                            array->shape,
+                            array->strides,
+                            NULL};
+    return pgas_check_open(allocation) == PGAS_OK;
+}
+
+/* One that has the selection's type and shape, and lies apart from it. */
+static bool attach(pgas_transfer_t *core, buffer_t which, const argument_t *given) {
+    argument_t array;
+    if (!as_ndarray(given, &array) || array.kind != core->type.kind ||
+        array.size != core->type.size || array.count != core->ndim ||
+        (which == RESULT && !array.is_writable))
+        return false;
+    pgas_span_t span = {0, array.size};
+    for (int axis = 0; axis < core->ndim; axis++) {
+        if (array.shape[axis] != core->axes[axis].length) return false;
+        pgas_step_t *step = &core->axes[axis].step;
+        *(which == RESULT ? &step->result : &step->value) = array.strides[axis];
+        pgas_span_widen(&span, Py_MAX(1, array.shape[axis]), array.strides[axis]);
+    }
+    *pointer_to(core, which) = array.data;
+    if (!pgas_is_local(core->allocation, core->pe)) return true;
+    uintptr_t start = (uintptr_t)array.data + (uintptr_t)span.start,
+              target = (uintptr_t)(pgas_first_cursor(core).target + core->span.start);
+    return !bounds_overlap((bounds_t){start, start + (uintptr_t)span.nbytes},
+                           (bounds_t){target, target + (uintptr_t)core->span.nbytes});
+}
+
+typedef struct {
+    char elements[RESULT][sizeof(npy_cdouble)];
+    pgas_transfer_t core;
+} bound_t;
+
+static bool bind_number(bound_t *bound, buffer_t which, const argument_t *given) {
+    return argument_number(given, bound->core.type,
+                           *pointer_to(&bound->core, which) = bound->elements[which]);
+}
+
+static bool has_one_element(const pgas_transfer_t *core) {
+    return transfer_nbytes(core) == core->type.size;
+}
+
+/* (a, [expected,] [value,] pe, index, ...), which is checked on return. */
+static bool bind(bound_t *bound, const kernel_call_t *call) {
+    const argument_t *given = call->given, *rest = &given[1 + call->function->n_operands];
+    pgas_transfer_t *core = &bound->core;
+    core->op = call->function->variant;
+    if (!argument_integer(&rest[0], &core->pe) ||
+        !argument_select(subject_of(&given[0]), &rest[1], core) ||
+        pgas_transfer_check(core) != PGAS_OK || (core->op >= PGAS_FETCH && !has_one_element(core)))
+        return false;
+    if (call->function->n_operands == 0) return true;
+    if (call->function->n_operands == 2 && !bind_number(bound, EXPECTED, &given[1])) return false;
+    return rest[-1].form == NUMBER ? bind_number(bound, VALUE, &rest[-1])
+                                   : attach(core, VALUE, &rest[-1]);
+}
+
+static verdict_t start(const kernel_call_t *call, pgas_transfer_t *core, bool more_follows) {
+    if (pgas_transfer_run(core) == PGAS_OK) return DONE;
+    return core->result ? fetch_from_node(call, core) : send_and_forget(core, more_follows);
+}
+
+verdict_t attempt_transfer(const kernel_call_t *call) {
+    enum { OUT = 3 }; /* of get */
+    bound_t bound;
+    if (!bind(&bound, call)) return DECLINED;
+    if (call->result->form == NUMBER)
+        bound.core.result = call->result->data;
+    else if (call->function->fetches && !attach(&bound.core, RESULT, &call->given[OUT]))
+        return DECLINED;
+    return start(call, &bound.core, false);
+}
+
+/* ---- With a signal ---- */
+
+/* One on which the PE has the same number. */
+static bool bind_signal(bound_t *signal, const pgas_transfer_t *data, const argument_t *given) {
+    enum { SIGNAL = 4, SIGNAL_VALUE, SIGNAL_OP };
+    static const char *const op_names[] = {"add", "set", NULL};
+    pgas_transfer_t *core = &signal->core;
+    int chosen = argument_word(&given[SIGNAL_OP], op_names);
+    int64_t kind = given[SIGNAL_VALUE].kind;
+    core->op = chosen == 0 ? PGAS_ADD : PGAS_SWAP, core->pe = data->pe;
+    return chosen >= 0 && (kind == 'i' || kind == 'u') &&
+           argument_select(subject_of(&given[SIGNAL]), &(argument_t){.form = ELLIPSIS}, core) &&
+           core->type.kind != 'f' && has_one_element(core) &&
+           pgas_transfer_check(core) == PGAS_OK &&
+           core->allocation->world_pes[core->pe] == data->allocation->world_pes[data->pe] &&
+           bind_number(signal, VALUE, &given[SIGNAL_VALUE]);
+}
+
+verdict_t attempt_put_signal(const kernel_call_t *call) {
+    bound_t data, signal;
+    if (!bind(&data, call) || !bind_signal(&signal, &data.core, call->given)) return DECLINED;
+    verdict_t verdict = start(call, &data.core, true);
+    return verdict == DONE ? start(call, &signal.core, false) : verdict;
+}

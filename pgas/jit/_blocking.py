@@ -1,0 +1,61 @@
+"""What turns a method and its request into a blocking function."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from pgas import DTypeError, PgasError, Request, ShapeError, SymmetricArray, Team
+
+from .._internal import engine, label, show, transfers_keep_order
+
+_wait = engine.kernel_wait
+_READ_AT_THE_CALL = (int, float, complex, np.number, list, tuple)
+
+
+def _array(a: object, name: str) -> SymmetricArray:
+    if isinstance(a, SymmetricArray):
+        return a
+    raise label(DTypeError(f"a must be a SymmetricArray, not {show(a)}"), name)
+
+
+def _team(team: object, name: str) -> Team:
+    if isinstance(team, Team):
+        return team
+    raise label(DTypeError(f"team must be a Team, not {show(team)}"), name)
+
+
+def _element(a: object, index: object, name: str) -> SymmetricArray:
+    """The array of an atomic."""
+    array = _array(a, name)
+    if array.ndim == 1 and type(index) is int:
+        return array
+    try:
+        selection = array[index]
+    except PgasError:  # the method will say so, in its own name
+        return array
+    if selection.size != 1:
+        message = (
+            f"it takes one element, and the selection has shape {selection.shape}; "
+            "give an integer for each axis"
+        )
+        raise label(ShapeError(message), name)
+    return array
+
+
+def _for_later(value: Any) -> Any:
+    """Chaos reads a value after the call has returned, and so it needs a copy."""
+    if not transfers_keep_order() and not isinstance(value, _READ_AT_THE_CALL):
+        with contextlib.suppress(PgasError):  # the method will say so
+            return engine.as_array(value).copy()
+    return value
+
+
+def _sent(request: Request[None]) -> None:
+    if engine.uses_buffers(request):
+        _wait(request)
+
+
+def _fetched(request: Request[Any]) -> Any:
+    old = _wait(request)
+    return old.item() if isinstance(old, np.ndarray) and old.size == 1 else old

@@ -1,0 +1,102 @@
+"""Symmetric arrays and teams as Numba's types, and their way into a kernel and out of it."""
+
+import functools
+from typing import Any, NoReturn
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, errors, types
+from numba.core.imputils import lower_constant
+from numba.extending import NativeValue, box, models, register_model, unbox
+
+import pgas
+
+from .._internal import DType, engine
+from ._code import ADDRESS, NUMBERS, VOID, call_symbol
+
+
+class Leased(types.Type):
+    """A kernel holds a lease on it. See native/python/kernel/lease.c."""
+
+    def __init__(self, name: str, n_facts: int) -> None:
+        super().__init__(name)
+        self.n_facts = n_facts
+        self.version = pgas.__version__  # so that a cached kernel never meets another engine
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.name, self.version
+
+
+class TeamType(Leased):
+    def __init__(self) -> None:
+        super().__init__("pgas.Team", 2)
+
+
+class ArrayType(Leased):
+    def __init__(self, local: types.Array) -> None:
+        name = f"pgas.SymmetricArray({local.dtype}, {local.ndim}d, {local.layout})"
+        super().__init__(name, 2 * local.ndim)
+        self.local = local
+
+
+_TEAM = TeamType()
+_ELEMENTS = {np.dtype(str(number)): number for number in NUMBERS}
+
+
+def type_of(subject: object) -> types.Type:
+    if isinstance(subject, pgas.SymmetricArray):
+        return _array_type(*engine.kernel_layout(subject))
+    return _TEAM
+
+
+@functools.cache
+def _array_type(dtype: DType, ndim: int, is_contiguous: bool) -> types.Type:
+    if dtype not in _ELEMENTS:  # whatever the kernel does with it fails, and shows this name
+        return types.Opaque(f"pgas.SymmetricArray of {dtype}, a dtype that kernels do not take")
+    element = _ELEMENTS[dtype]
+    return ArrayType(types.Array(element, ndim, "C" if is_contiguous else "A"))
+
+
+@register_model(TeamType)
+@register_model(ArrayType)
+class _Model(models.StructModel):
+    def __init__(self, manager: Any, leased: Leased) -> None:
+        members = [
+            ("meminfo", types.MemInfoPointer(types.voidptr)),
+            ("lease", types.voidptr),
+            ("facts", types.UniTuple(types.int64, leased.n_facts)),
+        ]
+        super().__init__(manager, leased, members)
+
+
+@unbox(Leased)
+def _unbox(leased: Leased, subject: ir.Value, c: Any) -> NativeValue:
+    native = c.context.make_helper(c.builder, leased)
+    lease = call_symbol(c.builder, "lease", ADDRESS, subject, native._get_ptr_by_name("facts"))
+    has_failed = cgutils.is_null(c.builder, lease)
+    with c.builder.if_then(c.builder.not_(has_failed)):
+        native.lease = lease
+        native.meminfo = c.pyapi.nrt_meminfo_new_from_pyobject(lease, lease)
+        c.pyapi.decref(lease)
+
+    def end() -> None:
+        call_symbol(c.builder, "end", VOID, lease)
+
+    return NativeValue(native._getvalue(), is_error=has_failed, cleanup=end)
+
+
+@box(Leased)
+def _box(leased: Leased, value: ir.Value, c: Any) -> ir.Value:
+    lease = c.context.make_helper(c.builder, leased, value).lease
+    subject = call_symbol(c.builder, "subject", ADDRESS, lease)
+    c.context.nrt.decref(c.builder, leased, value)
+    return subject
+
+
+@lower_constant(Leased)
+def _refuse_constant(context: Any, builder: ir.IRBuilder, leased: Leased, _: object) -> NoReturn:
+    raise errors.TypingError(
+        f"a kernel cannot take a {leased} from a global or a closure, since it belongs to one "
+        "job; pass it as an argument"
+    )
