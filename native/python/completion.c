@@ -75,11 +75,7 @@ bool nothing_to_complete(void) {
     return count_releases() == 0 && is_all_complete(PGAS_FOR_BARRIER);
 }
 
-bool completes_in_a_spin(pgas_scope_t scope) {
-    pgas_node_t *node = progress.node;
-    if (!unraised_are_none() || (scope != PGAS_FOR_QUIET && releases && PyList_GET_SIZE(releases)))
-        return false;
-    if (node->net == NULL) return true;
+static PGAS_OUT_OF_LINE bool spin_on_network(pgas_node_t *node, pgas_scope_t scope) {
     pgas_completion_t completion;
     pgas_operation_t *operation = &completion.operation;
     pgas_completion_begin(&completion, node, true);
@@ -88,6 +84,12 @@ bool completes_in_a_spin(pgas_scope_t scope) {
                        operation->kind->poll(operation, true) == PGAS_OK;
     operation->kind->drop(operation);
     return is_complete;
+}
+
+bool completes_in_a_spin(pgas_scope_t scope) {
+    if (!unraised_are_none() || (scope != PGAS_FOR_QUIET && releases && PyList_GET_SIZE(releases)))
+        return false;
+    return progress.node->net == NULL || spin_on_network(progress.node, scope);
 }
 
 PyObject *complete_everything(PyObject *name, pgas_scope_t scope) {

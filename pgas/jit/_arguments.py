@@ -38,7 +38,7 @@ class _Description(NamedTuple):
 class KernelError(Exception):
     """Numba raises only what is known as it compiles. Making one of these raises the real one."""
 
-    __new__ = staticmethod(engine.raise_kernel_failure)
+    __new__ = staticmethod(engine.raise_kernel_failure)  # type: ignore[assignment]
 
 
 def kind_and_size(number: types.Type) -> tuple[int, int]:

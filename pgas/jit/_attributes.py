@@ -4,11 +4,13 @@ import functools
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, errors, types
 from numba.core.imputils import impl_ret_borrowed, lower_getattr_generic
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import overload
 from numba.np.arrayobj import populate_array
+
+from pgas import jit
 
 from ._arguments import Argument, Site, kind_and_size
 from ._code import ADDRESS, INTEGER, call_symbol
@@ -17,10 +19,18 @@ from ._types import ArrayType, TeamType
 _OF_A_TEAM = ("my_pe", "n_pes")  # in the order of a lease's facts
 
 
+def _refuse_method(name: str, subject: str) -> None:
+    if name in jit.__all__:
+        raise errors.TypingError(
+            f"a kernel has no method {name}; call the function pgas.jit.{name}({subject}, ...)"
+        )
+
+
 class _TeamAttributes(AttributeTemplate):
     key = TeamType
 
     def generic_resolve(self, team: TeamType, name: str) -> types.Type | None:
+        _refuse_method(name, "team")
         return types.int64 if name in _OF_A_TEAM else None
 
 
@@ -28,6 +38,7 @@ class _ArrayAttributes(AttributeTemplate):
     key = ArrayType
 
     def generic_resolve(self, array: ArrayType, name: str) -> types.Type | None:
+        _refuse_method(name, "a")
         return {
             "local": array.local,
             "shape": types.UniTuple(types.int64, array.local.ndim),

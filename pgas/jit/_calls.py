@@ -53,7 +53,9 @@ def _lower(site: Site, name: str, given: _Given, returns: types.Type) -> ir.Valu
         return _get_array(site, given, returns)
     result = Argument(returns, site.room_for(returns)) if returns in NUMBERS else None
     is_done = cgutils.false_bit
-    if "signal" not in given and "pe" in given and _is_one_element(given):
+    if name == "quiet":
+        is_done = call_symbol(builder, "quiet", TRUTH, site.members(given["team"]).lease)
+    elif "signal" not in given and "pe" in given and _is_one_element(given):
         is_done = _attempt_element(site, name, given, result)
     with builder.if_then(builder.not_(is_done), likely=False):
         site.call(name, list(given.values()), result)
@@ -107,9 +109,9 @@ def _attempt_element(site: Site, name: str, given: _Given, result: Argument | No
     is_done = in_memory(builder, cgutils.false_bit)
     with builder.if_then(all_fit, likely=True):
         target = (_as_int64(site, given["pe"]), in_memory(builder, positions))
-        buffers = (operands["value"], result.value if result else NULL, operands["expected"])
-        lease, op = site.members(given["a"]).lease, FUNCTIONS[name][1]
-        builder.store(call_symbol(builder, "element", TRUTH, lease, op, *target, *buffers), is_done)
+        buffers = (*operands.values(), result.value if result else NULL)
+        lease, symbol = site.members(given["a"]).lease, f"element_{FUNCTIONS[name][1]}"
+        builder.store(call_symbol(builder, symbol, TRUTH, lease, *target, *buffers), is_done)
     return builder.load(is_done)
 
 

@@ -15,8 +15,10 @@ __all__ = ["type_of"]
 
 
 def _install() -> None:
-    for symbol, address in engine.kernel_symbols().items():
-        binding.add_symbol(symbol, address)
+    symbols, by_operation = engine.kernel_symbols()
+    symbols |= {f"element_{op}": address for op, address in enumerate(by_operation)}
+    for name, address in symbols.items():
+        binding.add_symbol(f"pgas_kernel_{name}", address)
     functions = {name: getattr(jit, name) for name in jit.__all__}
     for function in functions.values():
         _calls.declare(function)
@@ -24,7 +26,7 @@ def _install() -> None:
     functions["local"] = attrgetter("local")
     uncompiled = tuple(functions[name] for name, _ in engine.kernel_functions())
     engine.prepare_kernels(uncompiled, _helpers)
-    # A kernel that names a global array is being compiled already, and should be told what is wrong.
+    # For a kernel that is being compiled already, as one is that takes an array from a global
     cpu_target.typing_context.refresh()
     cpu_target.target_context.refresh()
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from harness import ROOT, launch, on_pes, options_for
 from pgas.bench import histogram, index_gather
 from pgas.bench._bale import Accesses, Options, own_indices
+from pgas.bench.gups import _kernels, _run, _stream
 from pgas.bench.micro._cases import CASES, WINDOW, Operations
 
 SMALL = Options(n_accesses=500, table_size=7, seed=1, iterations=2, json=False)
@@ -103,6 +105,26 @@ def test_the_gather_notices_values_out_of_order():
     assert "2 of its requests" in index_gather._verify(np.array([-6, -1, -3]), requests)[0]
 
 
+def test_gups_as_json():
+    result = json.loads(output_of("2+1", "gups --log-size 8 --json"))
+    assert result.pop("gups") == pytest.approx(1024e-9 / result.pop("seconds"))
+    assert result == {"n_pes": 3, "table_size": 256, "updates": 1024, "verified": True}
+
+
+def test_the_numbers_of_gups_are_hpc_challenges():
+    period = 1317624576693539401  # as its source has it
+    assert [_stream.number_at(n) for n in (0, 1, 63, 64, period)] == [1, 2, -(2**63), 7, 1]
+    jumps = [_stream.number_at(10**6 + n) for n in range(200)]
+    assert _kernels.numbers_after(jumps[0], 199).tolist() == jumps[1:]
+
+
+@on_pes(1)
+async def test_gups_notices_a_lost_update(world):
+    update = _kernels.update
+    with mock.patch.object(_kernels, "update", lambda *args: update(*args[:3], args[3] - 1)):
+        assert (await _run.measure(world, 64)).n_wrong == 1
+
+
 def test_the_histogram_as_json():
     result = json.loads(output_of("2+1", "histogram --updates 1000 --json"))
     assert result.pop("updates_per_second") == pytest.approx(3000 / result.pop("seconds"))
@@ -128,6 +150,7 @@ def test_the_report_of_the_gather():
         ("micro --max-size 4", "micro: argument --max-size: must be at least 8 bytes"),
         ("micro --max-size 900T", "lower --max-size"),
         ("histogram --updates 1000000000000", "lower --updates or --table-size"),
+        ("gups --log-size 60", "lower --log-size"),
         ("index_gather --updates 5", "index_gather: unrecognized"),
     ],
 )
@@ -138,7 +161,8 @@ def test_bad_options_get_one_line(arguments, message):
 
 
 @pytest.mark.parametrize(
-    ("script", "options", "n_cases"), [("programs", [], 3), ("sweep", ["--largest", 1 << 15], 55)]
+    ("script", "options", "n_cases"),
+    [("programs", [], 3), ("sweep", ["--largest", 1 << 15], 55), ("kernels", [], 7)],
 )
 def test_the_comparison_s_programs_run(script, options, n_cases):
     job = launch("-n", 2, ROOT / f"benchmarks/pgas_{script}.py", "--divide", 1000, *options)

@@ -25,12 +25,12 @@ static const kernel_function_t functions[] = {
     BOTH_FORMS("xor", PGAS_XOR),
     {.name = "wait_until", attempt_wait},
     {.name = "test", attempt_test},
-    {.name = "quiet", attempt_quiet},
+    {.name = "quiet", decline}, /* once pgas_kernel_quiet has */
     {.name = "fence", attempt_fence},
     {.name = "barrier", attempt_collective, BARRIER},
     {.name = "sync", attempt_collective, SYNC},
     {.name = "reduce", attempt_collective, REDUCE},
-    {.name = "local", decline}, /* only once it has failed */
+    {.name = "local", decline}, /* once pgas_kernel_local has */
 };
 
 static PyObject *uncompiled; /* a tuple, with Python's function for each of those */
@@ -70,14 +70,16 @@ static bool pgas_kernel_call(int64_t number, const argument_t *given, int64_t n_
 
 /* ---- For pgas/jit/ ---- */
 
-/* Numba cannot cache an address, so kernels call these by name. */
+/* Numba cannot cache an address, so kernels call these by name. The list has the attempt for one
+ * element of each operation. */
 static PyObject *symbols(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
-#define SYMBOL(name) #name, (unsigned long long)(uintptr_t)(name)
-    return Py_BuildValue(
-        "{sKsKsKsKsKsKsKsK}", SYMBOL(pgas_kernel_call), SYMBOL(pgas_kernel_element),
-        SYMBOL(pgas_kernel_convert), SYMBOL(pgas_kernel_shape), SYMBOL(pgas_kernel_lease),
-        SYMBOL(pgas_kernel_end), SYMBOL(pgas_kernel_subject), SYMBOL(pgas_kernel_local));
-#undef SYMBOL
+#define ADDRESS(function) (unsigned long long)(uintptr_t)(function)
+#define SYMBOL(name) #name, ADDRESS(pgas_kernel_##name)
+#define FORMAT(op) "K"
+#define X(op) , ADDRESS(attempt_##op)
+    return Py_BuildValue("{sKsKsKsKsKsKsKsK}[" EACH_OP(FORMAT) "]", SYMBOL(call), SYMBOL(quiet),
+                         SYMBOL(convert), SYMBOL(shape), SYMBOL(lease), SYMBOL(end),
+                         SYMBOL(subject), SYMBOL(local) EACH_OP(X));
 }
 
 static PyObject *list_functions(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {

@@ -1,8 +1,9 @@
 /* How an exception gets out of a kernel, and how Ctrl-C gets in.
  *
- * A failed call keeps its exception here, and the kernel raises a stand-in. Numba tries to make an
- * instance of that in two places, which raises the real one. If the kernel has returned, it goes to
- * the caller. If not, a part of a prange has ended, and Numba drops it. Then it is recorded.
+ * A failed call keeps its exception here, and the kernel raises a stand-in. Numba's attempt to make
+ * an instance of that raises the real one. Where the kernel returns to Python, it goes to the
+ * caller. But where a part of a prange ends, Numba takes the GIL as the call did, to raise it, and
+ * then drops it. There it is recorded.
  */
 #include "kernel.h"
 
@@ -13,7 +14,7 @@ _Atomic bool kernel_is_interrupted;
 static _Thread_local struct {
     PyObject *failure;
     PyObject *dropped; /* which Numba has left set, in a thread that Python knows */
-    bool has_returned; /* the kernel has, since the failure */
+    int gil_depth;     /* of the call that failed */
     bool is_worker;    /* of Numba's: it has no Python frames, and runs no signal handlers */
 } own;
 
@@ -70,6 +71,9 @@ PyObject *kernel_wait(request_t *request) {
 
 /* ---- Exceptions ---- */
 
+/* Each PyGILState_Ensure adds one. */
+static int gil_depth(void) { return PyThreadState_Get()->gilstate_counter; }
+
 /* Python would blame whatever it runs next. Only an interrupt cannot wait for a `quiet`. */
 static void clear_dropped(void) {
     if (own.dropped == NULL) return;
@@ -92,7 +96,7 @@ bool with_python(PyObject *(*action)(void *subject), void *subject) {
         PyObject *failure = take_exception();
         PyException_SetTraceback(failure, Py_None); /* its frames have the kernel's arrays */
         Py_XSETREF(own.failure, failure);
-        own.has_returned = false;
+        own.gil_depth = gil_depth();
     }
     PyGILState_Release(state);
     own.is_worker = was_worker;
@@ -109,7 +113,7 @@ PyObject *raise_kernel_failure(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
     PyObject *failure = own.failure;
     own.failure = NULL;
     if (failure == NULL) return PyErr_Format(PyExc_RuntimeError, "no call of a kernel has failed");
-    if (!own.has_returned) record(failure);
+    if (gil_depth() >= own.gil_depth) record(failure);
     return raise_exception(failure);
 }
 
@@ -127,6 +131,5 @@ bool failures_leave(lease_t *lease) {
         kernel_is_interrupted = false;
     lease->is_on_main_thread = false;
     clear_dropped();
-    own.has_returned = true;
     return own.failure || lease->n_dropped != n_dropped;
 }

@@ -66,8 +66,12 @@ bool argument_select(const array_t *array, const argument_t *index, pgas_transfe
 int numpy_type(pgas_type_t type);
 
 static inline bool argument_number(const argument_t *argument, pgas_type_t type, char *element) {
-    return argument->form == NUMBER &&
-           number_convert(argument->data, argument_type(argument), type, element) == FITS;
+    if (argument->form != NUMBER) return false;
+    if (argument->kind == type.kind && argument->size == type.size) {
+        pgas_copy(element, argument->data, type.size);
+        return true;
+    }
+    return number_convert(argument->data, argument_type(argument), type, element) == FITS;
 }
 
 /* Numba's widest types are what Python's own numbers become in a kernel. */
@@ -127,14 +131,26 @@ verdict_t attempt_transfer(const kernel_call_t *call);
 verdict_t attempt_put_signal(const kernel_call_t *call);
 verdict_t attempt_wait(const kernel_call_t *call);
 verdict_t attempt_test(const kernel_call_t *call);
-verdict_t attempt_quiet(const kernel_call_t *call);
 verdict_t attempt_fence(const kernel_call_t *call);
 verdict_t attempt_collective(const kernel_call_t *call);
 
-/* The attempt for one element, with an integer for each axis. Buffers that the operation does not
- * use are NULL, and the others have the array's type. */
-bool pgas_kernel_element(const lease_t *lease, int64_t op, int64_t pe, const int64_t *index,
-                         char *value, char *result, char *expected);
+/* The attempts for one element, with an integer for each axis. There is one for each operation,
+ * which the compiler makes much simpler. Buffers have the array's type, or are NULL. */
+#define EACH_OP(X)                                                                                 \
+    X(PGAS_PUT)                                                                                    \
+    X(PGAS_GET)                                                                                    \
+    X(PGAS_FETCH)                                                                                  \
+    X(PGAS_SWAP) X(PGAS_COMPARE_SWAP) X(PGAS_ADD) X(PGAS_MIN) X(PGAS_MAX) X(PGAS_AND) X(PGAS_OR)   \
+        X(PGAS_XOR)
+#define ELEMENT_ATTEMPT(op)                                                                        \
+    bool attempt_##op(const lease_t *lease, int64_t pe, const int64_t *index, char *value,         \
+                      char *expected, char *result)
+#define X(op) ELEMENT_ATTEMPT(op);
+EACH_OP(X)
+#undef X
+
+/* `quiet` has such a short way too, since it follows each put of some loops. */
+bool pgas_kernel_quiet(const lease_t *lease);
 bool pgas_kernel_convert(const char *from, int64_t from_kind, int64_t from_size, char *to,
                          int64_t kind, int64_t size);
 /* Of what the index selects. It leaves `shape` alone if the index is wrong. */

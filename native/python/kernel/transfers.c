@@ -5,32 +5,42 @@
 
 /* ---- To other nodes ---- */
 
+typedef struct {
+    pgas_sending_t core;
+    pgas_sequences_t sequences; /* of one PE, which need no memory */
+} sending_t;
+
+static PGAS_INLINE void begin_sending(sending_t *sending) {
+    pgas_clear(sending, sizeof *sending);
+    sending->core.sequences = &sending->sequences;
+}
+
 static PyObject *heed(void *Py_UNUSED(subject)) { return none_if(heed_interrupt()); }
 
 /* All that can stop it for good does so before the first element, or fails the job. */
-static verdict_t send_to_node(const pgas_transfer_t *core, pgas_sequences_t *sequences,
-                              bool more_follows) {
+static verdict_t send_to_node(const pgas_transfer_t *core, sending_t *sending, bool more_follows) {
     const double between_signal_checks = 0.02; /* seconds */
-    pgas_sending_t sending = {sequences, .more_follows = more_follows};
+    begin_sending(sending);
+    sending->core.more_follows = more_follows;
     pgas_status_t status;
-    while ((status = pgas_net_send(core, &sending)) == PGAS_PENDING) {
-        pgas_net_wait_for_room(progress.node->net, sending.pe, between_signal_checks);
+    while ((status = pgas_net_send(core, &sending->core)) == PGAS_PENDING) {
+        pgas_net_wait_for_room(progress.node->net, sending->core.pe, between_signal_checks);
         if (kernel_is_interrupted && !with_python(heed, NULL)) return FAILED;
     }
     return status == PGAS_OK ? DONE : DECLINED;
 }
 
 /* The network has copied its value on return, and `quiet` finds it there. */
-static PGAS_OUT_OF_LINE verdict_t send_and_forget(const pgas_transfer_t *core, bool more_follows) {
-    pgas_sequences_t sequences = {0}; /* of one PE, which need no memory */
-    return transfer_nbytes(core) < LARGE_NBYTES ? send_to_node(core, &sequences, more_follows)
+static verdict_t send_and_forget(const pgas_transfer_t *core, bool more_follows) {
+    sending_t sending;
+    return transfer_nbytes(core) < LARGE_NBYTES ? send_to_node(core, &sending, more_follows)
                                                 : DECLINED;
 }
 
 /* The answer lands in memory of its own, since the wait may end before it comes. */
 typedef struct {
     const kernel_call_t *call;
-    pgas_sequences_t sequences;
+    sending_t sending;
     char *landing, *result;
     size_t nbytes;
     bool is_wanted;
@@ -46,7 +56,7 @@ static PyObject *await_answer(void *subject) {
     Py_XDECREF(name);
     if (request == NULL) return NULL;
     pgas_completion_begin(&request->completion, progress.node, false);
-    request->completion.sequences = fetch->sequences;
+    request->completion.sequences = fetch->sending.sequences;
     PyObject *capsule = PyCapsule_New(fetch->landing, NULL, free_landing);
     request->kept[0] = Py_XNewRef(capsule);
     in_flight_add(request);
@@ -72,10 +82,11 @@ static verdict_t fetch_from_node(const kernel_call_t *call, pgas_transfer_t *cor
     if (nbytes >= LARGE_NBYTES || !has_dense_result(core) ||
         (core->result = fetch.landing = malloc(fetch.nbytes)) == NULL)
         return DECLINED;
-    verdict_t verdict = send_to_node(core, &fetch.sequences, false);
+    verdict_t verdict = send_to_node(core, &fetch.sending, false);
+    pgas_sequences_t *sequences = &fetch.sending.sequences;
     fetch.is_wanted = verdict == DONE;
-    if (fetch.is_wanted ? pgas_net_poll(progress.node->net, &fetch.sequences, true) != PGAS_OK
-                        : !pgas_net_has_finished(progress.node->net, &fetch.sequences))
+    if (fetch.is_wanted ? pgas_net_poll(progress.node->net, sequences, true) != PGAS_OK
+                        : !pgas_net_has_finished(progress.node->net, sequences))
         return with_python(await_answer, &fetch) ? verdict : FAILED;
     if (fetch.is_wanted) memcpy(fetch.result, fetch.landing, fetch.nbytes);
     free(fetch.landing);
@@ -84,27 +95,62 @@ static verdict_t fetch_from_node(const kernel_call_t *call, pgas_transfer_t *cor
 
 /* ---- One element ---- */
 
-// NOLINTBEGIN(readability-non-const-parameter): the descriptor's buffers are all alike
-bool pgas_kernel_element(const lease_t *lease, int64_t op, int64_t pe, const int64_t *index,
-                         char *value, char *result, char *expected) {
-    // NOLINTEND(readability-non-const-parameter)
-    const array_t *array = (array_t *)lease->subject;
+static PGAS_INLINE void describe_element(pgas_transfer_t *core, const array_t *array, pgas_op_t op,
+                                         pgas_type_t type, int64_t pe, int64_t offset,
+                                         pgas_cursor_t buffers) {
+    core->allocation = &array->allocation->core, core->op = op, core->type = type;
+    core->pe = pe, core->offset = offset, core->targets = NULL, core->ndim = 0;
+    core->value = buffers.value, core->expected = buffers.expected, core->result = buffers.result;
+    core->span = (pgas_span_t){0, type.size};
+}
+
+/* It has a descriptor of its own, so that the caller's can stay in registers. */
+// NOLINTNEXTLINE(readability-non-const-parameter)
+static PGAS_OUT_OF_LINE bool send_at_once(const array_t *array, pgas_op_t op, int64_t pe,
+                                          int64_t offset, char *value) {
+    pgas_transfer_t core;
+    describe_element(&core, array, op, array->type, pe, offset, (pgas_cursor_t){.value = value});
+    sending_t sending;
+    begin_sending(&sending);
+    return pgas_net_send(&core, &sending.core) == PGAS_OK;
+}
+
+static PGAS_INLINE bool move_element(const array_t *array, pgas_op_t op, pgas_type_t type,
+                                     int64_t pe, int64_t offset, pgas_cursor_t buffers) {
     pgas_transfer_t core; /* most of it is axes, which need no clearing */
-    core.offset = array->offset;
+    describe_element(&core, array, op, type, pe, offset, buffers);
+    if (pgas_check(&core, true) != PGAS_OK) return false;
+    if (pgas_run(&core, true) == PGAS_OK) return true;
+    return buffers.result == NULL && send_at_once(array, op, pe, offset, buffers.value);
+}
+
+static PGAS_INLINE bool attempt_element(const lease_t *lease, pgas_op_t op, int64_t pe,
+                                        const int64_t *index, pgas_cursor_t buffers) {
+    const array_t *array = (array_t *)lease->subject;
+    if (needs_python()) return false;
+    int64_t offset = array->offset;
     for (int axis = 0; axis < array->ndim; axis++) {
         int64_t position = pgas_position(array->shape[axis], index[axis]);
         if (position < 0) return false;
-        core.offset += position * array->strides[axis];
+        offset += position * array->strides[axis];
     }
-    core.allocation = &array->allocation->core, core.op = (pgas_op_t)op, core.type = array->type;
-    core.pe = pe, core.targets = NULL, core.ndim = 0;
-    core.value = value, core.expected = expected, core.result = result;
-    if (needs_python() || pgas_check(&core, true) != PGAS_OK) return false;
-    if (pgas_run(&core, true) == PGAS_OK) return true;
-    pgas_sequences_t sequences = {0};
-    return result == NULL &&
-           pgas_net_send(&core, &(pgas_sending_t){.sequences = &sequences}) == PGAS_OK;
+    pgas_type_t type = array->type;
+    return type.size == 8
+               ? move_element(array, op, (pgas_type_t){type.kind, 8}, pe, offset, buffers)
+               : move_element(array, op, type, pe, offset, buffers);
 }
+
+// NOLINTBEGIN(readability-non-const-parameter): a descriptor's buffers are all alike
+#define X(op)                                                                                      \
+    __attribute__((flatten)) ELEMENT_ATTEMPT(op) {                                                 \
+        return attempt_element(lease, op, pe, index,                                               \
+                               (pgas_cursor_t){NULL, (op) == PGAS_GET ? NULL : value,              \
+                                               (op) == PGAS_COMPARE_SWAP ? expected : NULL,        \
+                                               (op) == PGAS_PUT ? NULL : result});                 \
+    }
+EACH_OP(X)
+#undef X
+// NOLINTEND(readability-non-const-parameter)
 
 bool pgas_kernel_convert(const char *from, int64_t from_kind, int64_t from_size, char *to,
                          int64_t kind, int64_t size) {

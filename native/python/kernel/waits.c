@@ -41,6 +41,8 @@ verdict_t attempt_fence(const kernel_call_t *call) {
     return pgas_check_open(&team->allocation->core) == PGAS_OK ? DONE : DECLINED;
 }
 
-verdict_t attempt_quiet(const kernel_call_t *call) {
-    return attempt_fence(call) == DONE && completes_in_a_spin(PGAS_FOR_QUIET) ? DONE : DECLINED;
+bool pgas_kernel_quiet(const lease_t *lease) {
+    const team_t *team = (team_t *)lease->subject;
+    return !needs_python() && pgas_check_open(&team->allocation->core) == PGAS_OK &&
+           completes_in_a_spin(PGAS_FOR_QUIET);
 }

@@ -1,0 +1,1 @@
+"""HPC Challenge's RandomAccess, as a Numba kernel. Run it with `pgasrun -m pgas.bench.gups`."""
