@@ -42,8 +42,8 @@ def wait_for(a, value):
 def every_kind(world, a, row):
     jit.put(a, row, 0, slice(1, 3))
     jit.fence(world)
-    jit.atomic_add(a, jit.get(a, 0, 1) + jit.get(a, 0)[2], 0, 3)
     jit.quiet(world)
+    jit.atomic_add(a, jit.get(a, 0, 1) + jit.get(a, 0)[2], 0, 3)
     jit.barrier(world)
     jit.atomic_set(a, jit.reduce(world, jit.wait_until(a, ">", 0, 3)), 0, 0)
 

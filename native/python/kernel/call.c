@@ -97,7 +97,7 @@ static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &given, &helpers) ||
         PyType_Ready(&LeaseType) < 0)
         return NULL;
-    if (PyTuple_GET_SIZE(given) != Py_ARRAY_LENGTH(functions))
+    if ((size_t)PyTuple_GET_SIZE(given) != Py_ARRAY_LENGTH(functions))
         return PyErr_Format(PyExc_ValueError, "one function is needed for each name");
     Py_INCREF(args); /* for good */
     uncompiled = given, kernel_helpers = helpers;

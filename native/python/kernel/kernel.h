@@ -136,12 +136,11 @@ verdict_t attempt_collective(const kernel_call_t *call);
 
 /* The attempts for one element, with an integer for each axis. There is one for each operation,
  * which the compiler makes much simpler. Buffers have the array's type, or are NULL. */
+/* clang-format off */
 #define EACH_OP(X)                                                                                 \
-    X(PGAS_PUT)                                                                                    \
-    X(PGAS_GET)                                                                                    \
-    X(PGAS_FETCH)                                                                                  \
-    X(PGAS_SWAP) X(PGAS_COMPARE_SWAP) X(PGAS_ADD) X(PGAS_MIN) X(PGAS_MAX) X(PGAS_AND) X(PGAS_OR)   \
-        X(PGAS_XOR)
+    X(PGAS_PUT) X(PGAS_GET) X(PGAS_FETCH) X(PGAS_SWAP) X(PGAS_COMPARE_SWAP) X(PGAS_ADD)            \
+    X(PGAS_MIN) X(PGAS_MAX) X(PGAS_AND) X(PGAS_OR) X(PGAS_XOR) /* in their order */
+/* clang-format on */
 #define ELEMENT_ATTEMPT(op)                                                                        \
     bool attempt_##op(const lease_t *lease, int64_t pe, const int64_t *index, char *value,         \
                       char *expected, char *result)
