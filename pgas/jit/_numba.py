@@ -1,0 +1,34 @@
+"""Teaches Numba about pgas. It is loaded when Numba first meets a symmetric array or a team."""
+
+from operator import attrgetter
+
+from llvmlite import binding
+from numba.core.registry import cpu_target
+
+from pgas import jit
+
+from .._internal import engine
+from . import _attributes, _calls, _helpers
+from ._types import type_of
+
+__all__ = ["type_of"]
+
+
+def _install() -> None:
+    symbols, by_operation = engine.kernel_symbols()
+    symbols |= {f"element_{op}": address for op, address in enumerate(by_operation)}
+    for name, address in symbols.items():
+        binding.add_symbol(f"pgas_kernel_{name}", address)
+    functions = {name: getattr(jit, name) for name in jit.__all__}
+    for function in functions.values():
+        _calls.declare(function)
+    _attributes.declare()
+    functions["local"] = attrgetter("local")
+    uncompiled = tuple(functions[name] for name, _ in engine.kernel_functions())
+    engine.prepare_kernels(uncompiled, _helpers)
+    # For a kernel that is being compiled already, as one is that takes an array from a global
+    cpu_target.typing_context.refresh()
+    cpu_target.target_context.refresh()
+
+
+_install()
