@@ -12,10 +12,8 @@ from cffi import FFI
 
 NATIVE = Path("native")
 INCLUDE = NATIVE / "include"
-CORE_FOLDERS = (
-    *("core", "collectives", "mailbox", "net", "transport"),
-    *("python", "python/collectives", "python/mail"),
-)
+BINDER_FOLDERS = ("python", "python/collectives", "python/kernel", "python/mail")
+CORE_FOLDERS = ("core", "collectives", "mailbox", "net", "transport", *BINDER_FOLDERS)
 FLAGS = ["-std=gnu11", "-O3", "-fvisibility=hidden", "-fno-plt", "-Wall", "-Wextra"]
 # CFLAGS would replace Python's own flags, and with them its optimisation.
 MORE_FLAGS = shlex.split(os.environ.get("PGAS_BUILD_CFLAGS", ""))

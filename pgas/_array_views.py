@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._arguments.values import Array, Shape
-from ._binding import engine, native
+from ._binding import engine, native, numba_type
 from ._errors import DTypeError, label
 from ._runtime.allocation import Allocation
 
@@ -88,3 +88,4 @@ class ArrayViews(engine.ArrayBase):
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse("arithmetic")
     __array__ = _refuse("np.asarray(a)")
     __hash__ = object.__hash__
+    _numba_type_ = property(numba_type)

@@ -42,6 +42,18 @@ else:
     Request = engine.Request
 
 
+@functools.cache
+def _numba_typer() -> Callable[[object], object]:
+    if not sys.modules.get("numba"):
+        raise AttributeError("_numba_type_")
+    return cast(Callable[[object], object], importlib.import_module("pgas.jit._numba").type_of)
+
+
+def numba_type(argument: object) -> object:
+    """Numba asks for it as `_numba_type_`, and only then is pgas.jit's side of Numba loaded."""
+    return _numba_typer()(argument)
+
+
 def native(category: Category | None = None, name: str = "") -> Callable[[Function], Function]:
     """Declare a method that the binder in native/python carries out. Its body is its docstring.
 

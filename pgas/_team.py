@@ -13,7 +13,7 @@ from ._arguments.array_spec import ArraySpec, as_array_spec, as_copied, as_fille
 from ._arguments.values import Array, Shape
 from ._arguments.wording import show
 from ._array import SymmetricArray
-from ._binding import Request, collective, engine, lib, native
+from ._binding import Request, collective, engine, lib, native, numba_type
 from ._collectives.allocating import Allocating, Order
 from ._collectives.freeing import Freeing
 from ._collectives.procedure import Done, Procedure, Step, Undo, Wait, meet
@@ -39,6 +39,8 @@ class Team(engine.TeamBase):
     collective starts at the call and never blocks there. Cancelling an await ends the wait, not
     the collective.
     """
+
+    _numba_type_ = property(numba_type)
 
     def __init__(self, queue: CollectiveQueue, post: Post) -> None:
         self._queue, self._members = queue, queue.members

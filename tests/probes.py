@@ -15,6 +15,15 @@ def private_nbytes():
     return int(line.split()[1]) * 1024
 
 
+async def heap_nbytes(world):
+    """What the node's heap file really holds, once every PE has got here."""
+    await world.barrier()
+    [heap] = [fd for fd in Path("/proc/self/fd").iterdir() if "pgas-heap" in str(fd.resolve())]
+    nbytes = heap.stat().st_blocks * 512
+    await world.barrier()
+    return nbytes
+
+
 def status_of(layout, code, expected):
     """Asks until the PEs have got where they are going. Asking never ends the job."""
     command = [*PGASRUN, *options_for(layout), "--stall", "0", "-c", code]

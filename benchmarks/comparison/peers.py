@@ -106,9 +106,9 @@ def describe_shmem4py() -> str:
     return f"shmem4py {_version_of('shmem4py', _shmem4py_python())}"
 
 
-def openshmem() -> Command:
+def openshmem(program: str = "oshmem_micro") -> Command:
     _need_openshmem()
-    return [*_OSHRUN, _compile("oshcc", "oshmem_micro")]
+    return [*_OSHRUN, _compile("oshcc", program)]
 
 
 def describe_openshmem() -> str:

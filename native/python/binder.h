@@ -176,6 +176,8 @@ extern PyTypeObject ObjectBaseType, RemoteType, HandlerType;
 extern const method_spec_t mail_methods[];
 extern PyMethodDef post_functions[], call_functions[];
 
+/* Whether any handler is under way. It needs no GIL. */
+bool serving_has_handlers(void);
 /* Refuses a collective. */
 bool check_not_in_handler(void);
 /* Whether this PE may have calls to run. */
@@ -198,6 +200,6 @@ bool reductions_prepare(void);
 
 extern PyMethodDef refusal_functions[], method_functions[], value_functions[], view_functions[],
     request_functions[], progress_functions[], source_functions[], completion_functions[],
-    piece_functions[], map_functions[], shmem_functions[], pickling_functions[];
+    piece_functions[], map_functions[], shmem_functions[], pickling_functions[], kernel_functions[];
 
 #endif

@@ -66,6 +66,7 @@ class Allocation(engine.AllocationBase):
         self._counted = 0
         self.subject = subject  # what messages call it
         self.memory: Pin | None = memory
+        self.mapping: object = runtime.heap.mapping_of(extent)  # for native/python/kernel/lease.c
         self.on_close: Callable[[int], None] | None = None  # is called just before
         self.topic = 1 << (extent.id * _GOLDEN_RATIO % 2**64 >> 58)
         self.core = core = ffi.cast("pgas_allocation_t *", self._core_address())
@@ -113,6 +114,7 @@ class Allocation(engine.AllocationBase):
             if on_close is not None:
                 on_close(state)
             self._close_and_unpin(state)
+            self.mapping = None
             self.runtime.heap.count_array(-self._counted)
 
     def release(self, state: int = lib.PGAS_FREED) -> None:

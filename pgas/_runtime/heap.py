@@ -133,6 +133,10 @@ class Heap:
         weakref.finalize(memory, self._unpin, extent, address, window).atexit = False
         return memory
 
+    def mapping_of(self, extent: Extent) -> object:
+        """It keeps an attached extent's addresses valid, and not its pages."""
+        return self._windows[extent.window_offset]
+
     def _unpin(self, extent: Extent, address: CData, _kept_mapped: _Window) -> None:
         lib.pgas_heap_unpin(self.node.core, extent.offset, address, extent.nbytes)
 

@@ -1,24 +1,15 @@
 """Memory that the program never got hold of returns like any other."""
 
 import gc
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import pgas
 from harness import TESTS, on_pes, run_program
+from probes import heap_nbytes
 
 MIB = 1 << 20
-
-
-async def heap_nbytes(world):
-    """What the node's heap file really holds, once every PE has got here."""
-    await world.barrier()
-    [heap] = [fd for fd in Path("/proc/self/fd").iterdir() if "pgas-heap" in str(fd.resolve())]
-    nbytes = heap.stat().st_blocks * 512
-    await world.barrier()
-    return nbytes
 
 
 @pytest.mark.parametrize("keeps_requests", [False, True])

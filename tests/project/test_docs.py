@@ -39,7 +39,7 @@ def test_the_readme_shows_the_first_example():
 
 
 def test_the_reference_has_every_public_name():
-    submodules = {"bench", "shmem", "trace"}
+    submodules = {"bench", "jit", "shmem", "trace"}
     assert {name for name in vars(pgas) if name[0].isalpha()} - submodules <= set(pgas.__all__)
     names = set(pgas.__all__)
     for cls in (

@@ -24,8 +24,8 @@ LISTING = TESTS / "project/public_interface.txt"
 RELEASED = TESTS / "project/release/public_interface.txt"
 
 # The modules whose `__all__` is pinned, and those that are only run with -m
-MODULES = ["pgas", "pgas.shmem"]
-BENCHMARKS = ["check", "histogram", "index_gather", "isx", "micro"]
+MODULES = ["pgas", "pgas.jit", "pgas.shmem"]
+BENCHMARKS = ["check", "gups", "histogram", "index_gather", "isx", "micro"]
 PROGRAMS = ["pgas.trace", *(f"pgas.bench.{name}" for name in BENCHMARKS)]
 
 PROTOCOLS = {"__aenter__", "__await__", "__enter__", "__getitem__", "__len__"}

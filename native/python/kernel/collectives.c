@@ -47,7 +47,8 @@ verdict_t attempt_collective(const kernel_call_t *call) {
     borrowed_t borrowed;
     collective_t *collective = &borrowed.collective;
     collective_begin(collective, queue, kind);
-    if (kind == REDUCE && !bind_number(collective, call->given)) return DECLINED;
+    if (serving_has_handlers() || (kind == REDUCE && !bind_number(collective, call->given)))
+        return DECLINED;
     decide_on_carrying(collective);
     if (!(collective->header.flags & IS_CARRIED) ||
         (kind == BARRIER && !completes_in_a_spin(PGAS_FOR_BARRIER)) || !queue_borrow(queue))

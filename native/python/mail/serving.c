@@ -20,7 +20,7 @@ static TAILQ_HEAD(, contact) callers = TAILQ_HEAD_INITIALIZER(callers);
 static _Thread_local handler_t *running_plainly;
 static _Thread_local const PyObject *serving_loop;
 static PyObject *running_in_a_task; /* a context variable */
-static Py_ssize_t n_unanswered;
+static volatile Py_ssize_t n_unanswered;
 
 /* ---- Handlers ---- */
 
@@ -33,6 +33,8 @@ handler_t *running_handler(void) {
     }
     return handler && !((handler_t *)handler)->is_answered ? (handler_t *)handler : NULL;
 }
+
+bool serving_has_handlers(void) { return n_unanswered > 0; }
 
 bool check_not_in_handler(void) { return !running_handler() || refuse("in_a_handler", "()"); }
 
