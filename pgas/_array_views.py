@@ -26,6 +26,12 @@ def _refuse(use: str) -> Callable[..., NoReturn]:
     return refuse
 
 
+def check_not_replaced(name: str, own: Array, value: object) -> None:
+    interface = value.__array_interface__ if isinstance(value, np.ndarray) else None
+    if interface != own.__array_interface__:
+        raise AttributeError(f"{name} cannot be replaced; write into it: {name}[...] = value")
+
+
 class ArrayViews(engine.ArrayBase):
     __slots__ = ()  # with a __dict__, CPython 3.13 would search it on every call of a method
 
@@ -54,9 +60,7 @@ class ArrayViews(engine.ArrayBase):
     @local.setter
     def local(self, value: Array) -> None:
         """Lets `a.local += 1` through, which assigns the part to itself."""
-        interface = value.__array_interface__ if isinstance(value, np.ndarray) else None
-        if interface != self.local.__array_interface__:
-            raise AttributeError("a.local cannot be replaced; write into it: a.local[...] = value")
+        check_not_replaced("a.local", self.local, value)
 
     @native()
     def peer(self, pe: int) -> Array | None:

@@ -66,6 +66,8 @@ static inline void selection_end(selection_t *selection) {
 bool select_any_view(selection_t *selection, const array_t *array, PyObject *index);
 bool select_any_targets(selection_t *selection, const array_t *array, PyObject *pe,
                         PyObject *index);
+/* By a basic index or integer arrays, on no PE yet. The arrays' numbers are still to be checked. */
+bool select_positions(selection_t *selection, const array_t *array, PyObject *index);
 
 /* The commonest index, without a call. False, with no exception, for any other and for a fault. */
 static PGAS_INLINE bool select_element(selection_t *selection, const array_t *array,

@@ -3,7 +3,7 @@
 
 enum { MAX_ITEMS = 2 * PGAS_MAX_DIMS + 1 };
 
-typedef enum { ONLY_BASIC, ANY_INDEX, ONLY_PICKS } allowed_t;
+typedef enum { ONLY_BASIC, ANY_INDEX, ONLY_PICKS, NO_MASKS_OR_FIELDS } allowed_t;
 
 static inline bool add_axis(selection_t *selection, int64_t length, int64_t stride) {
     pgas_transfer_t *core = &selection->core;
@@ -196,7 +196,7 @@ static PGAS_INLINE bool select_part(selection_t *selection, const array_t *array
     if (index == NULL || index == Py_Ellipsis) return keep_axes(selection, array, 0, array->ndim);
     if (PyLong_CheckExact(index) && array->ndim > 0)
         return pick(selection, array, 0, index) && keep_axes(selection, array, 1, array->ndim);
-    bool is_sound = allowed != ONLY_PICKS && names_fields(index)
+    bool is_sound = (allowed == ONLY_BASIC || allowed == ANY_INDEX) && names_fields(index)
                         ? select_fields(selection, array, index)
                         : select_items(selection, array, index, allowed);
     return is_sound &&
@@ -205,6 +205,11 @@ static PGAS_INLINE bool select_part(selection_t *selection, const array_t *array
 
 bool select_any_view(selection_t *selection, const array_t *array, PyObject *index) {
     return select_part(selection, array, index, ONLY_BASIC);
+}
+
+bool select_positions(selection_t *selection, const array_t *array, PyObject *index) {
+    return select_part(selection, array, index, NO_MASKS_OR_FIELDS) &&
+           (selection->core.targets == NULL || finish_columns(selection, NULL));
 }
 
 static bool select_on_other_pes(selection_t *selection, const array_t *array, PyObject *pe,

@@ -2,7 +2,7 @@
 #include "transfer.h"
 
 /* In the allocation's own dtype gaps are padding, and in a view's they are other fields. */
-static PGAS_OUT_OF_LINE bool find_runs(transfer_t *transfer) {
+PGAS_OUT_OF_LINE bool find_runs(transfer_t *transfer) {
     selection_t *selection = &transfer->selection;
     PyObject *allocated = selection->allocation->dtype;
     if (allocated == (PyObject *)selection->dtype ||
@@ -16,15 +16,9 @@ static PGAS_OUT_OF_LINE bool find_runs(transfer_t *transfer) {
 
 static PGAS_INLINE bool bind_targets(transfer_t *transfer, pgas_op_t op, PyObject *array,
                                      PyObject *pe, PyObject *index, PyObject *ctx) {
-    selection_t *selection = &transfer->selection;
     transfer_begin(transfer, op, pe);
-    if (!select_targets(selection, (array_t *)array, pe, index)) return false;
-    if (!is_omitted(ctx) && !context_check((PyObject *)(transfer->context = (context_t *)ctx)))
-        return false;
-    /* Before the value is read, whose own complaint would mislead. */
-    if (!pgas_supports(selection->core.type, op))
-        return refuse_selection(selection, PGAS_BAD_TYPE, pe);
-    return op != PGAS_PUT || selection->core.type.kind != 'V' || find_runs(transfer);
+    return select_targets(&transfer->selection, (array_t *)array, pe, index) &&
+           bind_terms(transfer, op, ctx);
 }
 
 /* (self, [expected,] [value,] pe, *, index, [out,] ctx) */

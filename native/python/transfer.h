@@ -70,6 +70,21 @@ static PGAS_INLINE bool bind_result(transfer_t *transfer, PyObject *out) {
     return true;
 }
 
+/* ---- transfer.c ---- */
+
+bool find_runs(transfer_t *transfer);
+
+/* What comes between the selection and the operands. `ctx` may be NULL. */
+static PGAS_INLINE bool bind_terms(transfer_t *transfer, pgas_op_t op, PyObject *ctx) {
+    selection_t *selection = &transfer->selection;
+    if (!is_omitted(ctx) && !context_check((PyObject *)(transfer->context = (context_t *)ctx)))
+        return false;
+    /* Before the value is read, whose own complaint would mislead. */
+    if (!pgas_supports(selection->core.type, op))
+        return refuse_selection(selection, PGAS_BAD_TYPE, transfer->pe);
+    return op != PGAS_PUT || selection->core.type.kind != 'V' || find_runs(transfer);
+}
+
 /* ---- launch.c ---- */
 
 /* Has the core check it, shows it to the observer, and starts it. Gives its request. */

@@ -65,6 +65,8 @@ static PyArrayObject *from_foreign(PyObject *value, bool in_place) {
 static PyArrayObject *view_or_convert(PyObject *value, bool in_place) {
     if (PyArray_CheckExact(value)) return (PyArrayObject *)Py_NewRef(value);
     if (is_instance(value, &ArrayBaseType)) return array_local((array_t *)value);
+    if (is_instance(value, &BlocksBaseType) || is_instance(value, &SelectionBaseType))
+        return raise_exception(call_shielded(value, "_why_no_data", "()"));
     bool is_scalar = PyUnicode_Check(value) || PyArray_IsScalar(value, Generic);
     if (!check_unmasked(value) || (is_scalar && in_place)) return NULL;
     if (!is_scalar && !PyArray_Check(value) && !PyObject_CheckBuffer(value))

@@ -4,8 +4,10 @@ The team's queue calls a *stage* behind the shield, and that says what comes nex
 a PgasError only where every member does too; after any other exception the team is unusable.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+T = TypeVar("T")
 
 
 class Round(NamedTuple):
@@ -39,3 +41,30 @@ class Procedure(NamedTuple):
 def meet() -> Step:
     """The stage of a procedure that is one round and no more."""
     return Round(b"", lambda _: Done(None))
+
+
+# A long procedure reads better as a generator. It yields a round's message, and is sent every
+# member's; or it yields a pause's `is_busy`.
+Script: TypeAlias = Generator[bytes | bool, Any, T]
+
+
+def stage_of(script: Script[Any]) -> Stage:
+    def resume(messages: list[bytes] | None = None) -> Step:
+        try:
+            wish = script.send(messages)
+        except StopIteration as end:
+            return Done(end.value)
+        return Round(wish, resume) if isinstance(wish, bytes) else Pause(wish, resume)
+
+    return resume
+
+
+def script_of(stage: Stage) -> Script[Any]:
+    step = stage()
+    while not isinstance(step, Done):
+        if isinstance(step, Round):
+            step = step.then((yield step.message))
+        else:
+            yield step.is_busy
+            step = step.then()
+    return step.result

@@ -1,0 +1,314 @@
+/* Updating a halo. pgas/_global_array/halo.py plans what goes to whom.
+ *
+ * At the call, a member packs one message for each neighbour, so it may compute while they finish.
+ * It unpacks theirs itself, so the halo changes only during its own update. Between nodes a message
+ * is a letter. Within one it is written into an *inbox*, after the neighbour's block.
+ *
+ * An inbox has two slots, and needs no acknowledgement: a member sends update n + 2 only once it
+ * has the neighbour's n + 1, which that sent after unpacking n. So neighbours always send each
+ * other a message, even an empty one.
+ */
+#include "blocks.h"
+
+#include "../../core/spin.h"
+#include "../collectives/collective.h"
+
+enum { HALO_TAG = 0 };
+
+typedef struct {
+    /* The sender stores each (seq_cst) after its data, and the owner loads them before that. */
+    _Atomic int64_t number;   /* of the update */
+    _Atomic int64_t why_gone; /* in the first slot; not 0 once it will send no more */
+    char data[];
+} slot_t;
+
+typedef struct {
+    const int64_t *boxes; /* each is its first element's place in the padded block, and its shape */
+    int64_t n_boxes, nbytes;
+    int64_t slots[2]; /* within a node: their offsets in the receiver's part */
+} message_t;
+
+typedef struct {
+    int64_t pe;
+    message_t sent, received;
+} neighbour_t;
+
+typedef struct {
+    PyObject ob_base;
+    allocation_t *allocation;
+    PyObject *plan; /* keeps the boxes */
+    neighbour_t *neighbours;
+    int64_t n_neighbours;
+    char *letter; /* room for the longest that it sends */
+    int ndim;
+    int64_t itemsize;
+    npy_intp strides[PGAS_MAX_DIMS];
+    int64_t n_called, n_finished;
+    int64_t n_sent, n_received; /* messages of the update after the last that has finished */
+    int64_t why_gone;           /* what a neighbour said, with PGAS_MEMBER_GONE */
+    bool has_departed;
+} exchange_t;
+
+typedef struct {
+    pgas_operation_t operation;
+    int64_t number;
+} update_t;
+
+/* ---- Messages ---- */
+
+/* A get packs the boxes, and a put unpacks them. */
+static void move_boxes(const exchange_t *exchange, const message_t *message, pgas_op_t op,
+                       char *packed) {
+    const pgas_allocation_t *allocation = &exchange->allocation->core;
+    pgas_transfer_t transfer; /* only what a walk's plan reads */
+    transfer.op = op, transfer.ndim = exchange->ndim;
+    transfer.type = (pgas_type_t){'V', exchange->itemsize};
+    const int64_t *box = message->boxes;
+    for (int64_t i = 0; i < message->n_boxes; i++, box += 2 * (int64_t)exchange->ndim) {
+        pgas_cursor_t at = {.target = pgas_part(allocation, allocation->my_pe)};
+        int64_t nbytes = exchange->itemsize;
+        for (int axis = exchange->ndim - 1; axis >= 0; axis--) {
+            pgas_step_t step = {.target = exchange->strides[axis]};
+            *(op == PGAS_PUT ? &step.value : &step.result) = nbytes;
+            transfer.axes[axis] = (pgas_axis_t){box[exchange->ndim + axis], step};
+            at.target += box[axis] * step.target, nbytes *= transfer.axes[axis].length;
+        }
+        *(op == PGAS_PUT ? &at.value : &at.result) = packed;
+        pgas_walk_t walk;
+        pgas_walk_plan(&walk, &transfer);
+        pgas_walk(&walk, at);
+        packed += nbytes;
+    }
+}
+
+static slot_t *slot_in(const exchange_t *exchange, int64_t pe, const message_t *message,
+                       int64_t number) {
+    return (slot_t *)(pgas_part(&exchange->allocation->core, pe) + message->slots[number % 2]);
+}
+
+static void publish(const pgas_allocation_t *allocation, int64_t pe, _Atomic int64_t *word,
+                    int64_t value) {
+    atomic_store(word, value);
+    pgas_bell_ring(allocation->node, pgas_pe_on_node(allocation, pe), allocation->topic);
+}
+
+static pgas_status_t send_letter(const pgas_allocation_t *allocation, int64_t pe, int64_t tag,
+                                 const void *data, int64_t nbytes) {
+    return pgas_net_send_control(allocation->node->net, allocation->world_pes[pe], allocation->id,
+                                 PGAS_LETTER, tag, data, nbytes, &(uint64_t){0});
+}
+
+static pgas_status_t send_to(const exchange_t *exchange, const neighbour_t *neighbour) {
+    const pgas_allocation_t *allocation = &exchange->allocation->core;
+    const message_t *message = &neighbour->sent;
+    if (!pgas_is_local(allocation, neighbour->pe)) {
+        move_boxes(exchange, message, PGAS_GET, exchange->letter);
+        return send_letter(allocation, neighbour->pe, HALO_TAG, exchange->letter, message->nbytes);
+    }
+    int64_t number = exchange->n_finished + 1;
+    slot_t *slot = slot_in(exchange, neighbour->pe, message, number);
+    move_boxes(exchange, message, PGAS_GET, slot->data);
+    publish(allocation, neighbour->pe, &slot->number, number);
+    return PGAS_OK;
+}
+
+static pgas_status_t receive_letter(exchange_t *exchange, const neighbour_t *neighbour) {
+    const pgas_allocation_t *allocation = &exchange->allocation->core;
+    pgas_letter_t *letter;
+    pgas_status_t status = pgas_net_take_letter(allocation->node->net, allocation->id,
+                                                allocation->world_pes[neighbour->pe], HALO_TAG,
+                                                false, &letter, &exchange->why_gone);
+    if (status != PGAS_OK) return status;
+    bool fits = letter->nbytes == neighbour->received.nbytes;
+    if (fits) move_boxes(exchange, &neighbour->received, PGAS_PUT, letter->data);
+    pgas_letter_free(letter);
+    return fits ? PGAS_OK : PGAS_PEER_LOST;
+}
+
+static const slot_t *awaited_slot(const exchange_t *exchange, const neighbour_t *neighbour) {
+    return slot_in(exchange, exchange->allocation->core.my_pe, &neighbour->received,
+                   exchange->n_finished + 1);
+}
+
+static bool is_in_inbox(const exchange_t *exchange, const neighbour_t *neighbour) {
+    return atomic_load(&awaited_slot(exchange, neighbour)->number) > exchange->n_finished;
+}
+
+static pgas_status_t receive_from(exchange_t *exchange, const neighbour_t *neighbour) {
+    const pgas_allocation_t *allocation = &exchange->allocation->core;
+    if (!pgas_is_local(allocation, neighbour->pe)) return receive_letter(exchange, neighbour);
+    const message_t *message = &neighbour->received;
+    exchange->why_gone = atomic_load(&slot_in(exchange, allocation->my_pe, message, 0)->why_gone);
+    if (!is_in_inbox(exchange, neighbour))
+        return exchange->why_gone ? PGAS_MEMBER_GONE : PGAS_PENDING;
+    move_boxes(exchange, message, PGAS_PUT, (char *)awaited_slot(exchange, neighbour)->data);
+    return PGAS_OK;
+}
+
+/* ---- Updates. They run one at a time, and whoever polls any advances all. ---- */
+
+static pgas_status_t advance_oldest(exchange_t *exchange) {
+    pgas_status_t status = pgas_check_usable(&exchange->allocation->core);
+    while (status == PGAS_OK && exchange->n_sent < exchange->n_neighbours) {
+        status = exchange->has_departed
+                     ? PGAS_BROKEN_OFF
+                     : send_to(exchange, &exchange->neighbours[exchange->n_sent]);
+        exchange->n_sent += status == PGAS_OK;
+    }
+    while (status == PGAS_OK && exchange->n_received < exchange->n_neighbours) {
+        status = receive_from(exchange, &exchange->neighbours[exchange->n_received]);
+        exchange->n_received += status == PGAS_OK;
+    }
+    if (status == PGAS_OK) exchange->n_finished++, exchange->n_sent = exchange->n_received = 0;
+    return status;
+}
+
+static exchange_t *exchange_of(pgas_operation_t *operation) {
+    return (exchange_t *)request_of(operation)->kept[0];
+}
+
+static pgas_status_t poll_once(void *subject) {
+    update_t *update = subject;
+    exchange_t *exchange = exchange_of(&update->operation);
+    pgas_status_t status = PGAS_OK;
+    while (exchange->n_finished < exchange->n_called &&
+           (status = advance_oldest(exchange)) == PGAS_OK)
+        if (exchange->n_finished != update->number) /* that one's task may be asleep */
+            pgas_bell_ring_own(update->operation.node, update->operation.topics);
+    return exchange->n_finished >= update->number ? PGAS_OK : status;
+}
+
+static pgas_status_t poll(pgas_operation_t *operation, bool spin) {
+    return pgas_poll(operation->node, poll_once, operation, spin);
+}
+
+static void blame(pgas_operation_t *operation, pgas_sequences_t *pes) {
+    const exchange_t *exchange = exchange_of(operation);
+    const pgas_allocation_t *allocation = &exchange->allocation->core;
+    if (pgas_check_open(allocation) != PGAS_OK) return;
+    /* Of those on other nodes, it knows only the one that it has stopped at. */
+    for (int64_t i = exchange->n_received; i < exchange->n_neighbours; i++) {
+        const neighbour_t *neighbour = &exchange->neighbours[i];
+        if (pgas_is_local(allocation, neighbour->pe) ? !is_in_inbox(exchange, neighbour)
+                                                     : i == exchange->n_received)
+            pgas_sequences_add(pes, (pgas_sequence_t){allocation->world_pes[neighbour->pe], 0});
+    }
+}
+
+static void *give_up(request_t *request, pgas_status_t status) {
+    exchange_t *exchange = exchange_of(&request->operation);
+    if (status == PGAS_BROKEN_OFF) return refuse_for(exchange, "_why_over", "()");
+    if (status != PGAS_MEMBER_GONE) return refuse_status(status, "array");
+    return refuse_for(exchange, "_give_up", "(L)", (long long)exchange->why_gone);
+}
+
+static PyObject *update_halo(call_t *call) {
+    static const pgas_operation_kind_t operation_kind = {poll, pgas_wake_on_every_turn, blame,
+                                                         NULL};
+    static const request_kind_t kind = {
+        .subject = "array", .refuse_status = give_up, .is_acyclic = true};
+    _Static_assert(sizeof(update_t) <= sizeof(pgas_watch_t), "a request has room for it");
+    exchange_t *exchange = (exchange_t *)((blocks_t *)call->given[0])->exchange;
+    const pgas_allocation_t *allocation = &exchange->allocation->core;
+    request_t *request = check_open(exchange->allocation, "array") && note_overtaking()
+                             ? request_pending(&kind, call->method->operation)
+                             : NULL;
+    if (request == NULL) return NULL;
+    int64_t number = ++exchange->n_called;
+    *(update_t *)&request->operation =
+        (update_t){{&operation_kind, allocation->node, .topics = allocation->topic}, number};
+    request->kept[0] = Py_NewRef(exchange);
+    if (request_start(request) == NULL) return NULL;
+    /* Once it has been sent, no other member needs this one to poll. */
+    if (number > exchange->n_finished + 1) progress_keep_running(request);
+    return (PyObject *)request;
+}
+
+const method_spec_t halo_methods[] = {
+    {.key = "GlobalArray.update_halo", update_halo, &BlocksBaseType},
+    {0},
+};
+
+/* ---- The type ---- */
+
+static PyObject *depart(PyObject *self, PyObject *given) {
+    exchange_t *exchange = (exchange_t *)self;
+    const pgas_allocation_t *allocation = &exchange->allocation->core;
+    int64_t why = PyLong_AsLongLong(given);
+    if (PyErr_Occurred()) return NULL;
+    /* After a failure, the neighbours should hear of that instead. */
+    bool tells = !exchange->has_departed && pgas_check_usable(allocation) == PGAS_OK;
+    exchange->has_departed = true;
+    for (int64_t i = 0; tells && i < exchange->n_neighbours; i++) {
+        const neighbour_t *neighbour = &exchange->neighbours[i];
+        if (pgas_is_local(allocation, neighbour->pe))
+            publish(allocation, neighbour->pe,
+                    &slot_in(exchange, neighbour->pe, &neighbour->sent, 0)->why_gone, why);
+        else
+            send_letter(allocation, neighbour->pe, PGAS_TAG_GONE, &why, sizeof why);
+    }
+    Py_RETURN_NONE;
+}
+
+/* (boxes, nbytes, first slot, second slot) */
+static int read_message(PyObject *given, message_t *message) {
+    PyArrayObject *boxes;
+    if (!PyArg_ParseTuple(given, "O!nnn", &PyArray_Type, &boxes, &message->nbytes,
+                          &message->slots[0], &message->slots[1]))
+        return false;
+    message->boxes = PyArray_DATA(boxes), message->n_boxes = PyArray_DIM(boxes, 0);
+    return true;
+}
+
+static bool read_plan(exchange_t *exchange) {
+    int64_t longest = 0;
+    for (int64_t i = 0; i < exchange->n_neighbours; i++) {
+        neighbour_t *neighbour = &exchange->neighbours[i];
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(exchange->plan, i), "nO&O&", &neighbour->pe,
+                              read_message, &neighbour->sent, read_message, &neighbour->received))
+            return false;
+        if (!pgas_is_local(&exchange->allocation->core, neighbour->pe))
+            longest = Py_MAX(longest, neighbour->sent.nbytes);
+    }
+    return (exchange->letter = PyMem_Malloc((size_t)longest)) || PyErr_NoMemory();
+}
+
+/* (the array, a tuple of each neighbour's (pe, sent, received)). The array then holds it. */
+static PyObject *exchange_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
+    blocks_t *blocks;
+    PyObject *plan;
+    exchange_t *exchange =
+        PyArg_ParseTuple(args, "O!O!", &BlocksBaseType, &blocks, &PyTuple_Type, &plan)
+            ? (exchange_t *)type->tp_alloc(type, 0)
+            : NULL;
+    if (exchange == NULL) return NULL;
+    exchange->allocation = NEW_REF(blocks->whole.allocation), exchange->plan = Py_NewRef(plan);
+    exchange->ndim = blocks->whole.ndim, exchange->itemsize = blocks->whole.type.size;
+    own_layout(blocks, (npy_intp[PGAS_MAX_DIMS]){0}, exchange->strides);
+    exchange->n_neighbours = PyTuple_GET_SIZE(plan);
+    exchange->neighbours = PyMem_Calloc((size_t)exchange->n_neighbours, sizeof(neighbour_t));
+    if ((exchange->neighbours || PyErr_NoMemory()) && read_plan(exchange))
+        Py_XSETREF(blocks->exchange, Py_NewRef(exchange));
+    else
+        Py_CLEAR(exchange);
+    return (PyObject *)exchange;
+}
+
+static void exchange_dealloc(PyObject *self) {
+    exchange_t *exchange = (exchange_t *)self;
+    PyMem_Free(exchange->neighbours);
+    PyMem_Free(exchange->letter);
+    Py_DECREF(exchange->allocation);
+    Py_DECREF(exchange->plan);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject HaloBaseType = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "pgas._engine.HaloBase",
+    .tp_basicsize = sizeof(exchange_t),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_new = exchange_new,
+    .tp_dealloc = exchange_dealloc,
+    .tp_methods = (PyMethodDef[]){{"depart", depart, METH_O, NULL}, {0}},
+};

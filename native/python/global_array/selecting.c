@@ -1,0 +1,144 @@
+/* From an index to a selection of a global array. The index is read by the rules of any array, as
+ * if the whole lay in one place; the offset and the steps then tell the positions. */
+#include "blocks.h"
+
+static global_selection_t *new_selection(blocks_t *blocks, int ndim, const npy_intp *shape) {
+    Py_ssize_t n_numbers = blocks->whole.ndim * (int)(sizeof(range_t) / sizeof(int64_t)) + ndim;
+    PyTypeObject *type = blocks->selection_type;
+    global_selection_t *selected = (global_selection_t *)type->tp_alloc(type, n_numbers);
+    if (selected == NULL) return NULL;
+    selected->blocks = NEW_REF(blocks), selected->ndim = ndim;
+    for (int axis = 0; axis < ndim; axis++)
+        shape_of(selected)[axis] = shape[axis], selected->is_empty |= shape[axis] == 0;
+    return selected;
+}
+
+static void find_ranges(global_selection_t *selected, const pgas_transfer_t *core) {
+    const array_t *whole = &selected->blocks->whole;
+    int64_t offset = core->offset;
+    for (int axis = 0; axis < whole->ndim; offset %= whole->strides[axis++])
+        selected->ranges[axis] = (range_t){offset / whole->strides[axis], 1, 1, -1};
+    /* A step that stays within its axis is shorter than the stride of any axis before that. */
+    for (int kept = 0, axis = 0; kept < core->ndim; kept++) {
+        pgas_axis_t own = core->axes[kept];
+        if (own.length == 1) continue;
+        while (whole->strides[axis] > llabs(own.step.target)) axis++;
+        range_t *range = &selected->ranges[axis];
+        *range = (range_t){range->first, own.step.target / whole->strides[axis], own.length, kept};
+    }
+}
+
+/* ---- Lists of targets ---- */
+
+/* By Horner's rule, one axis after another. False if an index is out of range. */
+static PGAS_INLINE bool add_axis(cut_t cut, pgas_column_t column, int64_t count,
+                                 int64_t *restrict pes, int64_t *restrict positions,
+                                 bool is_first) {
+    for (int64_t i = 0; i < count; i++) {
+        int64_t index = __atomic_load_n(&column.numbers[i * column.step], __ATOMIC_RELAXED),
+                position = pgas_position(column.length, index);
+        if (position < 0) return false;
+        int64_t block = cut.n_blocks > 1 ? block_of(&cut, position) : 0;
+        pes[i] = (is_first ? 0 : pes[i] * cut.n_blocks) + block;
+        positions[i] = (is_first ? 0 : positions[i] * padded_length(&cut, block)) +
+                       padded_position(&cut, block, position);
+    }
+    return true;
+}
+
+static bool locate(global_selection_t *selected, const selection_t *selection) {
+    const blocks_t *blocks = selected->blocks;
+    const pgas_targets_t *targets = &selection->targets;
+    int64_t *pes = PyArray_DATA((PyArrayObject *)selected->pes),
+            *positions = PyArray_DATA((PyArrayObject *)selected->positions);
+    for (int64_t first = 0; first < targets->count; first += PGAS_BATCH) {
+        int64_t count = Py_MIN(PGAS_BATCH, targets->count - first);
+        for (int axis = 0, i = 0; axis < blocks->whole.ndim; axis++) {
+            pgas_column_t column = {&selected->ranges[axis].first, 0, blocks->whole.shape[axis], 0};
+            if (i < targets->n_columns && selection->column_axes[i] == axis)
+                column = targets->columns[i++];
+            column.numbers += first * column.step;
+            cut_t cut = blocks->cuts[axis];
+            if (!(axis == 0 ? add_axis(cut, column, count, pes + first, positions + first, true)
+                            : add_axis(cut, column, count, pes + first, positions + first, false)))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool list_targets(global_selection_t *selected, const selection_t *selection) {
+    selected->pes = PyArray_SimpleNew(selected->ndim, shape_of(selected), NPY_INT64);
+    if (selected->pes == NULL ||
+        !(selected->positions = PyArray_SimpleNew(selected->ndim, shape_of(selected), NPY_INT64)))
+        return false;
+    PyThreadState *thread = selection->targets.count >= LARGE_NBYTES ? PyEval_SaveThread() : NULL;
+    pgas_status_t status = PGAS_OK;
+    /* The core says which is at fault, unless another thread has mended it meanwhile. */
+    while (status == PGAS_OK && !locate(selected, selection))
+        status = pgas_targets_check(&selection->core);
+    if (thread) PyEval_RestoreThread(thread);
+    return status == PGAS_OK || refuse_selection(selection, status, NULL);
+}
+
+/* ---- Methods ---- */
+
+static global_selection_t *select_in(blocks_t *blocks, PyObject *index) {
+    selection_t selection;
+    const pgas_transfer_t *core = &selection.core;
+    npy_intp shape[PGAS_MAX_DIMS];
+    global_selection_t *selected = NULL;
+    if (select_positions(&selection, &blocks->whole, index))
+        selected = core->targets && core->ndim > 0
+                       ? refuse_for(blocks, "_index_is_mixed", "(O)", index)
+                       : new_selection(blocks, selection_shape(&selection, shape), shape);
+    if (selected && !selected->is_empty) find_ranges(selected, core);
+    if (selected && core->targets && !list_targets(selected, &selection)) Py_CLEAR(selected);
+    selection_end(&selection);
+    return selected;
+}
+
+PyObject *blocks_subscript(call_t *call) {
+    return (PyObject *)select_in((blocks_t *)call->given[0], call->given[1]);
+}
+
+PyObject *blocks_owner(call_t *call) {
+    blocks_t *blocks = (blocks_t *)call->given[0];
+    global_selection_t *selected = select_in(blocks, call->given[1]);
+    if (selected == NULL) return NULL;
+    int64_t pe = 0;
+    for (int axis = 0; selected->ndim == 0 && axis < blocks->whole.ndim; axis++)
+        pe = pe * blocks->cuts[axis].n_blocks +
+             block_of(&blocks->cuts[axis], selected->ranges[axis].first);
+    PyObject *owner = selected->pes ? Py_NewRef(selected->pes)
+                      : selected->ndim == 0
+                          ? PyLong_FromLongLong(pe)
+                          : refuse_for(blocks, "_names_no_element", "(O)", call->given[1]);
+    Py_DECREF(selected);
+    return owner;
+}
+
+/* ---- The type ---- */
+
+static PyObject *get_shape(PyObject *self, void *Py_UNUSED(closure)) {
+    global_selection_t *selected = (global_selection_t *)self;
+    return shape_tuple(selected->ndim, shape_of(selected));
+}
+
+static void selection_dealloc(PyObject *self) {
+    global_selection_t *selected = (global_selection_t *)self;
+    Py_DECREF(selected->blocks);
+    Py_XDECREF(selected->pes);
+    Py_XDECREF(selected->positions);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject SelectionBaseType = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "pgas._engine.SelectionBase",
+    .tp_basicsize = sizeof(global_selection_t),
+    .tp_itemsize = sizeof(int64_t),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .tp_dealloc = selection_dealloc,
+    .tp_getset = (PyGetSetDef[]){{.name = "_shape", get_shape}, {0}},
+};

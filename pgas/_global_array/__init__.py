@@ -1,0 +1,11 @@
+"""Global arrays. Selections and halo updates run in native/python/global_array.
+
+Imports point down this list: array; making, files; moving, halo; blocks; selection, layout, npy,
+together; errors.
+"""
+
+from .array import GlobalArray
+
+__all__ = ["GlobalArray"]
+
+GlobalArray.__module__ = "pgas"

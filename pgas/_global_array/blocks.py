@@ -1,0 +1,149 @@
+"""The half of GlobalArray that says where its elements lie. Nothing here moves."""
+
+import math
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from .._arguments.values import Array, DType, Shape
+from .._array import SymmetricArray
+from .._array_views import check_not_replaced
+from .._binding import engine, ffi, lib, native
+from .._collectives.procedure import Undo
+from .._errors import PgasError, operation
+from .._runtime.allocation import Allocation
+from .._team import Team
+from . import errors
+from .layout import Layout
+from .selection import Selection
+
+
+class Blocks(engine.BlocksBase):
+    __slots__ = ("_layout",)
+    _layout: Layout
+
+    if TYPE_CHECKING:
+
+        @property
+        def _storage(self) -> SymmetricArray: ...
+
+    @classmethod
+    def _over(cls, team: Team, allocation: Allocation, dtype: DType, layout: Layout) -> Self:
+        part = np.ndarray(layout.largest_padded_size, dtype, allocation.pin(), allocation.own_start)
+        storage = engine.make_array(SymmetricArray, team, allocation, part, False)
+        axes = tuple(zip(layout.shape, layout.grid, layout.halo, strict=True))
+        blocks = cls._make(storage, axes, Selection)
+        blocks._layout = layout
+        return blocks
+
+    @property
+    def team(self) -> Team:
+        """The team whose members hold the blocks."""
+        return self._storage.team
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the whole array."""
+        return self._layout.shape
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self._storage.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements in the whole array."""
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def grid(self) -> Shape:
+        """The number of blocks along each axis. They go to the members in C order."""
+        return self._layout.grid
+
+    @property
+    def halo(self) -> Shape:
+        """The halo's width along each axis, on either side of a block."""
+        return self._layout.halo
+
+    @property
+    def periodic(self) -> tuple[bool, ...]:
+        """For each axis, whether the halo wraps around its ends."""
+        return self._layout.periodic
+
+    @property
+    @native()
+    def local(self) -> Array:
+        """This PE's block, as a plain ndarray. It is contiguous if there is no halo."""
+
+    @local.setter
+    def local(self, value: Array) -> None:
+        check_not_replaced("g.local", self.local, value)
+
+    @property
+    @native()
+    def padded(self) -> Array:
+        """This PE's block with its halo around it, as a contiguous ndarray."""
+
+    @padded.setter
+    def padded(self, value: Array) -> None:
+        check_not_replaced("g.padded", self.padded, value)
+
+    @operation
+    def slices(self, pe: int | None = None) -> tuple[slice, ...]:
+        """The part of the whole array that a member's block covers; by default, this PE's."""
+        member = self.team.my_pe if pe is None else self._storage._allocation.as_pe(pe)
+        return self._layout.box_of(member)
+
+    @native()
+    def owner(self, index: Any) -> Any:
+        """The member that holds an element, as in `g.owner((3, 4))`. Index arrays give an array."""
+
+    @native(name="indexing")
+    def __getitem__(self, index: Any) -> Selection:
+        """Select elements for `put`, `get` or an atomic, whoever holds them. Nothing moves yet.
+
+        The index is basic, or has an integer or an integer array for every axis.
+        """
+
+    # For the engine
+
+    def _why_no_data(self) -> PgasError:
+        return errors.is_spread()
+
+    def _index_is_mixed(self, index: object) -> PgasError:
+        return errors.index_is_mixed(index, self.ndim)
+
+    def _names_no_element(self, index: object) -> PgasError:
+        return errors.names_no_element(index, self.ndim)
+
+
+class _Lease(Allocation):
+    """A second handle on an allocation, which `free` does not close."""
+
+    def __init__(self, original: Allocation) -> None:
+        self.memory, self.dtype = original.pin(), original.dtype
+        vars(self).update(vars(original))
+        self.core = ffi.cast("pgas_allocation_t *", self._core_address())
+        self.core[0] = original.core[0]
+
+    def end(self) -> None:
+        self._close_and_unpin(lib.PGAS_FREED)
+
+
+def leased(array: Blocks, undo: Undo) -> Blocks:
+    """The same array, for a collective that must outlast a later call of `free`.
+
+    That call closes the array at once, but releases its memory only in its turn.
+    """
+    lease = _Lease(array._storage._allocation)
+    undo.append(lease.end)
+    return Blocks._over(array.team, lease, array.dtype, array._layout)

@@ -1,0 +1,188 @@
+"""The wording of what goes wrong with a global array."""
+
+import functools
+import os
+from collections.abc import Sequence
+
+from .._arguments.values import DType, Shape
+from .._arguments.wording import show
+from .._errors import (
+    ArgumentError,
+    DTypeError,
+    IndexKindError,
+    MismatchError,
+    PgasError,
+    ShapeError,
+)
+
+# Layouts
+
+
+def not_a_team(team: object) -> PgasError:
+    return DTypeError(f"team must be the world or another Team, not {show(team)}")
+
+
+def has_no_axes() -> PgasError:
+    return ShapeError("a global array is cut along its axes, and shape () has none")
+
+
+def not_one_for_each_axis(name: str, given: Sequence[object], shape: Shape) -> PgasError:
+    return ShapeError(
+        f"{name}={show(given)} must have one entry for each of the {len(shape)} axes of {shape}"
+    )
+
+
+def grid_is_no_sequence(grid: object) -> PgasError:
+    return DTypeError(
+        f"grid must have the number of blocks along each axis, as in (2, -1), not {show(grid)}"
+    )
+
+
+def bad_block_count(grid: Shape) -> PgasError:
+    return ShapeError(f"each entry of grid={show(grid)} must be at least 1, or -1 to be filled in")
+
+
+def grid_does_not_fit(grid: Shape, n_pes: int) -> PgasError:
+    return ShapeError(f"grid={show(grid)} cannot give one block to each of the team's {n_pes} PEs")
+
+
+def negative_halo(width: int) -> PgasError:
+    return ArgumentError(f"a halo's width cannot be negative, and one is {show(width)}")
+
+
+def halo_wraps_too_often(halo: Shape, shape: Shape, most: int) -> PgasError:
+    return ArgumentError(
+        f"a periodic halo of {show(halo)} would hold more than {most} copies of an array of shape "
+        f"{shape}"
+    )
+
+
+def disagreement(subject: str, own_pe: int, own: object, other_pe: int, other: object) -> PgasError:
+    return MismatchError(
+        f"the members disagree on {subject}: PE {own_pe} has {own}, but PE {other_pe} has {other}"
+    )
+
+
+def root_has_no_value() -> PgasError:
+    return DTypeError("the root must pass the array; only the other members pass None")
+
+
+def out_is_not_global(out: object) -> PgasError:
+    return DTypeError(f"out must be a GlobalArray, not {show(out)}")
+
+
+def out_of_another_team() -> PgasError:
+    return ArgumentError("out must be a global array of the same team")
+
+
+def out_with_layout() -> PgasError:
+    return ArgumentError("out has its layout already, so leave out grid, halo and periodic")
+
+
+# Use
+
+
+def made_directly() -> PgasError:
+    return DTypeError("use `await GlobalArray.zeros(team, shape)`, or its scatter or load")
+
+
+def is_spread() -> PgasError:
+    return DTypeError(
+        "a global array is spread over its team. Use g.local for this PE's block, and "
+        "g[index].put(value) or g[index].get() for any of its elements"
+    )
+
+
+def holds_no_data() -> PgasError:
+    return DTypeError(
+        "g[index] only selects elements of a global array. Use `await g[index].get()` to read "
+        "them, g[index].put(value) or an atomic to change them, and g.local for this PE's block"
+    )
+
+
+def index_is_mixed(index: object, ndim: int) -> PgasError:
+    return IndexKindError(
+        f"an index with an array in it needs an integer or an integer array for each of the {ndim} "
+        f"axes, and nothing else, not {show(index)}; np.ix_ makes such arrays for rows and columns"
+    )
+
+
+def names_no_element(index: object, ndim: int) -> PgasError:
+    return IndexKindError(
+        f"it takes an integer or an integer array for each of the {ndim} axes, not {show(index)}"
+    )
+
+
+def neighbour_has_freed(world_pe: int) -> PgasError:
+    return MismatchError(
+        f"PE {world_pe} has freed this array without updating its halo as often as this PE. Every "
+        "member must make the same calls in the same order"
+    )
+
+
+# Files. Their errors are also of the classes that np.load and np.save raise.
+
+
+class FileError(PgasError, OSError):
+    __str__ = Exception.__str__  # OSError's would leave out the PE and the call
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _file_error, (str(self), self.errno, self.filename), vars(self)
+
+
+class PickledFileError(DTypeError, ValueError):
+    pass
+
+
+@functools.cache
+def _class_for(errno: int) -> type[FileError]:
+    kind = type(OSError(errno, ""))
+    return type(kind.__name__, (FileError, kind), {"__module__": "pgas"})
+
+
+def _file_error(message: str, errno: int, path: str) -> FileError:
+    error = _class_for(errno)(message)
+    error.errno, error.strerror, error.filename = errno, os.strerror(errno), path
+    return error
+
+
+def cannot(verb: str, world_pe: int, path: str, cause: OSError, advice: str = "") -> PgasError:
+    message = f"PE {world_pe} cannot {verb} {path!r}: {cause.strerror or cause}{advice}"
+    return _file_error(message, cause.errno or 0, path)
+
+
+NOT_SHARED = "; all members need a file system that they share"
+
+
+def not_a_path(path: object) -> PgasError:
+    return DTypeError(f"path must be a str or a Path that all members can open, not {show(path)}")
+
+
+def not_a_plain_file(path: str) -> PgasError:
+    return ArgumentError(f"{path!r} is a pipe, a socket or a device, and not a plain file")
+
+
+def not_npy(path: str, start: bytes, cause: Exception) -> PgasError:
+    if start.startswith(b"\x80"):
+        return PickledFileError(f"{path!r} is a pickle, and not a .npy file")
+    if start.startswith(b"PK"):
+        return ArgumentError(f"{path!r} is a zip archive, as np.savez writes, and not a .npy file")
+    return ArgumentError(f"{path!r} is not a .npy file, or its header is damaged: {cause}")
+
+
+def header_is_truncated(path: str, nbytes: int) -> PgasError:
+    return ArgumentError(f"{path!r} is truncated: it ends within its header, after {nbytes} bytes")
+
+
+def is_pickled(path: str, dtype: DType) -> PgasError:
+    return PickledFileError(
+        f"{path!r} holds pickled objects (dtype {dtype}), which a global array cannot hold"
+    )
+
+
+def is_truncated(path: str, nbytes: int, needed: int) -> PgasError:
+    return ArgumentError(f"{path!r} is truncated: it has {nbytes} bytes of {needed}")
+
+
+def has_no_npy_form(dtype: DType, cause: Exception) -> PgasError:
+    return DTypeError(f"a .npy file cannot describe dtype {dtype}: {cause}")

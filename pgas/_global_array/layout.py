@@ -1,0 +1,155 @@
+"""How an array is cut into blocks, and what halo each has."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._arguments import refusals
+from .._arguments.values import SEQUENCES, Shape
+from .._binding import engine
+from . import errors
+
+Box: TypeAlias = tuple[slice, ...]
+Grid: TypeAlias = Sequence[int] | None
+Halo: TypeAlias = int | Sequence[int]
+Periodic: TypeAlias = bool | Sequence[bool]
+
+_MOST_COPIES = 1 << 16  # of the whole array, in one periodic halo
+
+
+class Layout(NamedTuple):
+    shape: Shape
+    grid: Shape
+    halo: Shape
+    periodic: tuple[bool, ...]
+
+    def __str__(self) -> str:
+        return f"grid={self.grid}, halo={self.halo}, periodic={self.periodic}"
+
+    def place_of(self, pe: int) -> Shape:
+        """Of a member's block, in the grid."""
+        return tuple(pe // math.prod(self.grid[i + 1 :]) % n for i, n in enumerate(self.grid))
+
+    def pe_at(self, place: Shape) -> int:
+        return sum(block * math.prod(self.grid[i + 1 :]) for i, block in enumerate(place))
+
+    def span(self, axis: int, block: int) -> range:
+        shorter, n_longer = divmod(self.shape[axis], self.grid[axis])
+        start = block * shorter + min(block, n_longer)
+        return range(start, start + shorter + (block < n_longer))
+
+    def box_of(self, pe: int) -> Box:
+        spans = (self.span(axis, block) for axis, block in enumerate(self.place_of(pe)))
+        return tuple(slice(span.start, span.stop) for span in spans)
+
+    @property
+    def largest_padded_size(self) -> int:
+        return math.prod(self.span(axis, 0).stop + 2 * halo for axis, halo in enumerate(self.halo))
+
+
+class Wishes(NamedTuple):
+    """A layout's arguments, read at the call. The shape may not be known until later."""
+
+    grid: Shape | None
+    halo: int | Shape
+    periodic: bool | tuple[bool, ...]
+
+    def layout_for(self, shape: Shape, n_pes: int) -> Layout:
+        if not shape:
+            raise errors.has_no_axes()
+        grid = (-1, *[1] * (len(shape) - 1)) if self.grid is None else self.grid
+        layout = Layout(
+            shape,
+            _fill_in(_for_each_axis("grid", grid, shape), n_pes),
+            _for_each_axis("halo", self.halo, shape),
+            _for_each_axis("periodic", self.periodic, shape),
+        )
+        axes = zip(shape, layout.halo, layout.periodic, strict=True)
+        if math.prod(1 + 2 * (halo // n) for n, halo, wraps in axes if wraps and n) > _MOST_COPIES:
+            raise errors.halo_wraps_too_often(layout.halo, shape, _MOST_COPIES)
+        return layout
+
+
+NO_WISHES = Wishes(None, 0, False)
+
+
+def read_wishes(grid: Any, halo: Any, periodic: Any) -> Wishes:
+    if grid is not None:
+        if not _is_many(grid):
+            raise errors.grid_is_no_sequence(grid)
+        grid = tuple(engine.as_integer(count, "an entry of grid") for count in grid)
+        if any(count < 1 and count != -1 for count in grid):
+            raise errors.bad_block_count(grid)
+    return Wishes(
+        grid,
+        tuple(map(_as_width, halo)) if _is_many(halo) else _as_width(halo),
+        tuple(map(_as_truth, periodic)) if _is_many(periodic) else _as_truth(periodic),
+    )
+
+
+def _is_many(given: object) -> bool:
+    return isinstance(given, SEQUENCES) or (isinstance(given, np.ndarray) and given.ndim > 0)
+
+
+def _as_width(given: object) -> int:
+    if (width := engine.as_integer(given, "halo")) < 0:
+        raise errors.negative_halo(width)
+    return width
+
+
+def _as_truth(given: object) -> bool:
+    if not isinstance(given, int | np.integer | np.bool_) or given not in (0, 1):
+        raise refusals.not_a_truth(given, "periodic")
+    return bool(given)
+
+
+def _for_each_axis(name: str, given: Any, shape: Shape) -> tuple[Any, ...]:
+    if not isinstance(given, tuple):
+        return (given,) * len(shape)
+    if len(given) != len(shape):
+        raise errors.not_one_for_each_axis(name, given, shape)
+    return given
+
+
+def _fill_in(grid: Shape, n_pes: int) -> Shape:
+    """As MPI_Dims_create: the counts are as close to each other as they can be, largest first."""
+    rest, remainder = divmod(n_pes, abs(math.prod(grid)))
+    ways = [] if remainder else list(_factorings(rest, grid.count(-1), rest))
+    if not ways:
+        raise errors.grid_does_not_fit(grid, n_pes)
+    counts = iter(min(ways, key=lambda way: (way[0] - way[-1] if way else 0, way)))
+    return tuple(next(counts) if count == -1 else count for count in grid)
+
+
+def _factorings(product: int, count: int, largest: int) -> Iterator[Shape]:
+    if product == 1:
+        yield (1,) * count
+    elif count > 0:
+        for first in range(2, min(product, largest) + 1):
+            if product % first == 0:
+                yield from ((first, *r) for r in _factorings(product // first, count - 1, first))
+
+
+def shape_of(box: Box) -> Shape:
+    return tuple(span.stop - span.start for span in box)
+
+
+def shifted(box: Box, origin: Box) -> Box:
+    """From a box within `origin` to the same one within the whole."""
+    pairs = zip(box, origin, strict=True)
+    return tuple(slice(by.start + span.start, by.start + span.stop) for span, by in pairs)
+
+
+def chunks(shape: Shape, most: int) -> Iterator[Box]:
+    """Boxes of at most so many elements, or else of one, that follow each other in C order."""
+    if 0 in shape:
+        return
+    most = max(most, 1)
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
+    step, inner = most // math.prod(shape[axis + 1 :]), [slice(0, n) for n in shape[axis + 1 :]]
+    for outer in np.ndindex(shape[:axis]):
+        for start in range(0, shape[axis], step):
+            rows = slice(start, min(start + step, shape[axis]))
+            yield (*(slice(i, i + 1) for i in outer), rows, *inner)

@@ -1,0 +1,71 @@
+"""Global arrays for the property tests, each with the ndarray that it should equal."""
+
+import numpy as np
+from hypothesis import strategies as st
+
+import pgas
+from strategies import generators, random_array
+
+# Uneven and empty blocks come from lengths that are near the number of PEs.
+SHAPES = st.lists(st.sampled_from([5, 3, 7, 4, 2, 1, 6, 3, 5, 0]), min_size=1, max_size=4).map(
+    tuple
+)
+
+
+@st.composite
+def layouts(draw, ndim, n_pes, widest=2):
+    grid = [1] * ndim
+    for prime in (2, 2, 3, 5):
+        if n_pes % prime == 0:
+            n_pes //= prime
+            grid[draw(st.integers(0, ndim - 1))] *= prime
+
+    def one_or_each(values):
+        return draw(values | st.lists(values, min_size=ndim, max_size=ndim))
+
+    widths = st.sampled_from([1, 0, *range(1, widest + 1)])
+    return {"grid": grid, "halo": one_or_each(widths), "periodic": one_or_each(st.booleans())}
+
+
+def teams_of(world):
+    """The world; and parts of it, whose members are numbered backwards."""
+    part = world.split(world.my_pe == 1, -world.my_pe).wait()
+    pair = world.split(world.my_pe % 2, -world.my_pe).wait()
+    return [world, part, pair]
+
+
+def draw_team(draw, teams):
+    return teams[draw(st.sampled_from([0, 0, 1, 2]))]
+
+
+def draw_layout(draw, team, ndim, widest=2):
+    """Teams differ in size, and yet every PE must draw the same."""
+    by_size = {n: draw(layouts(ndim, n, widest)) for n in range(1, 7)}
+    return by_size[team.n_pes]
+
+
+def draw_array(draw, team, dtypes, widest=2):
+    shape, dtype = draw(SHAPES), draw(st.sampled_from(dtypes))
+    model = random_array(draw(generators), shape, dtype)
+    layout = draw_layout(draw, team, len(shape), widest)
+    g = pgas.GlobalArray.zeros(team, shape, dtype, **layout).wait()
+    g.local[...] = block_of(model, g)
+    team.sync().wait()
+    return g, model
+
+
+def block_of(whole, g, pe=None):
+    """By NumPy's rule alone."""
+    place = np.unravel_index(g.team.my_pe if pe is None else pe, g.grid)
+    for axis, (count, block) in enumerate(zip(g.grid, place, strict=True)):
+        whole = np.array_split(whole, count, axis)[block]
+    return whole
+
+
+def assert_holds(g, model):
+    """With a halo that is still all zeros."""
+    block = block_of(model, g)
+    np.testing.assert_array_equal(g.local, block, strict=True)
+    expected = np.zeros([n + 2 * h for n, h in zip(block.shape, g.halo, strict=True)], g.dtype)
+    expected[tuple(slice(h, h + n) for n, h in zip(block.shape, g.halo, strict=True))] = block
+    np.testing.assert_array_equal(g.padded, expected, strict=True)

@@ -1,0 +1,171 @@
+"""`save` and `load`, against np.save and np.load."""
+
+import asyncio
+import errno
+import os
+import pickle
+import resource
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+import pgas
+from global_arrays.layouts import assert_holds, draw_array, draw_layout, draw_team, teams_of
+from harness import on_pes, run_program
+from pgas._global_array import files
+from strategies import STORABLE, for_examples
+
+
+def native(array):
+    return array.astype(array.dtype.newbyteorder("="))
+
+
+@on_pes(1, 2, 4, "2+1+3")
+def test_save_and_load(world, tmp_path):
+    teams = teams_of(world)
+
+    @for_examples(30)
+    def _(draw):
+        team = draw_team(draw, teams)
+        path = tmp_path / f"of team {teams.index(team)} {team.translate(0, world)}"
+        g, model = draw_array(draw, team, STORABLE)
+        order, byte_order = draw(st.sampled_from("CF")), draw(st.sampled_from("=S"))
+        with pytest.MonkeyPatch.context() as patch:  # so that small arrays go every way
+            patch.setattr(files, "_CHUNK_NBYTES", draw(st.sampled_from([4096, 200])))
+            patch.setattr(files, "_SHORTEST_RUN", draw(st.sampled_from([1, 4096])))
+            g.save(path).wait()
+            np.testing.assert_array_equal(np.load(path), model, strict=True)
+            team.sync().wait()
+            if team.my_pe == team.n_pes - 1:
+                with path.open("wb") as file:
+                    np.save(file, model.astype(model.dtype.newbyteorder(byte_order), order))
+            loaded = pgas.GlobalArray.load(team, path, **draw_layout(draw, team, g.ndim)).wait()
+        assert_holds(loaded, model)
+        g.free().wait()
+        loaded.free().wait()
+
+    world.sync().wait()
+    assert not list(tmp_path.glob(".*"))
+
+
+@on_pes(2)
+async def test_large_files_need_little_memory_and_outlast_a_free(world, tmp_path):
+    for shape in ((500, 4200), (700_000, 3)):
+        model = np.arange(2_100_000).reshape(shape)
+        g = await pgas.GlobalArray.zeros(world, shape, int, grid=(1, -1))
+        if world.my_pe == 0:
+            g[...].put(model)
+        tracemalloc.start()
+        await asyncio.gather(g.save(tmp_path / "g"), g.free())
+        loaded = await pgas.GlobalArray.load(world, tmp_path / "g", grid=(1, -1), halo=1)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert peak < model.nbytes / 3
+        assert np.array_equal(np.load(tmp_path / "g"), model)
+        assert np.array_equal(loaded.local, model[loaded.slices()])
+
+
+@on_pes(2)
+async def test_every_version_of_the_format(world, tmp_path):
+    for version, field in (((1, 0), "é"), ((2, 0), "x"), ((3, 0), "温度\\é")):
+        model = np.array([(1, 2.5), (3, 4.5), (5, 6.5)], [(field, ">i2"), ("y", "<f4")])
+        if world.my_pe == 1:
+            with open(tmp_path / "theirs", "wb") as file:
+                np.lib.format.write_array(file, model, version)
+                file.write(b"NumPy ignores what follows")
+        g = await pgas.GlobalArray.load(world, tmp_path / "theirs")
+        assert_holds(g, native(model))
+        await g.save(tmp_path / "ours")
+        np.testing.assert_array_equal(np.load(tmp_path / "ours"), native(model), strict=True)
+
+
+@on_pes(3)
+async def test_a_bad_file_raises_on_every_member(world, tmp_path):
+    if world.my_pe == 0:
+        np.save(tmp_path / "whole.npy", np.arange(100))
+        whole = (tmp_path / "whole.npy").read_bytes()
+        contents = {
+            "short": whole[:-1],
+            "headless": whole[:40],
+            "empty": b"",
+            "text": b"1 2 3\n" * 9,
+        }
+        contents |= {"pickle": pickle.dumps([1]), "damaged": whole.replace(b"}", b"(", 1)}
+        for name, data in contents.items():
+            (tmp_path / name).write_bytes(data)
+        np.save(tmp_path / "objects.npy", np.array([{}]))
+        np.save(tmp_path / "scalar.npy", 1)
+        np.savez(tmp_path / "many.npz", [1])
+        os.mkfifo(tmp_path / "pipe")
+    cases = {
+        "missing": (FileNotFoundError, "cannot read .*missing': No such file"),
+        "": (IsADirectoryError, "Is a directory"),
+        "pipe": (ValueError, "not a plain file"),
+        "short": (ValueError, "truncated: it has 927 bytes of 928"),
+        "headless": (ValueError, "truncated: it ends within its header"),
+        "empty": (ValueError, "truncated"),
+        "text": (ValueError, "not a .npy file"),
+        "damaged": (ValueError, "header is damaged"),
+        "pickle": (ValueError, "is a pickle"),
+        "objects.npy": (pgas.DTypeError, "pickled objects"),
+        "many.npz": (ValueError, "zip archive"),
+        "scalar.npy": (pgas.ShapeError, "has none"),
+    }
+    for name, (kind, message) in cases.items():
+        with pytest.raises(kind, match=f"^PE {world.my_pe}: load: .*{message}") as caught:
+            await pgas.GlobalArray.load(world, tmp_path / name)
+        assert isinstance(caught.value, pgas.PgasError)
+        assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+    with pytest.raises(pgas.MismatchError, match="whole"):
+        await pgas.GlobalArray.load(world, tmp_path / ("short" if world.my_pe else "whole.npy"))
+    assert_holds(await pgas.GlobalArray.load(world, tmp_path / "whole.npy"), np.arange(100))
+
+
+@on_pes(3)
+async def test_a_save_that_fails_on_one_member_leaves_the_old_file(world, tmp_path):
+    g, path = await pgas.GlobalArray.zeros(world, 30_000), tmp_path / "g.npy"
+    await g.save(path)
+    g.local[...] = 1
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    if world.my_pe == 1:  # to which the disk is full halfway through its block
+        resource.setrlimit(resource.RLIMIT_FSIZE, (120_000, limits[1]))
+    with pytest.raises(OSError, match=r"PE 1 cannot write .*g\.npy': File too large") as caught:
+        await g.save(path)
+    resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert caught.value.errno == errno.EFBIG
+    for bad, kind in ((tmp_path / "no/g", FileNotFoundError), (tmp_path, IsADirectoryError)):
+        with pytest.raises(kind):
+            await g.save(bad)
+    assert os.listdir(tmp_path) == ["g.npy"]
+    assert np.array_equal(np.load(path), np.zeros(30_000))
+
+
+@on_pes(2)
+async def test_save_follows_a_link_and_keeps_the_mode(world, tmp_path):
+    if world.my_pe == 0:
+        (tmp_path / "file").touch(0o640)
+        (tmp_path / "link").symlink_to("file")
+    await world.sync()
+    await (await pgas.GlobalArray.scatter(world, [1, 2, 3])).save(tmp_path / "link")
+    assert np.load(tmp_path / "file").tolist() == [1, 2, 3]
+    assert (tmp_path / "file").stat().st_mode & 0o777 == 0o640
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_pe_that_is_killed_during_a_save_leaves_the_old_file(tmp_path, victim):
+    np.save(tmp_path / "g.npy", [1, 2, 3])
+    job = run_program(
+        2,
+        f"""
+        async def main(world):
+            g = await pgas.GlobalArray.zeros(world, 1000)
+            if world.my_pe == {victim}:
+                os.pwrite = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+            await g.save("g.npy")
+        """,
+        cwd=tmp_path,
+    )
+    assert "SIGKILL" in job.stderr
+    assert np.load(tmp_path / "g.npy").tolist() == [1, 2, 3]

@@ -1,0 +1,114 @@
+"""`scatter` and `redistribute`, against NumPy; and the life of a global array."""
+
+import asyncio
+import gc
+import json
+import weakref
+
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+import pgas
+from global_arrays.layouts import SHAPES, assert_holds, draw_layout, draw_team, teams_of
+from harness import launch, on_pes, program
+from pgas._global_array.layout import Wishes
+from strategies import STORABLE, disguise, disguises, for_examples, generators, random_array
+
+
+@on_pes(1, 2, 4, "2+1+3")
+def test_scatter_and_redistribute(world):
+    teams = teams_of(world)
+
+    @for_examples(40)
+    def _(draw):
+        team, shape = draw_team(draw, teams), draw(SHAPES)
+        model = random_array(draw(generators), shape, draw(st.sampled_from(STORABLE)))
+        first, second, third = (draw_layout(draw, team, len(shape)) for _ in range(3))
+        root, value = draw(st.integers(0, 5)) % team.n_pes, disguise(model, draw(disguises))
+        g = pgas.GlobalArray.scatter(team, value if team.my_pe == root else None, root, **first)
+        assert_holds(g := g.wait(), model)
+        assert_holds(new := g.redistribute(**second).wait(), model)
+        assert list(new.grid) == second["grid"]
+        out = pgas.GlobalArray.zeros(team, shape, model.dtype, **third).wait()
+        assert new.redistribute(out=out).wait() is out
+        assert_holds(out, model)
+        assert_holds(out.redistribute(out=out).wait(), model)
+        for each in (g, new, out):
+            each.free().wait()
+
+
+@on_pes(2, 3)
+async def test_a_large_one_begins_as_a_barrier_and_outlasts_a_free(world):
+    model = np.arange(3 * 800_001, dtype=np.int32).reshape(3, -1)
+    g = await pgas.GlobalArray.zeros(world, model.shape, model.dtype)
+    out = await pgas.GlobalArray.zeros(world, model.shape, np.int64, grid=(1, -1), halo=1)
+    if world.my_pe == 1:
+        g[...].put(model)
+    _, new, _ = await asyncio.gather(g.redistribute(out=out), g.redistribute(), g.free())
+    assert_holds(out, model.astype(np.int64))
+    assert_holds(new, model)
+    await asyncio.gather(new.redistribute(out=out), out.free())
+
+
+@on_pes(2)
+async def test_free_returns_the_memory(world, tmp_path):
+    gc.disable()
+    try:
+        g = await pgas.GlobalArray.zeros(world, (512, 512), halo=1)
+        await g.update_halo()
+        await g.save(tmp_path / "g.npy")
+        await g.redistribute(out=g)
+        pin, selection = weakref.ref(g._storage._allocation.memory), g[0]
+        await g.free()
+        assert pin() is None
+    finally:
+        gc.enable()
+    uses = (selection.get, g.update_halo, g.redistribute, g.free, lambda: g.local, lambda: g[0])
+    for use in uses:
+        with pytest.raises(pgas.FreedError):
+            use()
+    assert repr(g).endswith("freed>")
+
+
+@on_pes(2)
+async def test_a_team_frees_its_global_arrays(world):
+    team = await world.split(0)
+    g = await pgas.GlobalArray.scatter(team, [1, 2], halo=1)
+    kept = g.local
+    await team.free()
+    assert kept.tolist() == [world.my_pe + 1]
+    with pytest.raises(pgas.FreedError):
+        g[0].put(1)
+
+
+@pytest.mark.parametrize(
+    ("n_pes", "grid", "filled"),
+    [
+        (6, None, (6, 1)),
+        (6, (-1, -1), (3, 2)),  # this and the next two are the MPI standard's examples
+        (7, (-1, -1), (7, 1)),
+        (6, (-1, 3, -1), (2, 3, 1)),
+        (72, (-1, -1), (9, 8)),
+        (360, (-1, -1, -1), (9, 8, 5)),
+        (1, (-1, 1), (1, 1)),
+    ],
+)
+def test_a_grid_is_filled_in_evenly(n_pes, grid, filled):
+    assert Wishes(grid, 0, False).layout_for((10,) * len(filled), n_pes).grid == filled
+
+
+def test_a_trace_has_each_call_with_all_its_bytes(tmp_path):
+    source = """
+        async def main(world):
+            g = await pgas.GlobalArray.zeros(world, (6, 10), halo=1)
+            if world.my_pe == 0:
+                await g[1:].put(1.0)
+            await world.barrier()
+            await g.update_halo()
+    """
+    job = launch("-n", 3, "--trace", tmp_path / "t.json", "-c", program(source))
+    assert job.returncode == 0, job.stderr
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    assert {"zeros", "update_halo"} <= {event["name"] for event in events}
+    assert max(e["args"].get("bytes", 0) for e in events if e["name"] == "put") == 5 * 10 * 8
