@@ -27,3 +27,15 @@ def test_the_work_queue_draws_its_bar_on_a_terminal():
     with Terminal("-n", 2, EXAMPLES / "work_queue.py") as terminal:
         terminal.expect("100/100")
         assert terminal.status() == 0
+
+
+def test_the_conjugate_gradient_resumes_on_another_number_of_pes(tmp_path):
+    def run(layout, *arguments):
+        job = launch(*options_for(layout), EXAMPLES / "conjugate_gradient.py", *arguments)
+        assert (job.returncode, job.stderr) == (0, "")
+        verdict, _, steps, *_ = job.stdout.split()
+        return verdict, int(steps)
+
+    _, in_one_go = run(1)
+    assert run(4, tmp_path / "state.npy", "--steps", 60) == ("stopped", 60)
+    assert run(3, tmp_path / "state.npy") == ("solved", pytest.approx(in_one_go - 60, abs=3))
