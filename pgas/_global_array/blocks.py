@@ -29,7 +29,8 @@ class Blocks(engine.BlocksBase):
 
     @classmethod
     def _over(cls, team: Team, allocation: Allocation, dtype: DType, layout: Layout) -> Self:
-        part = np.ndarray(layout.largest_padded_size, dtype, allocation.pin(), allocation.own_start)
+        size = math.prod(layout.padded_shape_of(0))
+        part = np.ndarray(size, dtype, allocation.pin(), allocation.own_start)
         storage = engine.make_array(SymmetricArray, team, allocation, part, False)
         axes = tuple(zip(layout.shape, layout.grid, layout.halo, strict=True))
         blocks = cls._make(storage, axes, Selection)

@@ -1,5 +1,6 @@
 """How an array is cut into blocks, and what halo each has."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -44,9 +45,23 @@ class Layout(NamedTuple):
         spans = (self.span(axis, block) for axis, block in enumerate(self.place_of(pe)))
         return tuple(slice(span.start, span.stop) for span in spans)
 
-    @property
-    def largest_padded_size(self) -> int:
-        return math.prod(self.span(axis, 0).stop + 2 * halo for axis, halo in enumerate(self.halo))
+    def padded_shape_of(self, pe: int) -> Shape:
+        """Member 0's is the largest."""
+        lengths = zip(shape_of(self.box_of(pe)), self.halo, strict=True)
+        return tuple(length + 2 * halo for length, halo in lengths)
+
+    def pieces_of(self, box: Box) -> dict[int, Box]:
+        """What each member has of it, if anything."""
+
+        def along(axis: int, wanted: slice) -> Iterator[tuple[int, slice]]:
+            for block in range(self.grid[axis]):
+                span = self.span(axis, block)
+                if (start := max(span.start, wanted.start)) < (stop := min(span.stop, wanted.stop)):
+                    yield block, slice(start, stop)
+
+        crossed = itertools.product(*itertools.starmap(along, enumerate(box)))
+        pairs = (zip(*piece, strict=True) for piece in crossed)
+        return {self.pe_at(place): spans for place, spans in pairs}
 
 
 class Wishes(NamedTuple):
@@ -136,10 +151,10 @@ def shape_of(box: Box) -> Shape:
     return tuple(span.stop - span.start for span in box)
 
 
-def shifted(box: Box, origin: Box) -> Box:
-    """From a box within `origin` to the same one within the whole."""
-    pairs = zip(box, origin, strict=True)
-    return tuple(slice(by.start + span.start, by.start + span.stop) for span, by in pairs)
+def shifted(box: Box, origin: Box, sign: int = 1) -> Box:
+    """From a box within `origin` to the same one within the whole; or back, with -1."""
+    pairs = zip(box, (sign * span.start for span in origin), strict=True)
+    return tuple(slice(span.start + shift, span.stop + shift) for span, shift in pairs)
 
 
 def chunks(shape: Shape, most: int) -> Iterator[Box]:
@@ -149,7 +164,7 @@ def chunks(shape: Shape, most: int) -> Iterator[Box]:
     most = max(most, 1)
     axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
     step, inner = most // math.prod(shape[axis + 1 :]), [slice(0, n) for n in shape[axis + 1 :]]
-    for outer in np.ndindex(shape[:axis]):
+    for outer in itertools.product(*map(range, shape[:axis])):
         for start in range(0, shape[axis], step):
             rows = slice(start, min(start + step, shape[axis]))
             yield (*(slice(i, i + 1) for i in outer), rows, *inner)

@@ -1,5 +1,6 @@
 """Making a global array: agreeing on its layout, allocating it, and handing it to its team."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -45,7 +46,7 @@ def make(
 
     offers = yield from together(at_once(offer))
     layout, [plan] = check_same(team, "the layout", [each.layout for each in offers]), plans
-    nbytes = layout.largest_padded_size * dtype.itemsize
+    nbytes = math.prod(layout.padded_shape_of(0)) * dtype.itemsize
     inbox_start = round_up(nbytes, CACHE_LINE)
     if inbox_nbytes := max(each.inbox_nbytes for each in offers):
         nbytes = inbox_start + inbox_nbytes

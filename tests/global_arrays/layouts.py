@@ -12,21 +12,6 @@ SHAPES = st.lists(st.sampled_from([5, 3, 7, 4, 2, 1, 6, 3, 5, 0]), min_size=1, m
 )
 
 
-@st.composite
-def layouts(draw, ndim, n_pes, widest=2):
-    grid = [1] * ndim
-    for prime in (2, 2, 3, 5):
-        if n_pes % prime == 0:
-            n_pes //= prime
-            grid[draw(st.integers(0, ndim - 1))] *= prime
-
-    def one_or_each(values):
-        return draw(values | st.lists(values, min_size=ndim, max_size=ndim))
-
-    widths = st.sampled_from([1, 0, *range(1, widest + 1)])
-    return {"grid": grid, "halo": one_or_each(widths), "periodic": one_or_each(st.booleans())}
-
-
 def teams_of(world):
     """The world; and parts of it, whose members are numbered backwards."""
     part = world.split(world.my_pe == 1, -world.my_pe).wait()
@@ -40,8 +25,18 @@ def draw_team(draw, teams):
 
 def draw_layout(draw, team, ndim, widest=2):
     """Teams differ in size, and yet every PE must draw the same."""
-    by_size = {n: draw(layouts(ndim, n, widest)) for n in range(1, 7)}
-    return by_size[team.n_pes]
+    grid, rest = [1] * ndim, team.n_pes
+    for prime in (2, 2, 3, 5):
+        axis = draw(st.integers(0, ndim - 1))
+        if rest % prime == 0:
+            rest //= prime
+            grid[axis] *= prime
+
+    def one_or_each(values):
+        return draw(values) if draw(st.booleans()) else [draw(values) for _ in range(ndim)]
+
+    widths = st.sampled_from([1, 0, *range(1, widest + 1)])
+    return {"grid": grid, "halo": one_or_each(widths), "periodic": one_or_each(st.booleans())}
 
 
 def draw_array(draw, team, dtypes, widest=2):

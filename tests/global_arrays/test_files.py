@@ -59,10 +59,10 @@ async def test_large_files_need_little_memory_and_outlast_a_free(world, tmp_path
             g[...].put(model)
         tracemalloc.start()
         await asyncio.gather(g.save(tmp_path / "g"), g.free())
-        loaded = await pgas.GlobalArray.load(world, tmp_path / "g", grid=(1, -1), halo=1)
+        loaded = await pgas.GlobalArray.load(world, tmp_path / "g", grid=(1, -1), halo=(1, 0))
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        assert peak < model.nbytes / 3
+        assert peak < model.nbytes / 3, peak
         assert np.array_equal(np.load(tmp_path / "g"), model)
         assert np.array_equal(loaded.local, model[loaded.slices()])
 

@@ -67,11 +67,21 @@ static bool locate(global_selection_t *selected, const selection_t *selection) {
     return true;
 }
 
+/* In one allocation. If two as large as each other are freed, malloc returns their pages, and the
+ * next selection would spend longer on page faults than on its targets. */
+static bool allocate_columns(global_selection_t *selected, int64_t count) {
+    PyArrayObject *both =
+        (PyArrayObject *)PyArray_SimpleNew(2, ((npy_intp[]){2, count}), NPY_INT64);
+    PyObject **columns[] = {&selected->pes, &selected->positions};
+    for (int i = 0; both && i < 2 && !PyErr_Occurred(); i++)
+        *columns[i] = (PyObject *)new_view(PyArray_DESCR(both), selected->ndim, shape_of(selected),
+                                           NULL, PyArray_GETPTR1(both, i), (PyObject *)both);
+    Py_XDECREF(both);
+    return selected->positions != NULL;
+}
+
 static bool list_targets(global_selection_t *selected, const selection_t *selection) {
-    selected->pes = PyArray_SimpleNew(selected->ndim, shape_of(selected), NPY_INT64);
-    if (selected->pes == NULL ||
-        !(selected->positions = PyArray_SimpleNew(selected->ndim, shape_of(selected), NPY_INT64)))
-        return false;
+    if (!allocate_columns(selected, selection->targets.count)) return false;
     PyThreadState *thread = selection->targets.count >= LARGE_NBYTES ? PyEval_SaveThread() : NULL;
     pgas_status_t status = PGAS_OK;
     /* The core says which is at fault, unless another thread has mended it meanwhile. */
@@ -110,7 +120,7 @@ PyObject *blocks_owner(call_t *call) {
     for (int axis = 0; selected->ndim == 0 && axis < blocks->whole.ndim; axis++)
         pe = pe * blocks->cuts[axis].n_blocks +
              block_of(&blocks->cuts[axis], selected->ranges[axis].first);
-    PyObject *owner = selected->pes ? Py_NewRef(selected->pes)
+    PyObject *owner = selected->pes ? PyArray_NewCopy((PyArrayObject *)selected->pes, NPY_CORDER)
                       : selected->ndim == 0
                           ? PyLong_FromLongLong(pe)
                           : refuse_for(blocks, "_names_no_element", "(O)", call->given[1]);
