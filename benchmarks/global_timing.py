@@ -6,8 +6,9 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from sampling import SAMPLES, compile_loop
+
 BLOCK = 64  # the side of a block whose halo is updated
-_SAMPLES = 5
 _REPEATS = {"halo": 2000, "redistribute": 10, "small": 5000, "scattered": 3, "file": 1}
 
 
@@ -35,12 +36,11 @@ class Timer:
         between: Callable[[], Awaitable[object]],
     ) -> None:
         """`between` goes before each sample, and is not timed. A case begins with its kind."""
-        # Compiled into its loop, so that no call of a function is timed with it.
-        exec(f"async def loop(n):\n    for _ in range(n):\n        {statement}", names)
+        loop = compile_loop(statement, names)
         repeats, samples = max(1, _REPEATS[case.split(maxsplit=1)[0]] // self.options.divide), []
-        for _ in range(_SAMPLES):
+        for _ in range(SAMPLES):
             await between()
             began = time.perf_counter_ns()
-            await names["loop"](repeats)
+            await loop(repeats)
             samples.append((time.perf_counter_ns() - began) / repeats)
         self.figures[case] = round(statistics.median(samples))

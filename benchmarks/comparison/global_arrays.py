@@ -5,6 +5,7 @@ import sys
 from . import peers
 from .figures import Report, Runs, Score, table
 from .races import race
+from .rivals import ON_TCP
 from .running import BENCHMARKS, Command, pgasrun
 from .section import Makers, Program, Section, Settings
 
@@ -46,12 +47,11 @@ def _makers(settings: Settings) -> Makers:
         command = [*peers.mpi4py(mpi), script, "exchanges", *arguments]
         return Program(command, software=peers.describe_mpi4py())
 
-    two_nodes = ["--virtual-nodes", 2, "--transport", "ucx"]
     numpy = [sys.executable, BENCHMARKS / "peers/numpy_files.py", "files", *quick]
     return {
         "pgas": lambda: ours("exchanges", *quick),
         "mpi4py": lambda: mpi4py(peers.MPI_MEMORY, *quick),
-        "pgas over TCP": lambda: ours("exchanges", *over_tcp, nodes=two_nodes),
+        "pgas over TCP": lambda: ours("exchanges", *over_tcp, nodes=ON_TCP.ours),
         "mpi4py over TCP": lambda: mpi4py(peers.MPI_TCP, *over_tcp),
         "a global array": lambda: ours("selections", *quick),
         "a symmetric array": lambda: ours("selections", "--symmetric", *quick),

@@ -7,9 +7,9 @@ a PgasError only where every member does too; after any other exception the team
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-T = TypeVar("T")
-
 from .._binding import Request
+
+T = TypeVar("T")
 
 
 class Round(NamedTuple):
@@ -67,11 +67,13 @@ def stage_of(script: Script[Any]) -> Stage:
 
 
 def script_of(stage: Stage) -> Script[Any]:
+    """For stages with no `Wait` among their steps."""
     step = stage()
     while not isinstance(step, Done):
         if isinstance(step, Round):
             step = step.then((yield step.message))
         else:
+            assert isinstance(step, Pause)
             yield step.is_busy
             step = step.then()
     return step.result

@@ -14,6 +14,7 @@ from .._array import SymmetricArray
 from .._binding import Request, collective, lib, native
 from .._collectives.procedure import Procedure, Script, Undo, stage_of
 from .._errors import label
+from .._handles import member_addressed
 from .._runtime.heap import CACHE_LINE
 from .._team import Team
 from . import errors, files
@@ -55,6 +56,7 @@ class GlobalArray(Blocks):
         return f"<pgas.GlobalArray {self.shape} {self.dtype}, {self._layout}{state}>"
 
     def __reduce__(self) -> tuple[object, ...]:
+        member_addressed(self.team, "global array", "g.local for this PE's block, or g[...].get()")
         return _own_handle, (self._storage,)
 
     @classmethod
@@ -228,7 +230,6 @@ refuse_use_as_data(GlobalArray)
 
 def _own_handle(storage: SymmetricArray) -> Blocks:
     """What a global array in a message arrives as."""
-    storage._allocation.pin()  # which raises if it has been freed here
     return handles[storage._allocation]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from .._arguments.values import DType, Shape
-from .._collectives.allocating import Allocating, Order
+from .._collectives.allocating import Allocating, Order, in_the_making
 from .._collectives.procedure import Done, Script, Undo, script_of
 from .._runtime.allocation import Allocation
 from .._runtime.heap import CACHE_LINE, round_up
@@ -53,6 +53,7 @@ def make(
     allocating = Allocating(team._queue.allocation, undo, Order(members, nbytes, "array"), Done)
     allocation: Allocation = yield from script_of(allocating.offer)
     allocation.dtype = dtype
+    in_the_making[allocation.id] = team._queue.allocation  # for a message that is early
     array = kind._over(team, allocation, dtype, layout)
     if fill is not None:
         yield from together(fill(array))
@@ -74,4 +75,5 @@ def _hand_over(array: Blocks, exchange: Exchange) -> None:
 
     with array.team._progress.lock:
         handles[allocation], allocation.on_close = array, on_close
-        array.team._holdings.add(allocation)
+        array.team._holdings.add(allocation, array._storage)
+        del in_the_making[allocation.id]

@@ -144,4 +144,4 @@ class Selection(engine.SelectionBase):
         """`atomic_xor`, giving the old values."""
 
 
-refuse_use_as_data(Selection, indexing=["getitem"], pickling=["reduce"])
+refuse_use_as_data(Selection, indexing=["getitem"], pickling=["reduce"], awaiting=["await"])

@@ -58,7 +58,9 @@ async def test_it_is_no_ndarray(world):
         for misused in (g, g[:]):
             with pytest.raises(TypeError, match=r"(?=.*\.local)(?=.*\.put)(?=.*\.get)"):
                 use(misused)
-    with pytest.raises(DTypeError):
+    with pytest.raises(DTypeError, match=r"await g\[index\]\.get"):
+        await g[0]
+    with pytest.raises(DTypeError, match=r"a global array can travel only .*local.*get"):
         pickle.dumps(g)
     with pytest.raises(DTypeError, match=r"GlobalArray\.zeros"):
         GlobalArray(world, 4)

@@ -82,6 +82,31 @@ async def test_a_team_frees_its_global_arrays(world):
         g[0].put(1)
 
 
+@on_pes(3, "1+2")
+async def test_it_arrives_in_a_message_or_a_call_as_the_receivers_own_handle(world):
+    async def add_own_block(array):
+        with pytest.raises(pgas.StateError):
+            array.update_halo()
+        await array[0].atomic_add(array.local[0])
+
+    adder = await world.expose(add_own_block)
+    for _ in range(5):  # the sender may have it before the receiver does
+        making = pgas.GlobalArray.scatter(world, [0, 1, 2], root=2)
+        if world.my_pe == 2:
+            world.send({"array": await making}, 1)
+        elif world.my_pe == 1:
+            assert (await world.recv(2))["array"] is await making
+        g = await making
+    if world.my_pe == 0:
+        await asyncio.gather(adder.on(1)(g), adder.on(2)(g))
+        assert await g[0].get() == 3
+    pair = await world.split(world.my_pe == 2)
+    of_pair = await pgas.GlobalArray.zeros(pair, 2)
+    if world.my_pe == 0:
+        with pytest.raises(pgas.DTypeError, match="PE 2 is not in the team of this global array"):
+            world.send(of_pair, 2)
+
+
 @pytest.mark.parametrize(
     ("n_pes", "grid", "filled"),
     [

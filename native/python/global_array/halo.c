@@ -26,11 +26,11 @@ typedef struct {
     const int64_t *boxes; /* each is its first element's place in the padded block, and its shape */
     int64_t n_boxes, nbytes;
     int64_t slots[2]; /* within a node: their offsets in the receiver's part */
-} message_t;
+} halo_message_t;
 
 typedef struct {
     int64_t pe;
-    message_t sent, received;
+    halo_message_t sent, received;
 } neighbour_t;
 
 typedef struct {
@@ -57,7 +57,7 @@ typedef struct {
 /* ---- Messages ---- */
 
 /* A get packs the boxes, and a put unpacks them. */
-static void move_boxes(const exchange_t *exchange, const message_t *message, pgas_op_t op,
+static void move_boxes(const exchange_t *exchange, const halo_message_t *message, pgas_op_t op,
                        char *packed) {
     const pgas_allocation_t *allocation = &exchange->allocation->core;
     pgas_transfer_t transfer; /* only what a walk's plan reads */
@@ -81,7 +81,7 @@ static void move_boxes(const exchange_t *exchange, const message_t *message, pga
     }
 }
 
-static slot_t *slot_in(const exchange_t *exchange, int64_t pe, const message_t *message,
+static slot_t *slot_in(const exchange_t *exchange, int64_t pe, const halo_message_t *message,
                        int64_t number) {
     return (slot_t *)(pgas_part(&exchange->allocation->core, pe) + message->slots[number % 2]);
 }
@@ -100,7 +100,7 @@ static pgas_status_t send_letter(const pgas_allocation_t *allocation, int64_t pe
 
 static pgas_status_t send_to(const exchange_t *exchange, const neighbour_t *neighbour) {
     const pgas_allocation_t *allocation = &exchange->allocation->core;
-    const message_t *message = &neighbour->sent;
+    const halo_message_t *message = &neighbour->sent;
     if (!pgas_is_local(allocation, neighbour->pe)) {
         move_boxes(exchange, message, PGAS_GET, exchange->letter);
         return send_letter(allocation, neighbour->pe, HALO_TAG, exchange->letter, message->nbytes);
@@ -137,7 +137,7 @@ static bool is_in_inbox(const exchange_t *exchange, const neighbour_t *neighbour
 static pgas_status_t receive_from(exchange_t *exchange, const neighbour_t *neighbour) {
     const pgas_allocation_t *allocation = &exchange->allocation->core;
     if (!pgas_is_local(allocation, neighbour->pe)) return receive_letter(exchange, neighbour);
-    const message_t *message = &neighbour->received;
+    const halo_message_t *message = &neighbour->received;
     exchange->why_gone = atomic_load(&slot_in(exchange, allocation->my_pe, message, 0)->why_gone);
     if (!is_in_inbox(exchange, neighbour))
         return exchange->why_gone ? PGAS_MEMBER_GONE : PGAS_PENDING;
@@ -210,6 +210,7 @@ static PyObject *update_halo(call_t *call) {
     _Static_assert(sizeof(update_t) <= sizeof(pgas_watch_t), "a request has room for it");
     exchange_t *exchange = (exchange_t *)((blocks_t *)call->given[0])->exchange;
     const pgas_allocation_t *allocation = &exchange->allocation->core;
+    if (progress.is_serving && !check_not_in_handler()) return NULL;
     request_t *request = check_open(exchange->allocation, "array") && note_overtaking()
                              ? request_pending(&kind, call->method->operation)
                              : NULL;
@@ -251,7 +252,7 @@ static PyObject *depart(PyObject *self, PyObject *given) {
 }
 
 /* (boxes, nbytes, first slot, second slot) */
-static int read_message(PyObject *given, message_t *message) {
+static int read_message(PyObject *given, halo_message_t *message) {
     PyArrayObject *boxes;
     if (!PyArg_ParseTuple(given, "O!nnn", &PyArray_Type, &boxes, &message->nbytes,
                           &message->slots[0], &message->slots[1]))
