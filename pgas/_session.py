@@ -32,6 +32,7 @@ class Session:
         self._is_exiting = False
         self._last_calls: Request[bool] | None = None
         observer.begin_session(runtime.progress)
+        runtime.link.watch_for_deaths(runtime.heap.node.note_death)
 
     async def serve_to_the_end(self) -> None:
         """If anything is exposed, serve until every PE is leaving and no call is unfinished."""
@@ -180,6 +181,7 @@ class Session:
         self.is_over = True
         with self.progress.lock:
             observer.end_session()
+            self._post.cancel_handlers()
             while job_teams:
                 next(iter(job_teams))._close(lib.PGAS_JOB_OVER)
             self._farewell.close(lib.PGAS_JOB_OVER)

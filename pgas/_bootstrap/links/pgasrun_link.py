@@ -8,18 +8,20 @@ import socket
 import sys
 import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from types import TracebackType
 from typing import Any, NoReturn
 
-from pgas_protocol import startup
+from pgas_protocol import settings, startup
 
 from ..._errors import PeerError
-from . import signals
+from . import deaths, signals
 from .base import Joining, Link, block_on, causes, flush_output, summarize, uncaught_error
 
 
 class PgasrunLink(Link):
+    default_stall = settings.DEFAULT_STALL
+
     def __init__(self, address: startup.Address) -> None:
         self.my_pe, self.n_pes = address.pe, address.n_pes
         self._socket = socket.socket(fileno=address.fd)
@@ -62,11 +64,22 @@ class PgasrunLink(Link):
     def _meet(self) -> Joining[None]:
         yield from self._ask("barrier")
 
+    def watch_for_deaths(self, on_death: Callable[[int, str], None]) -> None:
+        deaths.watch.start(self._socket, on_death)
+
     def report_leaving(self) -> None:
+        deaths.watch.stop()
         self._report("left")
 
     def report_failure(self, error: BaseException) -> None:
         self._report("failed", error=_describe(error))
+
+    def report_stall(
+        self, seconds: float, activities: list[dict[str, Any]], is_confirmed: bool
+    ) -> Generator[object, None, None]:
+        yield from self._ask(
+            "stalled", seconds=seconds, activities=activities, is_confirmed=is_confirmed
+        )
 
     def end_job(self, status: int) -> NoReturn:
         flush_output()  # now, since the launcher may stop this PE before it answers
@@ -100,8 +113,10 @@ class PgasrunLink(Link):
         """
         with self._lock:
             try:
+                deaths.watch.pause()
                 return block_on(steps)
             finally:
+                deaths.watch.resume()
                 if any(self._answers.values()):
                     self._tell("nudge", question=0)
 
@@ -140,7 +155,9 @@ class PgasrunLink(Link):
             if not data:
                 raise PeerError("pgasrun is gone")
             for answer in self._reader.feed(data):
-                if answer["question"] in self._answers:  # else a nudge, or one that was interrupted
+                if "question" not in answer:
+                    deaths.watch.hear(answer)
+                elif answer["question"] in self._answers:  # else a nudge, or an interrupted one
                     self._answers[answer["question"]] = answer
 
 
