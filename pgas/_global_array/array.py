@@ -15,6 +15,7 @@ from .._binding import Request, collective, lib, native
 from .._collectives.procedure import Procedure, Script, Undo, stage_of
 from .._errors import label
 from .._handles import member_addressed
+from .._runtime.allocation import Origin
 from .._runtime.heap import CACHE_LINE
 from .._team import Team
 from . import errors, files
@@ -245,10 +246,13 @@ def _start(
 
     def begin(undo: Undo) -> Procedure:
         terms, script = plan(undo)
+        origin = Origin("array")
         undo.append(script.close)
 
         def run() -> Script[T]:
             result = yield from script
+            if isinstance(result, Blocks) and result._storage._allocation.origin is None:
+                origin.mark(result._storage._allocation)
             undo.clear()  # it is part of a cycle, which would keep memory pinned
             return result
 

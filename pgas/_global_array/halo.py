@@ -103,19 +103,20 @@ class Exchange(engine.HaloBase):
     """
 
     def __init__(self, array: Blocks, _plan: tuple[object, ...]) -> None:
-        self._queue = array.team._queue
-        self._queue.on_depart.add(self.depart)
+        self._allocation = array._storage._allocation  # by which a hang report names it
+        self._team_queue = array.team._queue
+        self._team_queue.on_depart.add(self.depart)
         self._freed_by: int | None = None
 
     def close(self) -> None:
-        self._queue.on_depart.discard(self.depart)
-        self.depart(~self._queue.members.placement.my_pe)
+        self._team_queue.on_depart.discard(self.depart)
+        self.depart(~self._team_queue.members.placement.my_pe)
 
     # For the engine
 
     def _give_up(self, why: int) -> PgasError:
         if why > 0:
-            return self._queue._give_up(lib.PGAS_MEMBER_GONE, why)
+            return self._team_queue._give_up(lib.PGAS_MEMBER_GONE, why)
         self._freed_by = ~why
         self.depart(why)
         return self._why_over()
@@ -123,6 +124,6 @@ class Exchange(engine.HaloBase):
     def _why_over(self) -> PgasError:
         if self._freed_by is not None:
             return errors.neighbour_has_freed(self._freed_by)
-        if self._queue._is_broken:
-            return self._queue._why_broken()
-        return self._queue.allocation.node.error_for(self._queue.state, "team")
+        if self._team_queue._is_broken:
+            return self._team_queue._why_broken()
+        return self._team_queue.allocation.node.error_for(self._team_queue.state, "team")
