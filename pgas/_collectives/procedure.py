@@ -4,10 +4,12 @@ The team's queue calls a *stage* behind the shield, and that says what comes nex
 a PgasError only where every member does too; after any other exception the team is unusable.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from .._binding import Request
+
+T = TypeVar("T")
 
 
 class Round(NamedTuple):
@@ -46,3 +48,32 @@ class Procedure(NamedTuple):
 def meet() -> Step:
     """The stage of a procedure that is one round and no more."""
     return Round(b"", lambda _: Done(None))
+
+
+# A long procedure reads better as a generator. It yields a round's message, and is sent every
+# member's; or it yields a pause's `is_busy`.
+Script: TypeAlias = Generator[bytes | bool, Any, T]
+
+
+def stage_of(script: Script[Any]) -> Stage:
+    def resume(messages: list[bytes] | None = None) -> Step:
+        try:
+            wish = script.send(messages)
+        except StopIteration as end:
+            return Done(end.value)
+        return Round(wish, resume) if isinstance(wish, bytes) else Pause(wish, resume)
+
+    return resume
+
+
+def script_of(stage: Stage) -> Script[Any]:
+    """For stages with no `Wait` among their steps."""
+    step = stage()
+    while not isinstance(step, Done):
+        if isinstance(step, Round):
+            step = step.then((yield step.message))
+        else:
+            assert isinstance(step, Pause)
+            yield step.is_busy
+            step = step.then()
+    return step.result
