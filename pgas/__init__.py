@@ -3,6 +3,8 @@
 from ._binding import Request  # first, since it tells if the tree is not built
 
 # isort: split
+import typing as _typing
+
 from pgas_protocol import __version__
 
 from ._array import SymmetricArray
@@ -28,12 +30,29 @@ from ._team import Team
 from ._tools.span import span
 from ._world import World
 
+if _typing.TYPE_CHECKING:
+    from ._global_array import GlobalArray
+else:
+
+    def __getattr__(name):
+        """A job that has no use for it starts sooner without."""
+        if name != "GlobalArray":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ._global_array import GlobalArray  # noqa: PLC0415
+
+        return GlobalArray
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
+
 __all__ = [
     "AlignmentError",
     "BoundsError",
     "Context",
     "DTypeError",
     "FreedError",
+    "GlobalArray",
     "Lock",
     "MismatchError",
     "OutOfMemoryError",
@@ -58,6 +77,6 @@ __all__ = [
 
 # Tracebacks and reprs should show the names that users type.
 for _name in __all__:
-    if _name not in ("Request", "__version__"):
+    if _name not in ("GlobalArray", "Request", "__version__"):
         globals()[_name].__module__ = __name__
 del _name

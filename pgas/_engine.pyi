@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Generator, Mapping
 from types import ModuleType
-from typing import Any, NoReturn, TypeAlias, TypeVar, final
+from typing import Any, NoReturn, Self, TypeAlias, TypeVar, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,6 +78,19 @@ class Handler:
     def enter_task(self) -> None: ...
     @property
     def object(self) -> ObjectBase | None: ...
+
+class BlocksBase:
+    @classmethod
+    def _make(
+        cls, storage: ArrayBase, axes: tuple[_Shape, ...], selection: type[SelectionBase], /
+    ) -> Self: ...
+
+class SelectionBase:
+    @property
+    def _shape(self) -> _Shape: ...
+
+class HaloBase:
+    def depart(self, why: int, /) -> None: ...
 
 class QueueBase:
     state: int

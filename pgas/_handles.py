@@ -21,7 +21,10 @@ def member_addressed(team: "Team", what: str, instead: str = "") -> int:
     pe = engine.addressee()
     if pe is None:
         advice = f". Elsewhere, use {instead}" if instead else ""
-        error = DTypeError(f"a {what} can travel only in a message or a remote call{advice}")
+        error = DTypeError(
+            f"this handle to a {what} belongs to one PE, and can travel only in a message or a "
+            f"remote call{advice}"
+        )
         raise label(error, "pickling or copying")
     if (member := team._members.find(pe)) is None:
         raise DTypeError(f"PE {pe} is not in the team of this {what}, and so cannot be sent it")

@@ -13,6 +13,7 @@ TRANSFER = re.compile(r"\.(put|get|put_signal|atomic_\w+|send|on)\b")
 WITH_TRANSFERS = {
     *("test_transfer_model", "test_bad_input"),
     *("test_example", "test_program", "test_snippet"),
+    *("test_selections", "test_halos", "test_redistribution", "test_files"),
 }
 NOT_UNDER_CHAOS = {
     *("test_chaos", "test_pytest_plugin"),  # they have their own seeds

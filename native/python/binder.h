@@ -198,6 +198,11 @@ extern PyTypeObject TeamBaseType, QueueBaseType;
 
 bool reductions_prepare(void);
 
+/* ---- global_array/ ---- */
+
+extern PyTypeObject BlocksBaseType, SelectionBaseType, HaloBaseType;
+extern const method_spec_t blocks_methods[], selection_methods[], halo_methods[];
+
 extern PyMethodDef refusal_functions[], method_functions[], value_functions[], view_functions[],
     request_functions[], progress_functions[], source_functions[], completion_functions[],
     piece_functions[], map_functions[], shmem_functions[], pickling_functions[], kernel_functions[];

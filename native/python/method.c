@@ -115,11 +115,11 @@ static PyObject *method_call(PyObject *self, PyObject *const *args, size_t nargs
 /* ---- The type ---- */
 
 static const method_spec_t *find_spec(const char *key) {
-    const method_spec_t *const tables[] = {view_methods,  transfer_methods,
-                                           wait_methods,  completion_methods,
-                                           lock_methods,  team_methods,
-                                           shmem_methods, shmem_collective_methods,
-                                           mail_methods,  NULL};
+    const method_spec_t *const tables[] = {
+        view_methods, transfer_methods, wait_methods,      completion_methods,
+        lock_methods, team_methods,     shmem_methods,     shmem_collective_methods,
+        mail_methods, blocks_methods,   selection_methods, halo_methods,
+        NULL};
     for (const method_spec_t *const *table = tables; *table; table++)
         for (const method_spec_t *spec = *table; spec->key; spec++)
             if (strcmp(spec->key, key) == 0) return spec;

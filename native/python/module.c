@@ -56,19 +56,11 @@ PyMODINIT_FUNC PyInit__engine(void) {
                              task_step_functions,
                              kernel_functions,
                              NULL};
-    PyTypeObject *types[] = {&MethodType,
-                             &RequestType,
-                             &AllocationBaseType,
-                             &ArrayBaseType,
-                             &TeamBaseType,
-                             &ContextBaseType,
-                             &LockBaseType,
-                             &TransferType,
-                             &QueueBaseType,
-                             &ObjectBaseType,
-                             &RemoteType,
-                             &HandlerType,
-                             NULL};
+    PyTypeObject *types[] = {
+        &MethodType,     &RequestType,       &AllocationBaseType, &ArrayBaseType,
+        &TeamBaseType,   &ContextBaseType,   &LockBaseType,       &TransferType,
+        &QueueBaseType,  &ObjectBaseType,    &RemoteType,         &HandlerType,
+        &BlocksBaseType, &SelectionBaseType, &HaloBaseType,       NULL};
     PyObject *module = PyModule_Create(&definition);
     for (PyMethodDef **table = tables; module && *table; table++)
         if (PyModule_AddFunctions(module, *table) < 0) Py_CLEAR(module);

@@ -1,6 +1,7 @@
 """A team's queue of collectives. It is native/python/collectives/queue.c, but for its failures."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 from pgas_protocol import settings
@@ -26,6 +27,8 @@ class CollectiveQueue(engine.QueueBase):
             allocation.network.introduce(hop.pe)
         self._breakage: tuple[type[PgasError], str] | None = None
         self._has_departed = False
+        # These tell members that wait for this one outside the queue. They take the reason.
+        self.on_depart: set[Callable[[int], None]] = set()
 
     def submit(self, name: str, procedure: Procedure, undo: Undo) -> Request[Any]:
         """Nobody awaits one that has no name."""
@@ -75,6 +78,8 @@ class CollectiveQueue(engine.QueueBase):
             with contextlib.suppress(PgasError):
                 for pe in set(self.members.world_pes) - {self.members.placement.my_pe}:
                     self.allocation.network.introduce(pe)
+        for tell in list(self.on_depart):
+            tell(why)
         lib.pgas_team_depart(self.core, why, breaks_off)
 
     def _break(self, kind: type[PgasError], message: str, why: int = 0) -> None:

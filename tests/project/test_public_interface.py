@@ -64,7 +64,9 @@ def describe_class(name, cls, exported):
     own -= set(dir(type(cls))) & PROTOCOLS  # an enum lists its metaclass's
     for member in sorted(member for member in own if member[0] != "_" or member in PROTOCOLS):
         value = inspect.getattr_static(cls, member)
-        if callable(value):
+        if isinstance(value, classmethod):
+            yield "    classmethod " + describe_function(member, getattr(cls, member))
+        elif callable(value):
             yield "    " + describe_function(member, getattr(cls, member), is_method=True)
         else:
             yield f"    {member}" + " (settable)" * bool(getattr(value, "fset", None))
