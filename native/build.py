@@ -12,7 +12,9 @@ from cffi import FFI
 
 NATIVE = Path("native")
 INCLUDE = NATIVE / "include"
-BINDER_FOLDERS = [f"python/{name}" for name in ("", "collectives", "global_array", "kernel", "mail")]
+BINDER_FOLDERS = [
+    f"python/{name}" for name in ("", "collectives", "global_array", "kernel", "mail")
+]
 CORE_FOLDERS = ("core", "collectives", "mailbox", "net", "transport", *BINDER_FOLDERS)
 FLAGS = ["-std=gnu11", "-O3", "-fvisibility=hidden", "-fno-plt", "-Wall", "-Wextra"]
 # CFLAGS would replace Python's own flags, and with them its optimisation.

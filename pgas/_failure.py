@@ -3,10 +3,13 @@
 import pickle
 import traceback
 from collections.abc import Callable
-from types import BuiltinFunctionType, MemberDescriptorType, MethodDescriptorType
+from types import MemberDescriptorType, MethodDescriptorType
 from typing import Any, NamedTuple
 
 from ._errors import RemoteError
+
+_IS_DEFINED_AT_RUN_TIME = 1 << 9  # Py_TPFLAGS_HEAPTYPE
+_UNSET = object()
 
 
 class Failure(NamedTuple):
@@ -19,12 +22,9 @@ class Failure(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException, pe: int, dumps: Callable[[object], bytes]) -> "Failure":
-        report = traceback.TracebackException.from_exception(error)
-        text = "".join(report.format()).rstrip()
-        report.__notes__ = None
-        summary = list(report.format_exception_only())[-1].strip()
+        summary, text = _describe(error)
         # Raised again, the first would end an `await` and the others the caller itself.
-        if isinstance(error, StopIteration) or not isinstance(error, Exception):
+        if issubclass(type(error), StopIteration) or not issubclass(type(error), Exception):
             return cls(pe, summary, text, "")
         try:
             return cls(pe, summary, text, dumps(_Portable(error)))
@@ -34,7 +34,7 @@ class Failure(NamedTuple):
     def rebuild(self) -> Exception:
         """With its class, `args` and attributes, or else a RemoteError."""
         error = self._unpickled()
-        error.add_note(f"Raised on PE {self.pe}:\n{self.traceback}")
+        add_note(error, f"Raised on PE {self.pe}:\n{self.traceback}")
         return error
 
     def _unpickled(self) -> Exception:
@@ -50,6 +50,24 @@ class Failure(NamedTuple):
         return RemoteError(f"PE {self.pe} raised {self.summary}{reason}", self.pe)
 
 
+def add_note(error: BaseException, note: str) -> None:
+    """The method of that name fails for a frozen dataclass."""
+    notes = vars(error).get("__notes__", [])
+    vars(error)["__notes__"] = [*(notes if isinstance(notes, list) else [notes]), note]
+
+
+def _describe(error: BaseException) -> tuple[str, str]:
+    """Its last line, and its traceback."""
+    try:
+        report = traceback.TracebackException.from_exception(error)
+    except Exception:  # from the class's own __getattr__
+        name = type(error).__qualname__
+        return name, "".join([*traceback.format_tb(error.__traceback__), name])
+    text = "".join(report.format()).rstrip()
+    report.__notes__ = None
+    return list(report.format_exception_only())[-1].strip(), text
+
+
 class _Portable:
     """Pickle calls a class with its `args`, which fails if it has an `__init__` of its own."""
 
@@ -59,31 +77,34 @@ class _Portable:
     def __reduce__(self) -> tuple[Any, ...]:
         error, kind = self._error, type(self._error)
         if not isinstance(kind.__reduce__, MethodDescriptorType):  # the class knows best
-            return _annotated, (error, vars(error))
+            return _annotated, (error, {"__notes__": vars(error).get("__notes__", [])})
         reduced: Any = error.__reduce__()
         _, arguments, *state = reduced
-        attributes = {**(state[0] if state else {}), **_slots(error)}
         if isinstance(error, BaseExceptionGroup):
             arguments = (error.message, [_Portable(each) for each in error.exceptions])
-        else:
-            attributes["args"] = error.args
+            return _rebuilt, (kind, arguments, vars(error))
+        attributes = {**(state[0] if state else {}), **_slots(error), "args": error.args}
         return _rebuilt, (kind, arguments, attributes)
 
 
 def _slots(error: BaseException) -> dict[str, Any]:
-    declaring = (kind for kind in type(error).__mro__ if "__slots__" in vars(kind))
+    """Built-in classes have them too. An AttributeError's object could be anything."""
+    members = (member for kind in type(error).__mro__ for member in vars(kind).values())
     return {
-        name: getattr(error, name)
-        for kind in declaring
-        for name, member in vars(kind).items()
-        if isinstance(member, MemberDescriptorType) and hasattr(error, name)
+        member.__name__: value
+        for member in members
+        if isinstance(member, MemberDescriptorType)
+        and member.__objclass__ is not BaseException
+        and member is not vars(AttributeError)["obj"]
+        and (value := getattr(error, member.__name__, _UNSET)) is not _UNSET
+        and (value is not None or member.__objclass__.__flags__ & _IS_DEFINED_AT_RUN_TIME)
     }
 
 
 def _rebuilt(kind: type[BaseException], arguments: tuple[Any, ...], attributes: Any) -> Any:
     """Only the built-in base is initialised, for what it keeps apart, such as an `errno`."""
     base: Any = kind
-    while not isinstance(vars(base).get("__new__"), BuiltinFunctionType):
+    while base.__flags__ & _IS_DEFINED_AT_RUN_TIME:
         base = base.__base__
     error = base.__new__(kind, *arguments)
     base.__init__(error, *arguments)

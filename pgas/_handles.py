@@ -68,4 +68,5 @@ def own_object(number: int) -> Any:
     exposed: Any = next(iter(job_teams))._post.objects.get(number)
     if exposed is None:
         raise FreedError("it holds an object that has been freed here")
-    return exposed._exposing.wait()
+    exposing = exposed._exposing
+    return exposed if exposing is None else exposing.wait()

@@ -9,7 +9,7 @@ from ._binding import Request, engine, lib
 from ._bootstrap import links
 from ._collectives.procedure import Procedure, meet
 from ._collectives.queue import CollectiveQueue
-from ._errors import PeerError, PgasError
+from ._errors import MismatchError, PeerError, PgasError
 from ._handles import job_teams
 from ._mail.post import LEAVING
 from ._runtime.condition import NOT_YET, when
@@ -19,6 +19,7 @@ from ._tools.observer import observer
 from ._world import World
 
 T = TypeVar("T")
+_UNUSED_TAG = "\0pgas"
 # It yields while it must wait, and is told whether it may spin.
 _Leaving: TypeAlias = Generator[None, bool, None]
 
@@ -40,8 +41,20 @@ class Session:
         """If anything is exposed, serve until every PE is leaving and no call is unfinished."""
         if not self._post.objects or self._is_exiting:
             return
-        with contextlib.suppress(PeerError):  # leaving raises it, if it is a failure
+        try:
             await engine.shielded(self._begin_last_calls)
+        except PeerError:
+            with contextlib.suppress(PeerError):  # leaving raises it, if it is a failure
+                await self._serve_those_who_remain()
+
+    async def _serve_those_who_remain(self) -> None:
+        """On one node, a PE that has exited in good order takes part in no waves."""
+        await self._post.own_calls()
+        await engine.flush_messages(LEAVING)
+        engine.say_goodbye(False)
+        with contextlib.suppress(MismatchError):  # which says that all have left
+            await self.world.recv_any(tag=_UNUSED_TAG)
+        await self._post.own_calls()
 
     def _begin_last_calls(self) -> Request[bool]:
         if self._last_calls is None:
@@ -109,6 +122,7 @@ class Session:
         try:
             yield from self._finish_calls()
         except PeerError:  # one that has exited in good order meets nobody, but it has departed
+            yield from _until(self._post.own_calls())
             yield from self._say_goodbye()
             queue, spin = self.world._queue, False
             while (status := lib.pgas_team_poll_departures(queue.core, spin)) == lib.PGAS_PENDING:

@@ -74,7 +74,8 @@ class SymmetricObject(engine.ObjectBase, Generic[T_co]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         member = _handles.member_addressed(self.team, "symmetric object", "s.local")
-        self.team._progress.node.check(self._state, "object")
+        if self._number not in self.team._post.objects:
+            self.team._progress.node.check(self._state, "object")
         return _handles.own_object, _NUMBER.unpack_from(self._numbers, member * _NUMBER.size)
 
     @native("transfer", "call")
@@ -109,6 +110,7 @@ def expose(team: "Team", local: T_co) -> Request[SymmetricObject[T_co]]:  # type
 
         def agree(numbers: list[bytes]) -> Step:
             exposed._numbers, exposed._serial = b"".join(numbers), next(team._object_serials)
+            exposed._exposing = None
             return Done(exposed)
 
         return Procedure(lambda: Round(_NUMBER.pack(exposed._number), agree))
@@ -118,7 +120,8 @@ def expose(team: "Team", local: T_co) -> Request[SymmetricObject[T_co]]:  # type
         return exposed
 
     exposing = team._start("expose", begin)
-    made[0]._exposing = exposing
+    if not made[0]._serial:
+        made[0]._exposing = exposing
     request = engine.upon_taking(exposing, "expose", hand_over)
     opening = weakref.finalize(request, made[0]._open_soon)  # also if nobody ever awaits it
     opening.atexit = False

@@ -30,7 +30,7 @@ pgas_mailbox_t *pgas_mailbox_open(const pgas_allocation_t *allocation) {
     for (int32_t pe = 0; pe < allocation->n_pes; pe++)
         if (pgas_is_local(allocation, pe)) neighbours[allocation->parts[pe]] = pe;
     mailbox->allocation = allocation, mailbox->correspondents = correspondents;
-    mailbox->neighbours = neighbours, mailbox->whole.end = &mailbox->whole.first;
+    mailbox->neighbours = neighbours;
     if (allocation->spans_nodes)
         mailbox->n_from_network = pgas_net_letter_count(net_of(mailbox), allocation->id);
     return mailbox;
@@ -135,11 +135,6 @@ uint64_t pgas_mailbox_n_departures(const pgas_mailbox_t *mailbox) { return mailb
 
 /* ---- Receiving ---- */
 
-static void deliver(pgas_mailbox_t *mailbox, pgas_letter_t *letter) {
-    *mailbox->whole.end = letter;
-    mailbox->whole.end = &letter->next;
-}
-
 static bool is_well_formed(const pgas_letter_t *letter) {
     const pgas_heading_t *heading = (const pgas_heading_t *)letter->data;
     return letter->nbytes >= (int64_t)sizeof *heading && heading->kind <= PGAS_GOODBYE &&
@@ -162,7 +157,7 @@ static void receive_letter(pgas_mailbox_t *mailbox, correspondent_t *source,
             mailbox, source, heading->number == PGAS_HAS_EXITED ? PGAS_HAS_EXITED : PGAS_HAS_LEFT);
         pgas_letter_free(letter);
     } else if (heading->n_enclosures == 0) {
-        deliver(mailbox, letter);
+        letters_append(&mailbox->whole, letter);
     } else {
         free_all(source->unfinished);
         source->unfinished = letter, source->enclosure = NULL;
@@ -187,7 +182,7 @@ static void count_piece(pgas_mailbox_t *mailbox, correspondent_t *source, int64_
     if ((source->n_filled += nbytes) < source->enclosure->nbytes) return;
     source->n_filled = 0;
     if (--source->n_missing > 0) return;
-    deliver(mailbox, source->unfinished);
+    letters_append(&mailbox->whole, source->unfinished);
     source->unfinished = NULL;
 }
 
@@ -265,10 +260,4 @@ pgas_status_t pgas_mailbox_collect(pgas_mailbox_t *mailbox) {
     return status == PGAS_OK ? collect_from_network(mailbox) : status;
 }
 
-pgas_letter_t *pgas_mailbox_take(pgas_mailbox_t *mailbox) {
-    pgas_letter_t *letter = mailbox->whole.first;
-    if (letter == NULL) return NULL;
-    if ((mailbox->whole.first = letter->next) == NULL) mailbox->whole.end = &mailbox->whole.first;
-    letter->next = NULL;
-    return letter;
-}
+pgas_letter_t *pgas_mailbox_take(pgas_mailbox_t *mailbox) { return letters_pop(&mailbox->whole); }

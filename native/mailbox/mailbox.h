@@ -3,6 +3,7 @@
 #define PGAS_MAILBOX_H
 
 #include "../core/allocation.h"
+#include "letters.h"
 
 /* A stretch of the heap file that this process has mapped and pinned. */
 typedef struct {
@@ -30,10 +31,6 @@ typedef struct {
     stream_end_t writing, reading;
     mapping_t its_outbox;
 } correspondent_t;
-
-typedef struct {
-    pgas_letter_t *first, **end;
-} letters_t;
 
 struct pgas_mailbox {
     const pgas_allocation_t *allocation;

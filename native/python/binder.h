@@ -61,6 +61,7 @@ void defer_exception(void);
 /* Runs the handlers that are due, also those that have waited. */
 static inline bool run_signal_handlers(void) { return Py_MakePendingCalls() == 0; }
 bool shield_prepare(void);
+extern PyMethodDef shield_functions[];
 
 /* ---- refusal.c ---- */
 

@@ -207,12 +207,16 @@ static PyObject *set_observer(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *shielded(PyObject *Py_UNUSED(module), PyObject *function) {
-    return call_shielded(function, "__call__", "()");
+static PyObject *shielded(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t n_args) {
+    if (n_args == 0) return PyErr_Format(PyExc_TypeError, "a function is required");
+    shield_raise();
+    PyObject *result = PyObject_Vectorcall(args[0], args + 1, (size_t)n_args - 1, NULL);
+    shield_lower();
+    return result;
 }
 
 PyMethodDef method_functions[] = {
     {"set_observer", set_observer, METH_VARARGS, NULL},
-    {"shielded", shielded, METH_O, NULL},
+    {"shielded", (PyCFunction)(void (*)(void))shielded, METH_FASTCALL, NULL},
     {0},
 };

@@ -33,29 +33,13 @@ PyMODINIT_FUNC PyInit__engine(void) {
     if (_import_array() < 0 || !shield_prepare() || !drivers_prepare() || !reductions_prepare() ||
         !pickling_prepare() || PyType_Ready(&DriverType) < 0)
         return NULL;
-    PyMethodDef *tables[] = {refusal_functions,
-                             method_functions,
-                             value_functions,
-                             view_functions,
-                             request_functions,
-                             unraised_functions,
-                             progress_functions,
-                             driver_functions,
-                             source_functions,
-                             completion_functions,
-                             map_functions,
-                             shmem_functions,
-                             piece_functions,
-                             pickling_functions,
-                             post_functions,
-                             call_functions,
-                             taking_functions,
-                             stall_functions,
-                             unawaited_functions,
-                             whereabouts_functions,
-                             task_step_functions,
-                             kernel_functions,
-                             NULL};
+    PyMethodDef *tables[] = {
+        shield_functions,      refusal_functions,   method_functions,     value_functions,
+        view_functions,        request_functions,   unraised_functions,   progress_functions,
+        driver_functions,      source_functions,    completion_functions, map_functions,
+        shmem_functions,       piece_functions,     pickling_functions,   post_functions,
+        call_functions,        taking_functions,    stall_functions,      unawaited_functions,
+        whereabouts_functions, task_step_functions, kernel_functions,     NULL};
     PyTypeObject *types[] = {
         &MethodType,     &RequestType,       &AllocationBaseType, &ArrayBaseType,
         &TeamBaseType,   &ContextBaseType,   &LockBaseType,       &TransferType,

@@ -17,7 +17,8 @@ static inline request_t *request_new(request_state_t state, PyObject *outcome) {
         return NULL;
     request->state = state, request->outcome = outcome, request->weakrefs = NULL,
     request->kind = NULL, request->reminder = NULL;
-    request->awaited = request->owes_turn = request->is_tracked = request->has_raised = false;
+    request->awaited = request->owes_turn = request->is_tracked = false;
+    request->has_raised = request->has_waiter = false;
     return request;
 }
 
@@ -247,7 +248,7 @@ PyObject *request_outcome(request_t *request) {
 }
 
 void request_abandon(request_t *request) {
-    request->is_heeded = true;
+    request->is_heeded = true, request->has_waiter = false;
     if (request->kind == NULL) return;
     if (request->kind->abandon == NULL) {
         if (is_pending(request)) progress_note_cancellation(request);
@@ -287,9 +288,9 @@ static PyObject *py_name_of(PyObject *Py_UNUSED(module), PyObject *object) {
     return request ? Py_NewRef(is_pending(request) ? request->name : Py_None) : NULL;
 }
 
-static PyObject *py_has_raised(PyObject *Py_UNUSED(module), PyObject *object) {
+static PyObject *py_is_retrieved(PyObject *Py_UNUSED(module), PyObject *object) {
     const request_t *request = as_request(object);
-    return request ? PyBool_FromLong(request->has_raised) : NULL;
+    return request ? PyBool_FromLong(request->has_raised || request->has_waiter) : NULL;
 }
 
 static PyObject *py_describe(PyObject *Py_UNUSED(module), PyObject *object) {
@@ -312,7 +313,7 @@ PyMethodDef request_functions[] = {
     {"finished", py_finished, METH_O, NULL},
     {"state_of", py_state_of, METH_O, NULL},
     {"name_of", py_name_of, METH_O, NULL},
-    {"has_raised", py_has_raised, METH_O, NULL},
+    {"is_retrieved", py_is_retrieved, METH_O, NULL},
     {"describe", py_describe, METH_O, NULL},
     {"has_succeeded", py_has_succeeded, METH_VARARGS, NULL},
     {0},

@@ -65,6 +65,7 @@ struct request {
     bool owes_turn;  /* the next send gives the loop a turn first */
     bool is_tracked; /* by the garbage collector */
     bool has_raised; /* its failure, to somebody */
+    bool has_waiter; /* who will be given that */
     bool is_heeded;  /* somebody has awaited, polled or closed it since it got its reminder */
     PyObject *outcome, *weakrefs;
     PyObject *reminder;         /* see unawaited.c; mostly NULL */

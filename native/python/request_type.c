@@ -31,6 +31,7 @@ static PyObject *begin_observed_wait(request_t *request) {
 /* ---- Awaiting ---- */
 
 static void begin_wait(request_t *request) {
+    request->has_waiter = true;
     if (is_pending(request) && request->kind->begin_wait) request->kind->begin_wait(request);
 }
 
@@ -79,6 +80,7 @@ static PGAS_OUT_OF_LINE PySendResult send_pending(request_t *request, PyObject *
         return PYGEN_ERROR;
     }
     if (future != Py_None) return PYGEN_NEXT;
+    if (is_pending(request)) return PYGEN_NEXT; /* again: another thread has ended an offer */
     Py_DECREF(future);
     return send_outcome(request, result);
 }
@@ -178,7 +180,7 @@ static PyObject *request_done(PyObject *self, PyObject *Py_UNUSED(args)) {
 PyObject *request_block(request_t *request, double seconds) {
     request->is_heeded = true;
     bool has_settled = advance_the_others();
-    if (has_settled && is_pending(request)) {
+    while (has_settled && is_pending(request)) { /* another thread may end an offer */
         PyObject *end = begin_observed_wait(request);
         begin_wait(request);
         has_settled = end && progress_block(request, seconds);

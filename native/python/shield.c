@@ -154,6 +154,16 @@ PyObject *call_shielded(PyObject *object, const char *method, const char *format
     return result;
 }
 
+static PyObject *waiting_handlers(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    PyObject *handlers = PyList_New(0);
+    for (int number = 1; handlers && number < NSIG; number++)
+        if (shield.handlers[number] && PyList_Append(handlers, shield.handlers[number]) < 0)
+            Py_CLEAR(handlers);
+    return handlers;
+}
+
+PyMethodDef shield_functions[] = {{"waiting_handlers", waiting_handlers, METH_NOARGS, NULL}, {0}};
+
 /* The functions of `signal` itself are Python, and make an enum of each result. */
 bool shield_prepare(void) {
     static PyMethodDef definition = {"take_note", take_note, METH_VARARGS, NULL};

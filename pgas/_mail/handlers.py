@@ -12,6 +12,8 @@ from .._binding import engine
 from .._errors import FreedError, PgasError, StateError, label
 from .._failure import Failure
 
+_RAISE = dis.opmap["RAISE_VARARGS"]
+
 
 class Handlers:
     def __init__(self, my_pe: int) -> None:
@@ -24,7 +26,7 @@ class Handlers:
             self._run(handler, work), name=f"{_name_of(handler)}, for PE {handler.caller}"
         )
         self._tasks[task] = handler, work
-        task.add_done_callback(self._on_done)
+        task.add_done_callback(functools.partial(engine.shielded, self._on_done))
 
     async def _run(self, handler: engine.Handler, work: Awaitable[Any]) -> None:
         try:
@@ -36,21 +38,28 @@ class Handlers:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
-            self.fail(handler, error)
+            engine.shielded(self.fail, handler, error)
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
         handler, work = self._tasks.pop(task)
         if task.cancelled():
             _close(work)  # which may never have started
             self._refuse(handler, StateError("the handler was cancelled before it had finished"))
+        elif (error := task.exception()) is not None:  # as from a signal handler, at any step
+            _close(work)
+            self._refuse(handler, error)
 
     def fail(self, handler: engine.Handler, error: BaseException) -> None:
-        if error.__traceback__ and error.__traceback__.tb_frame.f_code is self._run.__code__:
-            error.__traceback__ = error.__traceback__.tb_next
+        self._answer(handler, error)
+        if _is_for_this_pe(error):
+            raise error
+
+    def _answer(self, handler: engine.Handler, error: BaseException) -> None:
+        frames = error.__traceback__
+        if frames and frames.tb_frame.f_code is self._run.__code__:
+            error.with_traceback(frames.tb_next)
         dumps = functools.partial(engine.pickled_for, handler.caller)
         handler.fail(Failure.of(label(error, _name_of(handler)), self._my_pe, dumps))
-        if _is_ctrl_c(error):
-            raise error
 
     def refuse(self, handler: engine.Handler) -> None:
         error: PgasError = FreedError("this object has been freed")
@@ -61,9 +70,9 @@ class Handlers:
             )
         self._refuse(handler, error)
 
-    def _refuse(self, handler: engine.Handler, error: PgasError) -> None:
+    def _refuse(self, handler: engine.Handler, error: BaseException) -> None:
         if self.refuses_aloud:
-            engine.shielded(lambda: self.fail(handler, error))
+            self._answer(handler, error)
 
     def cancel_deserted(self) -> None:
         """And answer for them now, since their loops may never run again."""
@@ -92,11 +101,16 @@ def _name_of(handler: engine.Handler) -> str:
     return f"call of {handler.name}" if handler.name else "call"
 
 
-def _is_ctrl_c(error: BaseException) -> bool:
-    """That is meant for this PE, unlike a KeyboardInterrupt from a `raise` statement."""
-    if not isinstance(error, KeyboardInterrupt):
+def _is_for_this_pe(error: BaseException) -> bool:
+    """Ctrl-C is, and so is a signal handler's `sys.exit`. A method's own `raise` is not."""
+    if issubclass(type(error), Exception):
         return False
-    last = error.__traceback__
-    while last and last.tb_next:
+    steps, last = [], error.__traceback__
+    while last:
+        steps.append(last)
         last = last.tb_next
-    return last is None or last.tb_frame.f_code.co_code[last.tb_lasti] != dis.opmap["RAISE_VARARGS"]
+    of_signals = {getattr(each, "__code__", None) for each in engine.waiting_handlers()}
+    if any(step.tb_frame.f_code in of_signals for step in steps):
+        return True
+    is_raised = steps and steps[-1].tb_frame.f_code.co_code[steps[-1].tb_lasti] == _RAISE
+    return isinstance(error, KeyboardInterrupt) and not is_raised

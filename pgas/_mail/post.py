@@ -55,6 +55,9 @@ class Post:
             each._is_deserted = True
         self._handlers.cancel_deserted()
 
+    def own_calls(self) -> Request[bool]:
+        return engine.answers(LEAVING, None, ALL_EPOCHS)
+
     def last_calls(self) -> Procedure:
         """For all PEs. Its result is whether any of them has something exposed."""
         for each in list(self.objects.values()):

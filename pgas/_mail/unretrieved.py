@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._binding import Request, engine
-from .._failure import Failure
+from .._failure import Failure, add_note
 
 _FEWEST_BEFORE_PRUNING = 64
 
@@ -32,7 +32,7 @@ class Unretrieved:
         self._failures = [
             (request, error)
             for request, error in self._failures
-            if request is None or not engine.has_raised(request)
+            if request is None or not engine.is_retrieved(request)
         ]
         self._n_before_pruning = 2 * len(self._failures) + _FEWEST_BEFORE_PRUNING
 
@@ -45,5 +45,5 @@ class Unretrieved:
             return
         error, n_more = failures[0][1], len(failures) - 1 + max(0, n_dropped - 1)
         more = f", nor {n_more} more that failed" if n_more else ""
-        error.add_note(f"Nobody awaited this call{more}.")
+        add_note(error, f"Nobody awaited this call{more}.")
         raise error

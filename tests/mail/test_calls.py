@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import dataclasses
 import errno
 import gc
 import random
@@ -198,6 +199,16 @@ class OwnInitError(Exception):
         self.key, self.attempts = key, attempts
 
 
+@dataclasses.dataclass(frozen=True)
+class FrozenError(Exception):
+    code: int
+
+
+class TouchyError(Exception):
+    def __getattr__(self, name):
+        raise KeyError(name)
+
+
 class FileError(OSError):
     def __init__(self, path):
         super().__init__(errno.ENOENT, "gone", path)
@@ -222,6 +233,11 @@ ERRORS = {
     "key": lambda: KeyError(("a", 1)),
     "text": lambda: UnicodeDecodeError("utf-8", b"\xff", 0, 1, "bad"),
     "group": lambda: ExceptionGroup("two", [OwnInitError("k", attempts=1), ValueError(2)]),
+    "frozen": lambda: FrozenError(7),
+    "syntax": lambda: SyntaxError("bad", ("file.py", 3, 1, "x =")),
+    "attribute": lambda: AttributeError("none", name="size", obj=threading.Lock()),
+    "touchy": TouchyError,
+    "closing": GeneratorExit,
     "stop": StopIteration,
     "exit": SystemExit,
     "interrupt": KeyboardInterrupt,
@@ -236,7 +252,7 @@ async def test_an_exception_keeps_its_class_args_and_attributes(world):
     other = 1 - world.my_pe
     there = (await world.expose(run)).on(other)
     for function in (throw, throw_later):
-        for name in ("own", "file", "key", "text", "group"):
+        for name in ("own", "file", "key", "text", "group", "frozen", "syntax"):
             expected = ERRORS[name]()
             with pytest.raises(type(expected)) as caught:
                 await there(function, name)
@@ -245,12 +261,17 @@ async def test_an_exception_keeps_its_class_args_and_attributes(world):
             assert (str(caught.value), vars(caught.value)) == (str(expected), vars(expected))
             assert f"PE {other}" in note
             assert "raise ERRORS[name]()" in note
-        for name in ("exit", "interrupt", "cancelled", "fatal", "unpicklable"):
+        for name in ("exit", "interrupt", "cancelled", "fatal", "closing", "unpicklable"):
             with pytest.raises(pgas.RemoteError, match=type(ERRORS[name]()).__name__) as caught:
                 await there(function, name)
             assert caught.value.pe == other
     with pytest.raises(pgas.RemoteError, match="StopIteration"):
         await there(throw, "stop")
+    with pytest.raises(AttributeError) as caught:
+        await there(throw, "attribute")
+    assert caught.value.name == "size"
+    (touchy,) = await asyncio.gather(there(throw, "touchy"), return_exceptions=True)
+    assert type(touchy) in (TouchyError, pgas.RemoteError)
     await world.drain()  # all have been retrieved
 
 
@@ -271,6 +292,17 @@ async def test_a_failure_that_nobody_retrieves_is_raised_once_by_drain(world):
     await world.drain()
     with pytest.raises(KeyError):
         await kept
+
+
+@on_pes(2, "1+1")
+async def test_drain_leaves_a_failure_to_the_task_that_awaits_it(world):
+    failing = await world.expose(throw)
+    for _ in range(100):
+        task = asyncio.create_task(failing.on(right_of(world))("key"))
+        await asyncio.sleep(0)
+        await world.drain()
+        with pytest.raises(KeyError):
+            await task
 
 
 class Unloadable:
@@ -368,8 +400,10 @@ async def test_calls_finish_before_their_object_or_team_is_freed(world):
     async def hop(n_left):
         await hops.atomic_add(1, world.my_pe)
         if n_left:
+            await identity.on(right_of(team))(exposed)
             exposed.on(right_of(team))(n_left - 1)
 
+    identity = await team.expose(lambda value: value)
     for freed in ("object", "team"):
         exposed, counts = await team.expose(hop), hops.local
         exposed.on(right_of(team))(9)

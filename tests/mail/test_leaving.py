@@ -183,22 +183,60 @@ def test_a_pe_that_drops_out_fails_all_that_waits_for_it(layout, way_out):
     assert job.returncode == (way_out != "sys.exit(0)")
 
 
-def test_ctrl_c_in_a_handler_is_for_the_pe_itself():
+@pytest.mark.parametrize("layout", [3, "1+1+1"])
+def test_after_an_orderly_exit_the_others_finish_their_calls(layout):
     source = """
         async def main(world):
-            def interrupt():
-                signal.raise_signal(signal.SIGINT)
+            log = await world.expose([])
+            if world.my_pe == 0:
+                sys.exit(0)
+            if world.my_pe == 1:
+                try:
+                    await world.recv(0)
+                except pgas.PeerError:
+                    await log.on(2).clear()
+                    for number in range(20_000):
+                        log.on(2).append(number)
+            return log.local
+
+        if calls := pgas.run(main):
+            print(len(calls))
+    """
+    assert output_of(layout, source) == ["20000"]
+
+
+def test_recv_any_waits_for_a_message_to_oneself_after_the_others_have_left():
+    source = """
+        async def main(world):
+            if world.my_pe == 0:
+                await asyncio.gather(world.recv(1), return_exceptions=True)
+                world.send(np.ones(1 << 23), 0)
+                print((await world.recv_any())[1].size)
+    """
+    assert output_of(2, source) == [str(1 << 23)]
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+@pytest.mark.parametrize(
+    ("number", "error"), [("SIGINT", "KeyboardInterrupt"), ("SIGUSR1", "SystemExit")]
+)
+def test_a_signal_in_a_handler_is_for_the_pe_itself(kind, number, error):
+    source = f"""
+        async def main(world):
+            {kind} interrupt():
+                signal.raise_signal(signal.{number})
 
             exposed = await world.expose(interrupt)
             exposed.on(0)()
             await asyncio.Event().wait()
 
+        signal.signal(signal.SIGUSR1, lambda *_: sys.exit(3))
         try:
             pgas.run(main)
-        except KeyboardInterrupt:
-            print("interrupted")
+        except BaseException as error:
+            print(type(error).__name__)
     """
-    assert run_program(1, source).stdout == "interrupted\n"
+    assert run_program(1, source).stdout == f"{error}\n"
 
 
 @both_layouts

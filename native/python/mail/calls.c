@@ -108,10 +108,11 @@ static PyObject *accept_result(request_t *request) {
     return unpack(answer, "the result");
 }
 
-/* While it is being freed, its own handlers may still finish their work. */
-static bool check_takes_calls(const object_t *object, const handler_t *parent) {
+/* While it is being freed, its team's handlers may still finish their work. */
+static bool check_takes_calls(const object_t *object, bool is_from_a_handler) {
     pgas_status_t status = pgas_check_open(&object->team->allocation->core);
-    if (status == PGAS_OK && !(parent && parent->object == object)) status = object->state;
+    if (status == PGAS_OK && !(is_from_a_handler && object_numbered(object->number)))
+        status = object->state;
     if (status == PGAS_OK && object->numbers == Py_None) status = PGAS_FREED;
     return status == PGAS_OK || refuse_status(status, "object");
 }
@@ -134,8 +135,8 @@ static outgoing_t *pack_call(PyObject *name, PyObject *args, PyObject *kwargs, i
 /* A call that a handler makes belongs to the same drain, and to the same leaving. */
 static bool enter(pgas_heading_t *heading, object_t *object, int64_t member, request_t *request) {
     handler_t *parent = running_handler();
-    if (!check_takes_calls(object, parent)) return false;
     bool is_in_team = parent && parent->object && parent->object->team == object->team;
+    if (!check_takes_calls(object, is_in_team)) return false;
     heading->epoch = is_in_team ? parent->heading.epoch : object->epoch;
     heading->flags |= parent ? parent->heading.flags & IS_LATE : are_calls_late ? IS_LATE : 0;
     heading->subject = object->number;
@@ -144,8 +145,9 @@ static bool enter(pgas_heading_t *heading, object_t *object, int64_t member, req
     if (!(tally || (tally = add_tally(object, heading->epoch))) ||
         !issue_ticket(request, &heading->number))
         return false;
-    tally->n_unanswered++, post.contacts[request->call.pe]->n_unanswered++;
-    in_the_job.n_unanswered += !(heading->flags & IS_LATE);
+    tally->n_unanswered++;
+    if (!(heading->flags & IS_LATE))
+        in_the_job.n_unanswered++, post.contacts[request->call.pe]->n_unanswered++;
     if (parent) parent->heading.flags |= HAS_CALLED;
     return true;
 }
@@ -208,7 +210,7 @@ void calls_on_answer(pgas_letter_t *letter) {
     }
     Py_XDECREF(request);
     if (post.mailbox == NULL || post.contacts[source] == NULL) return;
-    post.contacts[source]->n_unanswered--;
+    post.contacts[source]->n_unanswered -= !(heading.flags & IS_LATE);
     object_t *object = object_numbered(heading.subject);
     count_answer(object ? tally_of(object, heading.epoch) : NULL, &heading);
     count_answer(heading.flags & IS_LATE ? NULL : &in_the_job, &heading);
@@ -245,12 +247,21 @@ static bool are_all_answered(const request_t *request) {
     return true;
 }
 
-/* The others may still leave in good order after one has exited, and its answers never come. */
+static bool are_all_to_exited_pes(void) {
+    for (int32_t pe = 0; pe < post.allocation->core.n_pes; pe++)
+        if (post.contacts[pe] && post.contacts[pe]->n_unanswered > 0 &&
+            pgas_mailbox_watch(post.mailbox, pe) != PGAS_HAS_EXITED)
+            return false;
+    return true;
+}
+
+/* The others may still leave in good order after one has exited, whose answers never come. */
 static pgas_status_t check_answers(request_t *request) {
     if (are_all_answered(request)) return PGAS_OK;
     pgas_status_t status = post_check(request);
     if (status != PGAS_PENDING || !pgas_peer_dropped_out(progress.node)) return status;
-    return request->kept[OBJECTS] == Py_None ? PGAS_OK : PGAS_PEER_FAILED;
+    if (request->kept[OBJECTS] != Py_None) return PGAS_PEER_FAILED;
+    return are_all_to_exited_pes() ? PGAS_OK : PGAS_PENDING;
 }
 
 static pgas_status_t poll_answers(pgas_operation_t *operation, bool spin) {

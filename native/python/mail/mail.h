@@ -7,6 +7,8 @@
 
 #include "../request.h"
 
+#include "../../mailbox/letters.h"
+
 /* A heading's flags */
 enum {
     IS_MARSHALLED = 1,
@@ -22,21 +24,6 @@ static inline pgas_heading_t *heading_of(const pgas_letter_t *letter) {
 
 static inline pgas_bytes_t label_of(const pgas_letter_t *letter) {
     return (pgas_bytes_t){letter->data + sizeof(pgas_heading_t), heading_of(letter)->label_nbytes};
-}
-
-typedef struct {
-    pgas_letter_t *first, *last;
-} letters_t;
-
-static inline void letters_append(letters_t *letters, pgas_letter_t *letter) {
-    *(letters->first ? &letters->last->next : &letters->first) = letter;
-    letters->last = letter;
-}
-
-static inline pgas_letter_t *letters_pop(letters_t *letters) {
-    pgas_letter_t *letter = letters->first;
-    if (letter) letters->first = letter->next;
-    return letter;
 }
 
 /* ---- packing.c: objects into letters, and back ---- */
@@ -103,7 +90,7 @@ enum { CALL_WINDOW = 1 << 20 }; /* of the calls to one PE that it has not starte
 
 typedef struct contact {
     outlet_t calls, answers; /* credits go with the answers */
-    int64_t n_unanswered;
+    int64_t n_unanswered;    /* of the calls that are not late */
     bool is_reached;
     /* Its calls to this PE */
     letters_t waiting;

@@ -223,7 +223,9 @@ static pgas_status_t check_other_members(request_t *request) {
         }
         if (check_presence(request, pe) == PGAS_PENDING) return PGAS_PENDING;
     }
-    return PGAS_MEMBER_GONE;
+    const lane_t *any = request->message.lane;
+    const lane_t *own = lane_for(any->team, any->tag, team->world_pes[team->my_pe]);
+    return own && (own->outlet.first || own->outlet.charge) ? PGAS_PENDING : PGAS_MEMBER_GONE;
 }
 
 static pgas_status_t check_receive(request_t *request) {
@@ -246,6 +248,14 @@ static void *refuse_receive(request_t *request, pgas_status_t status) {
     return refuse_with("sender_has_left", request, status);
 }
 
+/* Whether those in line may now be waiting for nothing. */
+static bool is_the_last(const lane_t *source) {
+    if (source->messages.first || pgas_mailbox_n_departures(post.mailbox) == 0) return false;
+    return source->outlet.pe == post.allocation->core.my_pe
+               ? !TAILQ_EMPTY(&source->any->line) && source->outlet.first == NULL
+               : pgas_mailbox_watch(post.mailbox, source->outlet.pe) != PGAS_STAYS;
+}
+
 static PyObject *accept_message(request_t *request) {
     lane_t *source = request->message.source, *own = request->message.lane;
     pgas_letter_t *letter = lane_take(source);
@@ -256,9 +266,8 @@ static PyObject *accept_message(request_t *request) {
                                       .number = (uint64_t)letter_charge(letter)},
                      label_of(letter), letter->source);
     if (are_others_in_line) {
+        if (is_the_last(source)) post_note_change();
         offer_all(own->any);
-        if (TAILQ_EMPTY(&own->any->turns) && pgas_mailbox_n_departures(post.mailbox))
-            post_note_change(); /* it may have been the last that will ever come */
     }
     PyObject *object = unpack(letter, "the message");
     return object && own == own->any ? Py_BuildValue("KN", heading.number, object) : object;

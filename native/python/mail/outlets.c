@@ -86,12 +86,16 @@ static outgoing_t **find_finished(void) {
     return *place ? place : NULL;
 }
 
+static outgoing_t *take_finished(void) {
+    outgoing_t **place = find_finished(), *finished = place ? *place : NULL;
+    if (finished) *place = finished->next;
+    return finished;
+}
+
 bool outlets_have_finished_some(void) { return find_finished(); }
 
 void outlets_finish(void) {
-    for (outgoing_t **place; (place = find_finished());) {
-        outgoing_t *finished = *place;
-        *place = finished->next;
+    for (outgoing_t *finished; (finished = take_finished());) {
         request_t *request = finished->request;
         /* After a failure the network finishes all, and the request's own poll says so. */
         if (request && !request->concluder && !pgas_peer_failed(progress.node))
@@ -117,9 +121,5 @@ void outlets_close(void) {
         }
     }
     /* What a lost peer has been lent stays, until a later session finds it finished. */
-    for (outgoing_t **place; (place = find_finished());) {
-        outgoing_t *unwanted = *place;
-        *place = unwanted->next;
-        outgoing_free(unwanted);
-    }
+    for (outgoing_t *unwanted; (unwanted = take_finished());) outgoing_free(unwanted);
 }

@@ -1,0 +1,24 @@
+/* A queue of letters. It starts as zeros. */
+#ifndef PGAS_LETTERS_H
+#define PGAS_LETTERS_H
+
+#include <stddef.h>
+
+#include "pgas.h"
+
+typedef struct {
+    pgas_letter_t *first, *last;
+} letters_t;
+
+static inline void letters_append(letters_t *letters, pgas_letter_t *letter) {
+    *(letters->first ? &letters->last->next : &letters->first) = letter;
+    letters->last = letter;
+}
+
+static inline pgas_letter_t *letters_pop(letters_t *letters) {
+    pgas_letter_t *letter = letters->first;
+    if (letter) letters->first = letter->next, letter->next = NULL;
+    return letter;
+}
+
+#endif
