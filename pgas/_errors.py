@@ -10,7 +10,11 @@ E = TypeVar("E", bound=BaseException)
 
 
 class PgasError(Exception):
-    """The base of every error that pgas raises."""
+    """The base of every error that pgas raises.
+
+    A message starts with the PE's number in the world and the operation. Most subclasses are also a
+    built-in error, so `except IndexError` catches a BoundsError.
+    """
 
     _labelled = False
 
@@ -24,7 +28,7 @@ class AlignmentError(PgasError, ValueError):
 
 
 class DTypeError(PgasError, TypeError):
-    """A value does not fit its target, or the operation lacks that dtype."""
+    """A value does not fit, an argument has the wrong type, or the operation lacks the dtype."""
 
 
 class ShapeError(PgasError, ValueError):

@@ -1,11 +1,14 @@
 """Locks among the tasks of a team's PEs."""
 
+from __future__ import annotations
+
 import asyncio
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from . import _handles
 from ._binding import Request, collective, engine, native
+from ._notes import COLLECTIVE, with_notes
 from ._runtime.allocation import Allocation
 
 if TYPE_CHECKING:
@@ -16,11 +19,15 @@ class Lock(engine.LockBase):
     """A lock that is granted in order of arrival, among PEs and among one PE's tasks.
 
     Made by `Team.lock`. It is not re-entrant, and any task of the holding PE may release it.
+
+        lock = await world.lock()
+        async with lock:
+            await a.put(await a.get(0) + 1, 0)
     """
 
     _allocation: Allocation
 
-    def __init__(self, team: "Team", allocation: Allocation) -> None:
+    def __init__(self, team: Team, allocation: Allocation) -> None:
         self._team = team
         allocation.on_close = self._leave_queue  # so that no other PE waits for this one in vain
 
@@ -33,11 +40,19 @@ class Lock(engine.LockBase):
         return _handles.own_holding, (self._team, self._allocation.id)
 
     async def acquire(self) -> None:
-        """If cancelled, this task gives up its place in the queue and does not hold the lock."""
+        """Wait for the lock, and take it. `async with lock` does this, and releases it too.
+
+        If cancelled, this task gives up its place in the queue and does not hold the lock. It
+        raises MismatchError if the holder leaves the job, and FreedError after `free`. A thread
+        without a loop writes `asyncio.run(lock.acquire())`.
+        """
         await self._claim()
 
     async def try_acquire(self) -> bool:
-        """Take the lock if nobody holds or awaits it. If cancelled, this task holds nothing."""
+        """Take the lock if nobody holds or awaits it, and say whether it has been taken.
+
+        It must be awaited, but does not queue. If cancelled, this task holds nothing.
+        """
         if await self._try_claim():
             return True
         await asyncio.sleep(0)  # a polling loop must let the holder run, if it is on this PE
@@ -45,11 +60,16 @@ class Lock(engine.LockBase):
 
     @native("lock")
     def release(self) -> Request[None]:
-        """Complete this PE's transfers, as `quiet` does, and then let the next in line have it."""
+        """Complete this PE's transfers, as `quiet` does, and then let the next in line have it.
 
+        It starts at the call, and gives a Request. Any task of the holding PE may call it. If this
+        PE does not hold the lock, it raises StateError.
+        """
+
+    @with_notes(COLLECTIVE)
     @collective
     def free(self) -> Request[None]:
-        """Collective. From the call on, waiting tasks and later calls raise FreedError."""
+        """Free the lock. From the call on, waiting tasks and later calls raise FreedError."""
         return self._team._free(self._allocation)
 
     @native("lock", "acquire")

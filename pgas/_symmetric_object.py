@@ -1,5 +1,7 @@
 """SymmetricObject: an object on each member of a team, whose methods the others can call."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import struct
@@ -7,10 +9,12 @@ import weakref
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from . import _handles
+from ._arguments.values import Integer
 from ._binding import Request, collective, engine, lib, native
 from ._collectives.procedure import Done, Procedure, Round, Step, Undo
 from ._errors import StateError
 from ._mail.waves import ALL_EPOCHS, Waves
+from ._notes import COLLECTIVE, with_notes
 
 if TYPE_CHECKING:
     from ._team import Team
@@ -37,25 +41,29 @@ class SymmetricObject(engine.ObjectBase, Generic[T_co]):
         @property
         def local(self) -> T_co: ...
         @property
-        def team(self) -> "Team": ...
+        def team(self) -> Team: ...
 
-    def __init__(self, team: "Team", local: object, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, team: Team, local: object, loop: asyncio.AbstractEventLoop) -> None:
         self._epoch = team._epoch
         self._serial = 0  # the same on every member
         self._exposing: Request[Any] | None = None
 
     @native()
-    def on(self, pe: int) -> engine.Remote:
+    def on(self, pe: Integer) -> engine.Remote:
         """The object on member `pe`. Call it, or a method of it with no leading underscore.
 
         Arguments are copied at the call. The method runs on the loop that exposed it there; an
         `async def` runs as a task. Its exception is raised by the request or, if nobody awaits
         that, by the next `drain`. Calls from one PE to one PE start in order.
+
+            table = await world.expose({})
+            await table.on(1).update(answer=42)
         """
 
+    @with_notes(COLLECTIVE)
     @collective
     def free(self) -> Request[None]:
-        """Collective. Its calls finish first, and later ones raise FreedError."""
+        """Stop exposing the object. Its calls finish first, and later ones raise FreedError."""
 
         def withdraw() -> Step:
             self.team._post.withdraw(self, lib.PGAS_FREED)
@@ -95,7 +103,7 @@ class SymmetricObject(engine.ObjectBase, Generic[T_co]):
             self._loop.call_soon_threadsafe(self._open_soon, n_turns - 1)
 
 
-def expose(team: "Team", local: T_co) -> Request[SymmetricObject[T_co]]:  # type: ignore[misc]
+def expose(team: Team, local: T_co) -> Request[SymmetricObject[T_co]]:  # type: ignore[misc]
     """It is known from the call on, so that calls to it can wait until its name has been bound."""
     made: list[SymmetricObject[T_co]] = []
 

@@ -1,16 +1,18 @@
 """Team: some PEs, their collectives, and the arrays and locks that they have allocated."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _handles
 from ._arguments.array_spec import ArraySpec, as_array_spec, as_copied, as_filled
-from ._arguments.values import Array, Shape
+from ._arguments.values import Array, Integer, Integers, Numbers, Op, Out, ShapeLike
 from ._arguments.wording import show
 from ._array import SymmetricArray
 from ._binding import Request, collective, engine, lib, native
@@ -23,21 +25,30 @@ from ._errors import ArgumentError, DTypeError, operation
 from ._lock import Lock
 from ._mail.post import Post
 from ._mail.waves import ALL_EPOCHS, Waves
+from ._notes import ALLOCATION, COLLECTIVE, DATA, OP, with_notes
 from ._runtime.allocation import Allocation, Origin
 from ._runtime.holdings import Holdings
 from ._symmetric_object import SymmetricObject, expose
 from ._tools.observer import observer
 
 T = TypeVar("T")
-Op: TypeAlias = str | Callable[[Any, Any], Any]
+Scalar = TypeVar("Scalar", int, float, complex)  # a reduction counts a bool as an int
+Copied = TypeVar("Copied", bool, int, float, complex)
+Elements: TypeAlias = Array | SymmetricArray | list[Any]  # what gives an array, not a number
 
 
 class Team(engine.TeamBase):
     """Some PEs of the job, numbered from 0. Made by splitting the world or another team.
 
     Every member must call a team's collectives, in the same order; several may be under way. A
-    collective starts at the call and never blocks there. Cancelling an await ends the wait, not
-    the collective.
+    collective starts at the call and never blocks there. Cancelling an await ends the wait, not the
+    collective.
+
+        row, column = await world.split_2d(4)
+        total = await row.reduce(1.5)
+
+    Every `pe` and `root` is a number in this team, and one out of range raises BoundsError. After
+    `free`, calls raise FreedError.
     """
 
     def __init__(self, queue: CollectiveQueue, post: Post) -> None:
@@ -52,17 +63,22 @@ class Team(engine.TeamBase):
 
     @property
     def my_pe(self) -> int:
-        """This PE's number in the team."""
+        """This PE's number in the team, from 0 to `n_pes - 1`."""
         return self._members.my_pe
 
     @property
     def n_pes(self) -> int:
-        """The number of members."""
+        """The number of PEs in the team."""
         return self._members.n_pes
 
     @operation
-    def translate(self, pe: int, other: "Team") -> int | None:
-        """The number in `other` of this team's member `pe`, or None if it is no member there."""
+    def translate(self, pe: Integer, other: Team) -> int | None:
+        """The number in `other` of this team's member `pe`, or None if it is no member there.
+
+            leader = row.translate(0, world)
+
+        It is not collective. A `pe` that this team lacks raises BoundsError.
+        """
         if not isinstance(other, Team):
             raise DTypeError(f"other must be a Team, not {show(other)}")
         self._check_open()
@@ -81,49 +97,79 @@ class Team(engine.TeamBase):
     # Completion and order
 
     @native("completion")
-    def quiet(self, pes: Iterable[int] | int | None = None) -> Request[None]:
-        """Complete the transfers that this PE called earlier without `ctx=`: all, or to `pes`."""
+    def quiet(self, pes: Iterable[Integer] | Integer | None = None) -> Request[None]:
+        """Complete the transfers that this PE called earlier without `ctx=`: all, or to `pes`.
+
+            for pe in range(world.n_pes):
+                a.put(1, pe)
+            await world.quiet()
+
+        `pes` is one member's number, or several. It is not collective. Its Request raises the
+        failure of a transfer that nobody has awaited.
+        """
 
     @native("completion")
     def fence(self) -> None:
-        """Order this PE's earlier puts and atomics before its later ones to the same PE."""
+        """Order this PE's earlier puts and atomics before its later ones to the same PE.
 
+        It covers those without `ctx=`. It returns at once, with nothing to await, and completes
+        nothing: `quiet` does that. It is not collective.
+        """
+
+    @with_notes(COLLECTIVE)
     @native("collective")
     def barrier(self) -> Request[None]:
-        """`quiet`, and then wait for all members."""
+        """Complete this PE's transfers, as `quiet` does, and then wait for all members.
 
+        After `await team.barrier()`, each member sees what the others put before theirs.
+        """
+
+    @with_notes(COLLECTIVE)
     @native("collective")
     def sync(self) -> Request[None]:
-        """Wait for all members. It completes no transfers."""
+        """Wait for all members. Unlike `barrier`, it completes no transfers."""
 
     # Allocation. Shape and dtype agree on all members, and the array is then ready on all.
 
+    @with_notes(ALLOCATION, COLLECTIVE)
     @collective
     def empty(
-        self, shape: int | Shape, dtype: DTypeLike = float, *, align: int = 64
+        self, shape: ShapeLike, dtype: DTypeLike = float, *, align: Integer = 64
     ) -> Request[SymmetricArray]:
-        """An array whose contents are not defined."""
+        """A SymmetricArray with a part of this shape on each member, of undefined contents."""
         return self._allocate("empty", lambda: (as_array_spec(shape, dtype, align), None))
 
+    @with_notes(ALLOCATION, COLLECTIVE)
     @collective
     def zeros(
-        self, shape: int | Shape, dtype: DTypeLike = float, *, align: int = 64
+        self, shape: ShapeLike, dtype: DTypeLike = float, *, align: Integer = 64
     ) -> Request[SymmetricArray]:
-        """An array of zeros."""
+        """A SymmetricArray of zeros, with a part of this shape on each member.
+
+        a = await world.zeros((2, 3), "int64")
+        """
         return self._allocate("zeros", lambda: (as_array_spec(shape, dtype, align), None))
 
+    @with_notes(ALLOCATION, COLLECTIVE)
     @collective
     def full(
-        self, shape: int | Shape, fill: Any, dtype: DTypeLike | None = None, *, align: int = 64
+        self, shape: ShapeLike, fill: Any, dtype: DTypeLike | None = None, *, align: Integer = 64
     ) -> Request[SymmetricArray]:
-        """An array filled with `fill`, which may differ between members."""
+        """A SymmetricArray with a part of this shape on each member, filled with `fill`.
+
+        `fill` is broadcast, and may differ between members. It gives the dtype by default.
+        """
         return self._allocate("full", lambda: as_filled(shape, fill, dtype, align))
 
+    @with_notes(ALLOCATION, COLLECTIVE)
     @collective
     def array(
-        self, value: Any, dtype: DTypeLike | None = None, *, align: int = 64
+        self, value: Any, dtype: DTypeLike | None = None, *, align: Integer = 64
     ) -> Request[SymmetricArray]:
-        """An array whose part on each member is a copy of that member's `value`."""
+        """A SymmetricArray whose part on each member is a copy of that member's `value`.
+
+        With a `dtype`, the numbers are converted; one that does not fit raises DTypeError.
+        """
         return self._allocate("array", lambda: as_copied(value, dtype, align))
 
     def _allocate(
@@ -156,9 +202,15 @@ class Team(engine.TeamBase):
 
         return Allocating(self._queue.allocation, undo, order, hold)
 
+    @with_notes(COLLECTIVE)
     @collective
     def lock(self) -> Request[Lock]:
-        """A lock among this team's members."""
+        """A new Lock among this team's members, which nobody holds.
+
+        lock = await world.lock()
+        async with lock:
+            ...
+        """
         order, make = Order(self._members, lib.pgas_lock_part_nbytes(), "lock"), partial(Lock, self)
         return self._start(
             "lock", lambda undo: Procedure(self._allocating(undo, order, make).offer)
@@ -166,110 +218,282 @@ class Team(engine.TeamBase):
 
     # Data. A value is any array, number or list of numbers, and `out` may be the value.
 
+    @overload
+    def broadcast(self, value: Any, root: Integer = 0, *, out: Out) -> Request[Out]: ...
+    @overload
+    def broadcast(self, value: None, root: Integer = 0, *, out: None = None) -> Request[Any]: ...
+    @overload
+    def broadcast(  # type: ignore[overload-overlap]  # on None, which is taken above
+        self, value: Copied | None, root: Integer = 0, *, out: None = None
+    ) -> Request[Copied]: ...
+    @overload
+    def broadcast(
+        self, value: Elements | None, root: Integer = 0, *, out: None = None
+    ) -> Request[Array]: ...
+    @overload
+    def broadcast(self, value: Any, root: Integer = 0, *, out: None = None) -> Request[Any]: ...
+    @with_notes(DATA, COLLECTIVE)
     @native("collective")
-    def broadcast(self, value: Any, root: int = 0, *, out: Any = None) -> Request[Any]:
-        """The root's value. The others may pass None."""
+    def broadcast(self, value: Any, root: Integer = 0, *, out: Any = None) -> Request[Any]:
+        """Give every member the value of member `root`. A number gives a Python scalar.
 
-    @native("collective")
-    def reduce(
-        self, value: Any, op: Op = "sum", *, root: int | None = None, out: Any = None
-    ) -> Request[Any]:
-        """All members' values, combined. With `root`, the others get None.
+            table = await world.broadcast(load() if world.my_pe == 0 else None)
 
-        `op` is "sum", "prod", "min", "max", "and", "or" or "xor", which go element by element, and
-        in which integers wrap. Or it is an associative function of two arrays, which is applied in
-        the members' order.
+        The others pass None, or a placeholder of the same shape and dtype. That is not filled in:
+        use the result, or pass it as `out` too.
         """
 
+    @overload
+    def reduce(
+        self, value: Scalar, op: Op = "sum", *, root: None = None, out: None = None
+    ) -> Request[Scalar]: ...
+    @overload
+    def reduce(
+        self, value: Elements, op: Op = "sum", *, root: None = None, out: None = None
+    ) -> Request[Array]: ...
+    @overload
+    def reduce(
+        self, value: Numbers, op: Op = "sum", *, root: None = None, out: Out
+    ) -> Request[Out]: ...
+    @overload
+    def reduce(
+        self, value: Numbers, op: Op = "sum", *, root: Integer | None = None, out: Any = None
+    ) -> Request[Any]: ...
+    @with_notes(OP, DATA, COLLECTIVE)
     @native("collective")
-    def reduce_scatter(self, value: Any, op: Op = "sum", *, out: Any = None) -> Request[Any]:
-        """Block `my_pe` of `reduce`, as np.array_split cuts axis 0."""
+    def reduce(
+        self, value: Any, op: Op = "sum", *, root: Integer | None = None, out: Any = None
+    ) -> Request[Any]:
+        """Combine all members' values, which have one shape. A number gives a Python scalar.
 
+            largest = await world.reduce(error, "max")
+            await world.reduce(gradient, out=gradient)
+
+        Every member gets the result. With `root`, only that one does, and the others get None.
+        """
+
+    @overload
+    def reduce_scatter(
+        self, value: Numbers, op: Op = "sum", *, out: None = None
+    ) -> Request[Array]: ...
+    @overload
+    def reduce_scatter(self, value: Numbers, op: Op = "sum", *, out: Out) -> Request[Out]: ...
+    @with_notes(OP, DATA, COLLECTIVE)
+    @native("collective")
+    def reduce_scatter(self, value: Numbers, op: Op = "sum", *, out: Any = None) -> Request[Any]:
+        """Combine all members' values, and give each member one block of the result.
+
+        Member `i` gets block `i`, as np.array_split cuts axis 0.
+        """
+
+    @overload
+    def scan(
+        self, value: Scalar, op: Op = "sum", *, exclusive: bool = False, out: None = None
+    ) -> Request[Scalar]: ...
+    @overload
+    def scan(
+        self,
+        value: Elements,
+        op: Op = "sum",
+        *,
+        exclusive: bool = False,
+        out: None = None,
+    ) -> Request[Array]: ...
+    @overload
+    def scan(
+        self, value: Numbers, op: Op = "sum", *, exclusive: bool = False, out: Out
+    ) -> Request[Out]: ...
+    @overload
+    def scan(
+        self, value: Numbers, op: Op = "sum", *, exclusive: bool = False, out: None = None
+    ) -> Request[Any]: ...
+    @with_notes(OP, DATA, COLLECTIVE)
     @native("collective")
     def scan(
         self, value: Any, op: Op = "sum", *, exclusive: bool = False, out: Any = None
     ) -> Request[Any]:
-        """`reduce` over the members up to this one; if `exclusive`, over those before it."""
+        """Combine the values of the members up to this one; if `exclusive`, of those before it.
 
-    @native("collective")
-    def collect(self, value: Any, *, root: int | None = None, out: Any = None) -> Request[Any]:
-        """All members' values, joined along axis 0. With `root`, the others get None."""
+            offset = await world.scan(len(rows), exclusive=True)
 
-    @native("collective")
-    def scatter(
-        self, value: Any, root: int = 0, *, counts: Any = None, out: Any = None
-    ) -> Request[Any]:
-        """This member's rows of the root's value. The others pass None.
-
-        Member `i` gets `counts[i]` rows, or else as many as np.array_split gives it.
+        In an exclusive scan, member 0 gets the identity of `op`, so that cannot be a function.
         """
 
+    @overload
+    def collect(self, value: Any, *, root: None = None, out: None = None) -> Request[Array]: ...
+    @overload
+    def collect(self, value: Any, *, root: None = None, out: Out) -> Request[Out]: ...
+    @overload
+    def collect(
+        self, value: Any, *, root: Integer | None = None, out: Any = None
+    ) -> Request[Any]: ...
+    @with_notes(DATA, COLLECTIVE)
+    @native("collective")
+    def collect(self, value: Any, *, root: Integer | None = None, out: Any = None) -> Request[Any]:
+        """All members' values, joined along axis 0 in the members' order.
+
+        Their lengths may differ, and a scalar counts as length 1. Every member gets the result.
+        With `root`, only that one does, and the others get None.
+        """
+
+    @overload
+    def scatter(
+        self, value: Any, root: Integer = 0, *, counts: Integers | None = None, out: None = None
+    ) -> Request[Array]: ...
+    @overload
+    def scatter(
+        self, value: Any, root: Integer = 0, *, counts: Integers | None = None, out: Out
+    ) -> Request[Out]: ...
+    @with_notes(DATA, COLLECTIVE)
+    @native("collective")
+    def scatter(
+        self, value: Any, root: Integer = 0, *, counts: Integers | None = None, out: Any = None
+    ) -> Request[Any]:
+        """Deal out the rows of the root's value, and give this member's. The others pass None.
+
+        Member `i` gets `counts[i]` rows, or else as many as np.array_split gives it. Only the
+        root's `counts` is read.
+        """
+
+    @overload
+    def alltoall(self, value: Any, *, out: None = None) -> Request[Array]: ...
+    @overload
+    def alltoall(self, value: Any, *, out: Out) -> Request[Out]: ...
+    @with_notes(DATA, COLLECTIVE)
     @native("collective")
     def alltoall(self, value: Any, *, out: Any = None) -> Request[Any]:
-        """Cut axis 0 into `n_pes` equal blocks, and send block `i` to member `i`."""
+        """Cut axis 0 into `n_pes` equal blocks, and send block `i` to member `i`.
 
+        The result has the value's shape, and its block `i` comes from member `i`. If the length is
+        no multiple of `n_pes`, it raises ShapeError; `alltoallv` takes unequal blocks.
+        """
+
+    @overload
+    def alltoallv(
+        self, value: Any, counts: Integers, *, out: None = None
+    ) -> Request[tuple[Array, Array]]: ...
+    @overload
+    def alltoallv(
+        self, value: Any, counts: Integers, *, out: Out
+    ) -> Request[tuple[Out, Array]]: ...
+    @with_notes(DATA, COLLECTIVE)
     @native("collective")
-    def alltoallv(self, value: Any, counts: Any, *, out: Any = None) -> Request[tuple[Any, Array]]:
-        """Send `counts[i]` rows to member `i`. Gives the rows received, and their counts."""
+    def alltoallv(
+        self, value: Any, counts: Integers, *, out: Any = None
+    ) -> Request[tuple[Any, Array]]:
+        """Send the first `counts[0]` rows to member 0, the next `counts[1]` to member 1, and so on.
+
+            received, received_counts = await world.alltoallv(rows, counts)
+
+        Gives the rows received, in the senders' order, and how many came from each.
+        """
 
     # Objects, which travel as pickles
 
+    @overload
+    def broadcast_object(self, obj: None, root: Integer = 0) -> Request[Any]: ...
+    @overload
+    def broadcast_object(self, obj: T | None, root: Integer = 0) -> Request[T]: ...
+    @with_notes(COLLECTIVE)
     @native("collective")
-    def broadcast_object(self, obj: Any, root: int = 0) -> Request[Any]:
-        """A pickled copy of the root's object."""
+    def broadcast_object(self, obj: Any, root: Integer = 0) -> Request[Any]:
+        """Give every member a pickled copy of the `obj` of member `root`. The others pass None.
 
+        settings = await world.broadcast_object(read() if world.my_pe == 0 else None)
+        """
+
+    @overload
+    def collect_objects(self, obj: T, *, root: None = None) -> Request[list[T]]: ...
+    @overload
+    def collect_objects(self, obj: T, *, root: Integer) -> Request[list[T] | None]: ...
+    @with_notes(COLLECTIVE)
     @native("collective")
-    def collect_objects(self, obj: Any, *, root: int | None = None) -> Request[list[Any] | None]:
-        """A list of pickled copies of all members' objects. With `root`, the others get None."""
+    def collect_objects(self, obj: Any, *, root: Integer | None = None) -> Request[Any]:
+        """A list of pickled copies of all members' objects, in the members' order.
 
+        Every member gets it. With `root`, only that one does, and the others get None.
+        """
+
+    @overload
+    def scatter_objects(self, objs: Array | None, root: Integer = 0) -> Request[Any]: ...
+    @overload
+    def scatter_objects(self, objs: Sequence[T] | None, root: Integer = 0) -> Request[T]: ...
+    @with_notes(COLLECTIVE)
     @native("collective")
-    def scatter_objects(self, objs: Sequence[Any] | None, root: int = 0) -> Request[Any]:
-        """This member's item of the root's list. The others pass None."""
+    def scatter_objects(self, objs: Any, root: Integer = 0) -> Request[Any]:
+        """Give member `i` a pickled copy of the root's `objs[i]`. The others pass None.
 
+        The root's list has one item for each member.
+        """
+
+    @overload
+    def alltoall_objects(self, objs: Sequence[T]) -> Request[list[T]]: ...
+    @overload
+    def alltoall_objects(self, objs: Array) -> Request[list[Any]]: ...
+    @with_notes(COLLECTIVE)
     @native("collective")
-    def alltoall_objects(self, objs: Sequence[Any]) -> Request[list[Any]]:
-        """Send `objs[i]` to member `i`. Gives a list with each member's item for this one."""
+    def alltoall_objects(self, objs: Sequence[Any] | Array) -> Request[list[Any]]:
+        """Send a pickled copy of `objs[i]` to member `i`; there is one item for each member.
 
+        Gives a list whose item `i` comes from member `i`.
+        """
+
+    @with_notes(COLLECTIVE)
     @native("collective")
     def reduce_objects(
-        self, obj: Any, op: Callable[[Any, Any], Any], *, root: int | None = None
+        self, obj: Any, op: Callable[[Any, Any], Any], *, root: Integer | None = None
     ) -> Request[Any]:
-        """The objects, folded by `op(a, b)` in the members' order. With `root`, others get None."""
+        """Pickled copies of all members' objects, folded by `op(a, b)` in the members' order.
+
+            words = await world.reduce_objects(Counter(mine), operator.add)
+
+        Every member calls `op` itself. With `root`, only that one does, and the others get None.
+        """
 
     # Messages
 
     @native("transfer")
-    def send(self, obj: Any, pe: int, *, tag: int | str = 0) -> Request[None]:
+    def send(self, obj: Any, pe: Integer, *, tag: Integer | str = 0) -> Request[None]:
         """Send a copy of any picklable object to member `pe`, which may be this one.
 
         It starts at the call, and is complete once the message waits there. Until then, leave the
         arrays inside it unwritten. It needs no receive, unless 4 MiB of this PE's messages with
         that tag are already waiting there. Those with one tag arrive in order.
+
+            await world.send({"step": 3}, 1, tag="news")  # on PE 0
+            news = await world.recv(0, tag="news")  # on PE 1
         """
 
     @native("condition")
-    def recv(self, pe: int, *, tag: int | str = 0) -> Request[Any]:
-        """The oldest object from member `pe` with that tag.
+    def recv(self, pe: Integer, *, tag: Integer | str = 0) -> Request[Any]:
+        """Wait for an object that member `pe` has sent with that tag, and give the oldest.
 
         It takes the message only as its result is given, so a timeout or a cancellation loses
         nothing. It raises MismatchError if that PE has left the job, and nothing is queued.
         """
 
     @native("condition")
-    def recv_any(self, *, tag: int | str = 0) -> Request[tuple[int, Any]]:
-        """`recv` from any member, and gives `(pe, obj)`. Senders take turns."""
+    def recv_any(self, *, tag: Integer | str = 0) -> Request[tuple[int, Any]]:
+        """Wait for an object that any member has sent with that tag, and give `(pe, obj)`.
+
+        Senders take turns. As with `recv`, a timeout or a cancellation loses nothing.
+        """
 
     # Remote calls
 
+    @with_notes(COLLECTIVE)
     @collective
     def expose(self, obj: T) -> Request[SymmetricObject[T]]:
         """Let the members call the methods of `obj`, as in `await s.on(pe).name(argument)`.
 
         Each member gives any object of its own, and no code travels. Calls run on the loop that is
         running now, whenever that awaits, and also after `main` has returned.
+
+        Gives the SymmetricObject `s`. With no running loop, it raises StateError.
         """
         return expose(self, obj)
 
+    @with_notes(COLLECTIVE)
     @collective
     def drain(self) -> Request[None]:
         """A `barrier` that also waits for the members' earlier calls on this team's objects.
@@ -309,21 +533,40 @@ class Team(engine.TeamBase):
 
     # New teams
 
+    @overload
+    def split(self, color: Integer | np.bool_, key: Integer = 0) -> Request[Team]: ...
+    @overload
+    def split(self, color: None, key: Integer = 0) -> Request[None]: ...
+    @with_notes(COLLECTIVE)
     @collective
-    def split(self, color: int | None, key: int = 0) -> Request["Team | None"]:
-        """A team for each color, in the order of `key` and then of this team. None gives None."""
+    def split(self, color: Integer | np.bool_ | None, key: Integer = 0) -> Request[Team | None]:
+        """A new Team of the members that pass the same `color`, an integer or a bool.
+
+            half = await world.split(world.my_pe % 2)
+
+        They are numbered in the order of `key`, and then of this team. A member that passes None
+        joins no team, and gets None.
+        """
         return self._start("split", lambda undo: self._splitting(undo).by_color(color, key))
 
+    @with_notes(COLLECTIVE)
     @collective
-    def split_strided(self, start: int, stride: int, size: int) -> Request["Team | None"]:
-        """The team of members `start + i * stride`, for `i` below `size`. Others get None."""
+    def split_strided(self, start: Integer, stride: Integer, size: Integer) -> Request[Team | None]:
+        """A new Team of members `start + i * stride`, for `i` below `size`. Others get None.
+
+        All pass the same arguments. The stride may be negative.
+        """
         return self._start(
             "split_strided", lambda undo: self._splitting(undo).strided(start, stride, size)
         )
 
+    @with_notes(COLLECTIVE)
     @collective
-    def split_2d(self, n_columns: int) -> Request[tuple["Team", "Team"]]:
-        """This member's row and column, with the members laid out row by row."""
+    def split_2d(self, n_columns: Integer) -> Request[tuple[Team, Team]]:
+        """Two new Teams, `(row, column)`, for a grid of the members with `n_columns` columns.
+
+        The members are laid out row by row, and the last row may be short.
+        """
         return self._start("split_2d", lambda undo: self._splitting(undo).in_2d(n_columns))
 
     def _splitting(self, undo: Undo) -> Splitting:
@@ -340,11 +583,13 @@ class Team(engine.TeamBase):
 
     # Freeing
 
+    @with_notes(COLLECTIVE)
     @collective
     def free(self) -> Request[None]:
         """Free the team, and its arrays, locks and objects. Teams that were split from it live on.
 
-        The calls on its objects finish first.
+        The calls on its objects finish first. Later calls raise FreedError. The world and
+        `world.node` cannot be freed, and raise ValueError.
         """
 
         def close() -> None:

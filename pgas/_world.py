@@ -1,9 +1,12 @@
 """World: the team of all PEs."""
 
+from __future__ import annotations
+
 from typing import NoReturn
 
 from pgas_protocol.statuses import HIGHEST_STATUS
 
+from ._arguments.values import Integer
 from ._arguments.wording import show
 from ._binding import engine
 from ._collectives.queue import CollectiveQueue
@@ -14,7 +17,11 @@ from ._team import Team
 
 
 class World(Team):
-    """The team of all PEs. It belongs to the process: any task or thread may call it."""
+    """The team of all PEs. It belongs to the process: any task or thread may call it.
+
+    `pgas.run` passes it to `main`, and `pgas.init` and `pgas.current_world` give it. It has all the
+    methods of a Team. A call after the job's end, or in a forked child, raises StateError.
+    """
 
     def __init__(self, queue: CollectiveQueue, node_queue: CollectiveQueue, post: Post) -> None:
         super().__init__(queue, post)
@@ -28,13 +35,19 @@ class World(Team):
 
     @operation
     def context(self) -> Context:
-        """A separate group of transfers: those that name it in `ctx=`."""
+        """A new Context: a separate group of transfers, those that name it in `ctx=`.
+
+        It is not collective, and there is nothing to await.
+        """
         self._queue.allocation.pin()
         return Context(self._queue.allocation)
 
     @operation
-    def exit(self, status: int = 0) -> NoReturn:
-        """End every PE, with output flushed. The launcher exits with `status`. Not collective."""
+    def exit(self, status: Integer = 0) -> NoReturn:
+        """End every PE, with output flushed. The launcher exits with `status`. Not collective.
+
+        It does not return. A status outside 0 to 255 raises ValueError.
+        """
         self._queue.allocation.pin()
         status = engine.as_integer(status, "status")
         if not 0 <= status <= HIGHEST_STATUS:

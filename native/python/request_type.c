@@ -279,13 +279,20 @@ static int request_clear(PyObject *self) {
 
 static PyMethodDef request_methods[] = {
     {"done", request_done, METH_NOARGS,
-     "done($self, /)\n--\n\nAdvance the operation, and say whether it is complete or has failed."},
+     "done($self, /)\n--\n\nAdvance the operation, and say whether it is complete or has "
+     "failed.\n\n"
+     "It does not wait. `await` or `wait` then gives the result, or raises the failure."},
     {"wait", (PyCFunction)(void (*)(void))request_wait, METH_FASTCALL | METH_KEYWORDS,
      "wait($self, /, timeout=None)\n--\n\nBlock this thread, and give the result.\n\n"
-     "After `timeout` seconds it raises TimeoutError, and the operation goes on."},
-    {"send", request_send, METH_O, NULL},
-    {"throw", request_throw, METH_VARARGS, NULL},
-    {"close", request_close, METH_NOARGS, NULL},
+     "After `timeout` seconds it raises TimeoutError, and the operation goes on.\n"
+     "It is for code with no event loop: in a coroutine, it would hold up all other tasks."},
+    {"send", request_send, METH_O,
+     "send($self, value, /)\n--\n\nFor event loops, as a coroutine's: take one step of an await."},
+    {"throw", request_throw, METH_VARARGS,
+     "throw($self, /, *exception)\n--\n\n"
+     "For event loops, as a coroutine's: end an await by an exception. The operation goes on."},
+    {"close", request_close, METH_NOARGS,
+     "close($self, /)\n--\n\nFor event loops, as a coroutine's. It does not stop the operation."},
     {"__array__", WITH_KEYWORDS(request_array), NULL},
     {"__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL},
     {0},
@@ -295,6 +302,11 @@ PyTypeObject RequestType = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
     .tp_name = "pgas.Request",
     .tp_doc = "An operation that has been started. Awaiting it gives the result.\n\n"
+              "    request = a.get(1)  # it starts here\n"
+              "    compute()\n"
+              "    data = await request  # or request.wait(), with no event loop\n\n"
+              "It works in asyncio's gather, wait_for, create_task and task groups. Until it is\n"
+              "complete, do not write the call's `value`, and neither read nor write its `out`.\n\n"
               "Any number of tasks may await it, any number of times. Cancelling an await ends\n"
               "that wait, not the operation.",
     .tp_basicsize = sizeof(request_t),

@@ -1,9 +1,15 @@
 """The interface of shmem4py, on pgas: blocking calls on plain NumPy arrays.
 
 Importing it joins the job, unless this process is in one already. See docs/shmem4py.md.
+
+    from pgas import shmem
+
+    counter = shmem.zeros(1, int)  # symmetric: every PE has one
+    ticket = shmem.atomic_fetch_inc(counter, pe=0)
+    shmem.barrier_all()
 """
 
-from . import _helpers, _setup
+from . import _helpers, _notes, _setup
 from ._atomics import (
     atomic_add,
     atomic_and,
@@ -307,11 +313,11 @@ __all__ = [
     "zeros",
 ]
 
-# Tracebacks and reprs should show the names that users type.
-for _name in __all__:
-    if callable(globals()[_name]):
-        globals()[_name].__module__ = __name__
-del _name
+for _public in filter(callable, map(globals().get, __all__)):
+    if not isinstance(_public, type):
+        _notes.add_notes(_public)
+    _public.__module__ = __name__  # tracebacks and reprs should show the names that users type
+del _public
 
 _helpers.register()
 _setup.start_as_rc_says()

@@ -2,14 +2,13 @@
 
 import enum
 from collections.abc import Callable
-from typing import Any, SupportsIndex, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from .._internal import Array, Category, Function, as_method, engine, show
+from .._internal import Array, Category, Function, Integer, as_method, engine, show
 from ._errors import RuleError, UnsupportedError, relabel
 
-Integer: TypeAlias = SupportsIndex
 Word = TypeVar("Word", bound=enum.StrEnum)
 
 # Sets of dtypes, by their characters

@@ -1,10 +1,12 @@
 """Atomics on one element. Those that fetch nothing do not wait, since order is kept anyway."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from .._internal import Array
-from ._arguments import BITWISE, COUNTED, SWAPPED, Integer, as_word, native
+from .._internal import Array, Integer
+from ._arguments import BITWISE, COUNTED, SWAPPED, as_word, native
 from ._constants import AMO
 from ._errors import operation
 from ._handles import Ctx

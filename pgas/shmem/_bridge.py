@@ -1,5 +1,7 @@
 """Between this layer's arrays and pgas's, for a program that moves over bit by bit."""
 
+from __future__ import annotations
+
 import threading
 
 import numpy as np

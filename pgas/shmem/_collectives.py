@@ -3,8 +3,10 @@
 A call is checked before it takes its turn, and first completes this PE's transfers.
 """
 
-from .._internal import Array
-from ._arguments import ANY, Integer, native
+from __future__ import annotations
+
+from .._internal import Array, Integer
+from ._arguments import ANY, native
 from ._constants import OP_SUM
 from ._handles import Team
 

@@ -11,7 +11,7 @@ VENDOR_STRING = f"pgas {__version__}"
 
 
 class THREAD(enum.IntEnum):
-    """Levels of support for threads."""
+    """Levels of support for threads, for `init_thread`. pgas always gives MULTIPLE."""
 
     SINGLE = 0
     FUNNELED = 1
@@ -35,7 +35,7 @@ class MALLOC(enum.IntFlag):
 
 
 class SIGNAL(enum.IntEnum):
-    """What a put does to its signal."""
+    """What `put_signal` does to its signal: set it, or add to it."""
 
     SET = 0
     ADD = 1
@@ -54,7 +54,7 @@ class CMP(enum.IntEnum):
 
 
 class AMO(enum.StrEnum):
-    """Atomic operations."""
+    """The atomic operations, as `atomic_op` and its kin take them."""
 
     SET = "set"
     INC = "inc"
@@ -65,7 +65,7 @@ class AMO(enum.StrEnum):
 
 
 class OP(enum.StrEnum):
-    """Reductions."""
+    """The ways in which `reduce` combines the members' elements."""
 
     AND = "and"
     OR = "or"

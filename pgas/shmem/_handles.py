@@ -1,5 +1,7 @@
 """Teams and contexts, with fence and quiet. Each object wraps a handle, which its aliases share."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Callable, Mapping
 from types import TracebackType
@@ -8,8 +10,8 @@ from typing import Generic, Self, TypeVar
 import pgas
 
 from .. import BoundsError, DTypeError, PgasError
-from .._internal import ArgumentError, abandon, show, world_pe_of
-from ._arguments import Integer, as_count, as_integer, native
+from .._internal import ArgumentError, Integer, abandon, show, world_pe_of
+from ._arguments import as_count, as_integer, native
 from ._errors import HandleError, UnsupportedError, operation
 from ._session import is_in_job, world
 
@@ -106,17 +108,17 @@ class _Wrapper(Generic[Handle]):
 class Team(_Wrapper[_TeamHandle]):
     """Some PEs, numbered from 0. `Team()` is invalid, and `Team(team)` an alias."""
 
-    def __init__(self, team: "Team | None" = None) -> None:
+    def __init__(self, team: Team | None = None) -> None:
         super().__init__(team)
 
     @operation
     def my_pe(self) -> int:
-        """This PE's number in the team."""
+        """This PE's number in the team, from 0 to `n_pes() - 1`."""
         return as_team(self).my_pe
 
     @operation
     def n_pes(self) -> int:
-        """The number of members."""
+        """The number of PEs in the team."""
         return as_team(self).n_pes
 
     @operation
@@ -127,7 +129,7 @@ class Team(_Wrapper[_TeamHandle]):
         size: Integer | None = None,
         config: Mapping[str, Integer] | None = None,
         **kwargs: Integer,
-    ) -> "Team":
+    ) -> Team:
         """The team of members `start + i * stride`. The others get an invalid one. Collective."""
         parent, n_contexts = as_team(self), 0
         for key, value in [*(config or {}).items(), *kwargs.items()]:
@@ -149,7 +151,7 @@ class Team(_Wrapper[_TeamHandle]):
         return {"num_contexts": self._valid().n_contexts}
 
     @operation
-    def translate_pe(self, pe: Integer | None = None, team: "Team | None" = None) -> int:
+    def translate_pe(self, pe: Integer | None = None, team: Team | None = None) -> int:
         """The number in `team` of this team's member `pe`; by default, of this PE in the world."""
         ours, other = as_team(self), as_team(team)
         number = ours.my_pe if pe is None else as_integer(pe, "pe")
@@ -158,25 +160,25 @@ class Team(_Wrapper[_TeamHandle]):
             raise HandleError(f"pe={show(number)} is not a member of both teams")
         return theirs
 
-    def create_ctx(self, options: Integer = 0) -> "Ctx":
+    def create_ctx(self, options: Integer = 0) -> Ctx:
         """A context in which PEs have this team's numbers."""
         return Ctx.create(options, self)
 
     @operation
     def sync(self) -> None:
-        """Wait for all members."""
+        """Complete this PE's transfers, and wait for all members. Collective."""
         as_team(self).barrier().wait()
 
 
 class Ctx(_Wrapper[_CtxHandle]):
     """A context for transfers. `Ctx()` is invalid, and `Ctx(ctx)` an alias."""
 
-    def __init__(self, ctx: "Ctx | None" = None) -> None:
+    def __init__(self, ctx: Ctx | None = None) -> None:
         super().__init__(ctx)
 
     @staticmethod
     @operation
-    def create(options: Integer = 0, team: Team | None = None) -> "Ctx":
+    def create(options: Integer = 0, team: Team | None = None) -> Ctx:
         """A context in which PEs have the team's numbers. Not collective."""
         as_integer(options, "options")
         as_team(team)
@@ -194,7 +196,7 @@ class Ctx(_Wrapper[_CtxHandle]):
 
     @operation
     def quiet(self) -> None:
-        """Complete the earlier transfers."""
+        """Block until this PE's earlier transfers are complete, those of all contexts."""
         quiet(self)
 
 
@@ -216,7 +218,7 @@ def fence(ctx: Ctx | None = None) -> None:
 
 @native("completion")
 def quiet(ctx: Ctx | None = None) -> None:
-    """Complete the earlier transfers."""
+    """Block until this PE's earlier transfers are complete, those of all contexts."""
 
 
 def is_live(ctx: Ctx) -> bool:

@@ -1,5 +1,7 @@
 """Locks among all PEs: as handles with functions, and as a class."""
 
+from __future__ import annotations
+
 from types import TracebackType
 
 import pgas
@@ -28,7 +30,7 @@ def _checked(lock: object) -> pgas.Lock:
 
 @operation
 def new_lock() -> pgas.Lock:
-    """A lock that is free. Collective."""
+    """A lock that nobody holds, for `set_lock`, `test_lock` and `clear_lock`. Collective."""
     lock = world().lock().wait()
     world().barrier().wait()
     return lock
@@ -63,7 +65,12 @@ def clear_lock(lock: pgas.Lock) -> None:
 
 
 class Lock:
-    """A lock among all PEs. Making and destroying it are collective."""
+    """A lock among all PEs. Making and destroying it are collective.
+
+    lock = shmem.Lock()
+    with lock:
+        ...
+    """
 
     def __init__(self) -> None:
         self._lock: pgas.Lock | None = new_lock()
@@ -77,14 +84,14 @@ class Lock:
             cls.__exit__ = lambda self, *_: self.release()  # type: ignore[method-assign]
 
     def destroy(self) -> None:
-        """`del_lock`, the first time."""
+        """Release the lock's memory, as `del_lock` does. Collective; a second call does nothing."""
         lock, self._lock = self._lock, None
         if lock is not None:
             del_lock(lock)
 
     @operation
     def acquire(self, blocking: bool = True) -> bool:
-        """Whether the lock has been taken."""
+        """Take the lock, and say whether it has been taken. It waits only if `blocking`."""
         if not blocking:
             return not test_lock(self._live())
         set_lock(self._live())
@@ -92,7 +99,7 @@ class Lock:
 
     @native("lock")
     def release(self) -> None:
-        """`clear_lock`."""
+        """Complete this PE's transfers, and then let the next in line have the lock."""
 
     @native("lock", operation="set_lock")
     def __enter__(self) -> None:

@@ -1,22 +1,34 @@
 """Allocating and freeing. Both are collective, and both include a barrier."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import DTypeError, ShapeError
-from .._internal import CACHE_LINE, Array, DType, Shape, as_array_spec, choose, engine, lib, show
+from .._internal import (
+    CACHE_LINE,
+    Array,
+    DType,
+    Integer,
+    Shape,
+    ShapeLike,
+    as_array_spec,
+    choose,
+    engine,
+    lib,
+    show,
+)
 from . import _blocks
-from ._arguments import Integer, as_count, as_flat, as_integer
+from ._arguments import as_count, as_flat, as_integer
 from ._blocks import Block, Bytes
 from ._errors import RuleError, UnknownError, operation
 from ._session import world
 from ._setup import pe_accessible
 
-ShapeLike: TypeAlias = Integer | Sequence[Integer]
 _ORDERS: dict[str, Any] = {"C": "C", "F": "F", "c": "C", "f": "F"}
 
 
@@ -110,7 +122,7 @@ def _block_of(mem: object) -> Block:
 
 @operation
 def free(mem: memoryview | Array) -> None:
-    """Release a block. Arrays over it keep their contents, but are no longer symmetric."""
+    """Release a block, collectively. Arrays over it keep their contents, but are not symmetric."""
     block = _block_of(mem)
     state = block.state
     if state == lib.PGAS_FREED:
@@ -121,7 +133,7 @@ def free(mem: memoryview | Array) -> None:
 
 @operation
 def del_array(a: Array) -> None:
-    """`free`, for an array."""
+    """Release a symmetric array's block, as `free` does. Collective."""
     if not isinstance(a, np.ndarray):
         raise RuleError(f"a must be an array, not {show(a)}")
     free(a)
@@ -204,7 +216,7 @@ def array(
     align: Integer | None = None,
     hints: Integer | None = None,
 ) -> Array:
-    """A symmetric copy."""
+    """A symmetric array that holds a copy of this PE's `obj`."""
     model = np.asarray(obj, dtype, order=order)
     if not model.flags.forc:
         model = model.copy("K")

@@ -1,10 +1,12 @@
 """Starting and ending, and questions about the job."""
 
+from __future__ import annotations
+
 from typing import NoReturn
 
 from .. import _rc
-from .._internal import choose, show
-from ._arguments import Integer, as_integer
+from .._internal import Integer, choose, show
+from ._arguments import as_integer
 from ._constants import MAJOR_VERSION, MINOR_VERSION, THREAD, THREAD_MULTIPLE, VENDOR_STRING
 from ._errors import HandleError, operation
 from ._session import is_in_job, session, world
@@ -58,19 +60,19 @@ def global_exit(status: Integer = 0) -> NoReturn:
 
 @operation
 def my_pe() -> int:
-    """This PE's number."""
+    """This PE's number in the job, from 0 to `n_pes() - 1`."""
     return world().my_pe
 
 
 @operation
 def n_pes() -> int:
-    """The number of PEs."""
+    """The number of PEs in the job, which `pgasrun -n` sets."""
     return world().n_pes
 
 
 @operation
 def pe_accessible(pe: Integer) -> bool:
-    """Whether the job has that PE."""
+    """Whether `pe` is the number of one of the job's PEs."""
     return as_integer(pe, "pe") in range(world().n_pes)
 
 
@@ -80,7 +82,7 @@ def info_get_version() -> tuple[int, int]:
 
 
 def info_get_name() -> str:
-    """The library's name."""
+    """The library's name and version, as in VENDOR_STRING."""
     return VENDOR_STRING
 
 

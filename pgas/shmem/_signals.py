@@ -1,10 +1,12 @@
 """Signals: words that a put changes once its data has arrived."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from .. import DTypeError
-from .._internal import ArgumentError, Array, lib, show
-from ._arguments import ANY, Integer, as_integer, as_operand, native
+from .._internal import ArgumentError, Array, Integer, lib, show
+from ._arguments import ANY, as_integer, as_operand, native
 from ._atomics import Number, atomic_fetch
 from ._constants import SIGNAL
 from ._errors import operation
@@ -37,7 +39,7 @@ def _word_of(signal: object) -> Array:
 
 @operation
 def new_signal() -> Signal:
-    """A signal that is 0. Collective."""
+    """A signal for `put_signal`: a symmetric unsigned word of 64 bits, at first 0. Collective."""
     return Signal()
 
 
@@ -49,13 +51,13 @@ def del_signal(signal: Signal) -> None:
 
 @operation
 def signal_fetch(signal: Signal) -> int:
-    """This PE's word."""
+    """The value of the signal on this PE, read atomically."""
     return int(atomic_fetch(_word_of(signal), world().my_pe))
 
 
 @operation
 def signal_wait_until(signal: Signal, cmp: Integer | str, value: Number) -> int:
-    """Wait until this PE's word meets the condition. Gives the value that met it."""
+    """Wait until `signal cmp value` holds on this PE. Gives the value that met the condition."""
     return wait_for_value(_word_of(signal), cmp, value)
 
 

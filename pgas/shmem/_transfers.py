@@ -4,8 +4,10 @@ What goes from one PE to another takes effect in the order of the calls. So a pu
 until it has arrived, but only until its source is free again.
 """
 
-from .._internal import Array, transfers_keep_order
-from ._arguments import ANY, REAL, Integer, as_pair, as_stride, cut_to, native
+from __future__ import annotations
+
+from .._internal import Array, Integer, transfers_keep_order
+from ._arguments import ANY, REAL, as_pair, as_stride, cut_to, native
 from ._blocks import locate
 from ._errors import operation
 from ._handles import Ctx, world_pe

@@ -1,5 +1,7 @@
 """Waiting for this PE's own memory to meet a condition, and testing whether it does."""
 
+from __future__ import annotations
+
 import os
 from typing import Any, TypeVar
 
@@ -7,16 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import DTypeError
-from .._internal import Array, show
-from ._arguments import (
-    COUNTED,
-    Integer,
-    as_flat,
-    as_integer,
-    as_operand,
-    first,
-    native,
-)
+from .._internal import Array, Comparison, Integer, show
+from ._arguments import COUNTED, as_flat, as_integer, as_operand, first, native
 from ._atomics import Number
 from ._blocks import as_symmetric
 from ._constants import CMP
@@ -24,7 +18,14 @@ from ._errors import RangeError, UnsupportedError, operation
 
 T = TypeVar("T")
 
-_SYMBOLS = {CMP.EQ: "==", CMP.NE: "!=", CMP.GT: ">", CMP.LE: "<=", CMP.LT: "<", CMP.GE: ">="}
+_SYMBOLS: dict[CMP, Comparison] = {
+    CMP.EQ: "==",
+    CMP.NE: "!=",
+    CMP.GT: ">",
+    CMP.LE: "<=",
+    CMP.LT: "<",
+    CMP.GE: ">=",
+}
 COMPARISONS: dict[int | str, CMP] = {
     spelling: cmp for cmp, symbol in _SYMBOLS.items() for spelling in (cmp, cmp.name, symbol)
 }

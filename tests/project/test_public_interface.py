@@ -47,8 +47,8 @@ def spelled(default):
 def describe_function(name, function, is_method=False):
     if name in PROTOCOLS:
         return name
-    if isinstance(function, types.MethodDescriptorType) and function.__doc__ is None:
-        return f"{name}(...)"  # the coroutine protocol, in C, whose signatures vary with CPython
+    if isinstance(function, types.MethodDescriptorType) and name in ("close", "send", "throw"):
+        return f"{name}(...)"  # the coroutine protocol, whose signatures are Python's to set
     parameters = list(inspect.signature(function).parameters.values())[is_method:]
     bare = [p.replace(annotation=p.empty, default=spelled(p.default)) for p in parameters]
     return f"{'async ' * inspect.iscoroutinefunction(function)}{name}{inspect.Signature(bare)}"
