@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._arguments.values import Array, Shape
-from ._binding import engine, native
+from ._binding import engine, native, numba_type
 from ._errors import DTypeError, label
 from ._runtime.allocation import Allocation
 
@@ -24,6 +24,12 @@ def _refuse(use: str) -> Callable[..., NoReturn]:
         raise label(error, use)
 
     return refuse
+
+
+def check_not_replaced(name: str, own: Array, value: object) -> None:
+    interface = value.__array_interface__ if isinstance(value, np.ndarray) else None
+    if interface != own.__array_interface__:
+        raise AttributeError(f"{name} cannot be replaced; write into it: {name}[...] = value")
 
 
 class ArrayViews(engine.ArrayBase):
@@ -54,9 +60,7 @@ class ArrayViews(engine.ArrayBase):
     @local.setter
     def local(self, value: Array) -> None:
         """Lets `a.local += 1` through, which assigns the part to itself."""
-        interface = value.__array_interface__ if isinstance(value, np.ndarray) else None
-        if interface != self.local.__array_interface__:
-            raise AttributeError("a.local cannot be replaced; write into it: a.local[...] = value")
+        check_not_replaced("a.local", self.local, value)
 
     @native()
     def peer(self, pe: int) -> Array | None:
@@ -88,3 +92,4 @@ class ArrayViews(engine.ArrayBase):
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse("arithmetic")
     __array__ = _refuse("np.asarray(a)")
     __hash__ = object.__hash__
+    _numba_type_ = property(numba_type)

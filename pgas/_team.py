@@ -15,7 +15,7 @@ from ._arguments.array_spec import ArraySpec, as_array_spec, as_copied, as_fille
 from ._arguments.values import Array, Integer, Integers, Numbers, Op, Out, ShapeLike
 from ._arguments.wording import show
 from ._array import SymmetricArray
-from ._binding import Request, collective, engine, lib, native
+from ._binding import Request, collective, engine, lib, native, numba_type
 from ._collectives.allocating import Allocating, Order
 from ._collectives.freeing import Freeing
 from ._collectives.procedure import Done, Procedure, Step, Undo, Wait, meet
@@ -50,6 +50,8 @@ class Team(engine.TeamBase):
     Every `pe` and `root` is a number in this team, and one out of range raises BoundsError. After
     `free`, calls raise FreedError.
     """
+
+    _numba_type_ = property(numba_type)
 
     def __init__(self, queue: CollectiveQueue, post: Post) -> None:
         self._queue, self._members = queue, queue.members

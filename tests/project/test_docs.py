@@ -35,11 +35,11 @@ async def test_snippet(world, name):
 
 
 def test_the_readme_shows_the_first_example():
-    assert BLOCKS["README.md-1"] in (ROOT / "examples/tickets.py").read_text()
+    assert BLOCKS["README.md-2"] in (ROOT / "examples/tickets.py").read_text()
 
 
 def test_the_reference_has_every_public_name():
-    submodules = {"bench", "shmem", "trace"}
+    submodules = {"bench", "jit", "shmem", "trace"}
     assert {name for name in vars(pgas) if name[0].isalpha()} - submodules <= set(pgas.__all__)
     names = set(pgas.__all__)
     for cls in (
