@@ -23,11 +23,14 @@ value: A number, a list or an array, which is broadcast to the selection. An arr
     must cast safely to this one's, and a number must fit it. Leave it unwritten until the
     request is complete."""
 
-SELECTION = """\
+CONTEXT = """\
+ctx: A Context to complete and order it with, in place of the team's `quiet` and `fence`."""
+
+SELECTION = f"""\
 pe: The target's number in `self.team`. It may be this PE, or an array of numbers.
 index: Any NumPy index into the target's part; by default, all of it. With an array `pe`, it
     is integers or integer arrays, and element `i` is `index[i]` on `pe[i]`.
-ctx: A Context to complete and order it with, in place of the team's `quiet` and `fence`."""
+{CONTEXT}"""
 
 FETCHED = """\
 out: An array to fill, which is then the result. Leave it alone until the request is
@@ -39,9 +42,12 @@ Each element is atomic against other atomics from every PE, and repeated targets
 a time. It takes integers of 1, 2, 4 and 8 bytes and, unless it is bitwise, float32 and
 float64. An element whose address is no multiple of its size is an AlignmentError."""
 
-TRANSFER = """\
+COMPLETION = """\
 It starts at the call, and the target takes no part. To know that it is complete, await
-its Request, or a later `quiet` or `barrier`; with `ctx`, that context's `quiet`.
+its Request, or a later `quiet` or `barrier`; with `ctx`, that context's `quiet`."""
+
+TRANSFER = f"""\
+{COMPLETION}
 
 The call raises BoundsError for a `pe` or `index` out of range, DTypeError or ShapeError for
 a value that does not fit, and FreedError after `free`; it has then written nothing.
