@@ -1,4 +1,21 @@
-"""An OpenSHMEM-style PGAS runtime for async Python."""
+"""An OpenSHMEM-style PGAS runtime for async Python.
+
+A job is several processes, called PEs, that run one program and read and write each other's
+arrays. Start this one with `pgasrun -n 4 program.py`:
+
+    import pgas
+
+    async def main(world):
+        a = await world.zeros(1, int)  # every PE has a part
+        await a.put(world.my_pe, pe=(world.my_pe + 1) % world.n_pes)
+        await world.barrier()
+        print(a.local, await world.reduce(a.local))
+
+    pgas.run(main)
+
+See `Team` for allocation, collectives and messages, and `SymmetricArray` for puts, gets, atomics
+and waits. Most calls start at once and give a `Request` to await. Errors derive from `PgasError`.
+"""
 
 from ._binding import Request  # first, since it tells if the tree is not built
 

@@ -1,12 +1,14 @@
 """The half of SymmetricArray that describes memory and makes views of it. Nothing here moves."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._arguments.values import Array, Shape
+from ._arguments.values import Array, Integer, ShapeLike
 from ._binding import engine, native, numba_type
 from ._errors import DTypeError, label
 from ._runtime.allocation import Allocation
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 def _refuse(use: str) -> Callable[..., NoReturn]:
     def refuse(*_args: object, **_kwargs: object) -> NoReturn:
+        """Raises TypeError, since there is a part on every PE. Use `a.local` for this one's."""
         error = DTypeError(
             "a symmetric array has a part on every PE. Use a.local for this PE's part, "
             "and a.put() or a.get() for another's"
@@ -63,8 +66,12 @@ class ArrayViews(engine.ArrayBase):
         check_not_replaced("a.local", self.local, value)
 
     @native()
-    def peer(self, pe: int) -> Array | None:
-        """That PE's part as an ndarray if it is on this node, else None."""
+    def peer(self, pe: Integer) -> Array | None:
+        """That PE's part as an ndarray if it is on this node, else None.
+
+        It is the memory itself, to be read and written directly. A `pe` that the team lacks raises
+        BoundsError.
+        """
 
     @native(name="indexing")
     def __getitem__(self, index: Any) -> Self:
@@ -72,11 +79,17 @@ class ArrayViews(engine.ArrayBase):
 
     @native()
     def view(self, dtype: DTypeLike) -> Self:
-        """The same bytes as another dtype."""
+        """A SymmetricArray over the same bytes, as another dtype.
+
+        As with ndarray.view, another item size changes the last axis. It is not collective.
+        """
 
     @native()
-    def reshape(self, shape: int | Shape, *more: int) -> Self:
-        """The same elements in another shape. Unlike NumPy's, it never makes a copy."""
+    def reshape(self, shape: ShapeLike, *more: Integer) -> Self:
+        """A SymmetricArray over the same elements, in another shape. One length may be -1.
+
+        Unlike NumPy's, it never makes a copy, but raises ShapeError. It is not collective.
+        """
 
     @property
     @native()

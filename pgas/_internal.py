@@ -11,7 +11,16 @@ import numpy as np
 
 from ._arguments.array_spec import as_array_spec
 from ._arguments.plain import choose
-from ._arguments.values import Array, DType, Shape
+from ._arguments.values import (
+    Array,
+    Comparison,
+    DType,
+    Integer,
+    NamedOp,
+    Shape,
+    ShapeLike,
+    SignalOp,
+)
 from ._arguments.wording import show, show_size
 from ._array import SymmetricArray
 from ._binding import Category, Function, Request, as_method, engine, lib
@@ -21,6 +30,7 @@ from ._bootstrap.transports import cards
 from ._collectives.procedure import Done, Procedure, Round
 from ._errors import ArgumentError, label, operation
 from ._lock import Lock
+from ._notes import with_notes
 from ._runtime import network
 from ._runtime.available_memory import available_memory
 from ._runtime.heap import CACHE_LINE
@@ -34,11 +44,16 @@ __all__ = [
     "ArgumentError",
     "Array",
     "Category",
+    "Comparison",
     "DType",
     "Function",
+    "Integer",
     "Memory",
+    "NamedOp",
     "NetworkReport",
     "Shape",
+    "ShapeLike",
+    "SignalOp",
     "abandon",
     "as_array_spec",
     "as_method",
@@ -61,6 +76,7 @@ __all__ = [
     "transfers_keep_order",
     "try_to_take",
     "uncaught_error",
+    "with_notes",
     "world_pe_of",
 ]
 

@@ -180,14 +180,30 @@ async def _readable(awaited: socket.socket) -> None:
 def init() -> _Entry:
     """Join the job for the length of a `with` or `async with` block, which gives the World.
 
-    Leaving waits for all PEs, and frees all arrays, teams, locks and contexts. A PE that leaves
-    by an exception waits for nobody, and the others get PeerError.
+    Leaving waits for all PEs, and frees all arrays, teams, locks and contexts. A PE that leaves by
+    an exception waits for nobody, and the others get PeerError.
+
+        async with pgas.init() as world:
+            await world.barrier()
+
+    It is for programs with a loop of their own, or none; others use `pgas.run`. It may be entered
+    again afterwards, but raises StateError if it is nested.
     """
     return _Entry()
 
 
 def run(main: Callable[[World, *Args], Awaitable[T]], *args: *Args) -> T:
-    """Join the job, run `main(world, *args)` on uvloop, leave the job, and return the result."""
+    """Join the job, run `main(world, *args)` on uvloop, leave the job, and return the result.
+
+        async def main(world):
+            print(world.my_pe, await world.reduce(1))
+
+        pgas.run(main)
+
+    Leaving waits for all PEs, and frees all arrays. Tasks that are left over are cancelled. If
+    `main` raises, so does this, and the other PEs get PeerError. Where a loop is running already,
+    it raises StateError: use `async with pgas.init()` there.
+    """
     import uvloop  # noqa: PLC0415 - programs with a loop of their own need not load it
 
     _check_can_run(main)
@@ -245,7 +261,10 @@ def _check_can_run(main: object) -> None:
 
 @operation
 def current_world() -> World:
-    """The world of the job that this process is in."""
+    """The World of the job that this process is in, for library code.
+
+    It raises StateError outside `pgas.run` and `pgas.init`, and in a forked child.
+    """
     _membership.check_not_forked()
     session = _membership.session
     if session is None or session.is_over:

@@ -1,5 +1,7 @@
 """GlobalArray: its collectives."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
@@ -15,6 +17,7 @@ from .._binding import Request, collective, lib, native
 from .._collectives.procedure import Procedure, Script, Undo, stage_of
 from .._errors import label
 from .._handles import member_addressed
+from .._notes import with_notes
 from .._runtime.allocation import Origin
 from .._runtime.heap import CACHE_LINE
 from .._team import Team
@@ -28,7 +31,15 @@ from .together import at_once, together
 
 T = TypeVar("T")
 
+_LAYOUT = """\
+- `grid` has the number of blocks along each axis, and its product is `team.n_pes`. Each -1 is
+  filled in as evenly as can be. By default only axis 0 is cut. Blocks are as np.array_split
+  cuts, and go to the members in C order.
+- `halo` is the width of a rim around each block, which `update_halo` fills.
+- `periodic` says whether the halo wraps around. Both are one value, or one for each axis."""
 
+
+@with_notes(_LAYOUT)
 class GlobalArray(Blocks):
     """One array whose blocks lie on a team's PEs. Made by `zeros`, `scatter` or `load`.
 
@@ -39,12 +50,6 @@ class GlobalArray(Blocks):
         await g[500:520, 500:520].put(100.0)
 
     Whatever makes one takes a layout:
-
-    - `grid` has the number of blocks along each axis, and its product is `team.n_pes`. Each -1 is
-      filled in as evenly as can be. By default only axis 0 is cut. Blocks are as np.array_split
-      cuts, and go to the members in C order.
-    - `halo` is the width of a rim around each block, which `update_halo` fills.
-    - `periodic` says whether the halo wraps around. Both are one value, or one for each axis.
     """
 
     __slots__ = ("__weakref__",)
@@ -61,6 +66,7 @@ class GlobalArray(Blocks):
         return _own_handle, (self._storage,)
 
     @classmethod
+    @with_notes(_LAYOUT)
     @collective
     def zeros(
         cls,
@@ -86,6 +92,7 @@ class GlobalArray(Blocks):
         return _start(team, "zeros", plan)
 
     @classmethod
+    @with_notes(_LAYOUT)
     @collective
     def scatter(
         cls,
@@ -123,6 +130,7 @@ class GlobalArray(Blocks):
         return _start(team, "scatter", plan)
 
     @classmethod
+    @with_notes(_LAYOUT)
     @collective
     def load(
         cls,
@@ -167,15 +175,16 @@ class GlobalArray(Blocks):
         into the array need a barrier before it.
         """
 
+    @with_notes(_LAYOUT)
     @collective
     def redistribute(
         self,
         *,
-        out: "GlobalArray | None" = None,
+        out: GlobalArray | None = None,
         grid: Grid = None,
         halo: Halo = 0,
         periodic: Periodic = False,
-    ) -> Request["GlobalArray"]:
+    ) -> Request[GlobalArray]:
         """Collective. The same values in a new array of that layout, or else in `out`.
 
         It begins as a barrier. Leave the block unwritten until it is complete. Halos are left to

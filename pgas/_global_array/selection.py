@@ -1,11 +1,15 @@
 """Selection: the transfers on some elements of a global array."""
 
-from collections.abc import Callable
-from typing import Any, NoReturn
+from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any, NoReturn, overload
+
+from .._arguments.values import Numbers, Out
 from .._binding import Request, engine, native
 from .._context import Context
 from .._errors import PgasError, label
+from .._notes import ATOMIC, COMPLETION, CONTEXT, FETCHED, VALUE, with_notes
 from . import errors
 
 _OPERATORS = [
@@ -55,91 +59,181 @@ class Selection(engine.SelectionBase):
     def _why_no_data(self) -> PgasError:
         return errors.holds_no_data()
 
+    @with_notes(VALUE, CONTEXT, COMPLETION)
     @native("transfer")
     def put(self, value: Any, *, ctx: Context | None = None) -> Request[None]:
         """Write `value`, broadcast to the selection."""
 
+    @overload
+    def get(self, *, out: None = None, ctx: Context | None = None) -> Request[Any]: ...
+    @overload
+    def get(self, *, out: Out, ctx: Context | None = None) -> Request[Out]: ...
+    @with_notes(CONTEXT, FETCHED, COMPLETION)
     @native("transfer")
     def get(self, *, out: Any = None, ctx: Context | None = None) -> Request[Any]:
         """Read the selection."""
 
+    @overload
+    def atomic_fetch(self, *, out: None = None, ctx: Context | None = None) -> Request[Any]: ...
+    @overload
+    def atomic_fetch(self, *, out: Out, ctx: Context | None = None) -> Request[Out]: ...
+    @with_notes(CONTEXT, FETCHED, ATOMIC, COMPLETION)
     @native("transfer")
     def atomic_fetch(self, *, out: Any = None, ctx: Context | None = None) -> Request[Any]:
         """Read each element atomically."""
 
+    @overload
+    def atomic_compare_swap(
+        self, expected: Numbers, value: Numbers, *, out: None = None, ctx: Context | None = None
+    ) -> Request[Any]: ...
+    @overload
+    def atomic_compare_swap(
+        self, expected: Numbers, value: Numbers, *, out: Out, ctx: Context | None = None
+    ) -> Request[Out]: ...
+    @with_notes(VALUE, CONTEXT, FETCHED, ATOMIC, COMPLETION)
     @native("transfer")
     def atomic_compare_swap(
-        self, expected: Any, value: Any, *, out: Any = None, ctx: Context | None = None
+        self, expected: Numbers, value: Numbers, *, out: Any = None, ctx: Context | None = None
     ) -> Request[Any]:
         """Store `value` where an element has the bits of `expected`. Gives the old values."""
 
+    @with_notes(VALUE, CONTEXT, ATOMIC, COMPLETION)
     @native("transfer")
-    def atomic_set(self, value: Any, *, ctx: Context | None = None) -> Request[None]:
+    def atomic_set(self, value: Numbers, *, ctx: Context | None = None) -> Request[None]:
         """Store `value` in each element atomically."""
 
+    @overload
+    def atomic_swap(
+        self, value: Numbers, *, out: None = None, ctx: Context | None = None
+    ) -> Request[Any]: ...
+    @overload
+    def atomic_swap(
+        self, value: Numbers, *, out: Out, ctx: Context | None = None
+    ) -> Request[Out]: ...
+    @with_notes(VALUE, CONTEXT, FETCHED, ATOMIC, COMPLETION)
     @native("transfer")
     def atomic_swap(
-        self, value: Any, *, out: Any = None, ctx: Context | None = None
+        self, value: Numbers, *, out: Any = None, ctx: Context | None = None
     ) -> Request[Any]:
         """`atomic_set`, giving the old values."""
 
+    @with_notes(VALUE, CONTEXT, ATOMIC, COMPLETION)
     @native("transfer")
-    def atomic_add(self, value: Any, *, ctx: Context | None = None) -> Request[None]:
+    def atomic_add(self, value: Numbers, *, ctx: Context | None = None) -> Request[None]:
         """Add `value` to each element. Integers wrap."""
 
+    @overload
+    def atomic_fetch_add(
+        self, value: Numbers, *, out: None = None, ctx: Context | None = None
+    ) -> Request[Any]: ...
+    @overload
+    def atomic_fetch_add(
+        self, value: Numbers, *, out: Out, ctx: Context | None = None
+    ) -> Request[Out]: ...
+    @with_notes(VALUE, CONTEXT, FETCHED, ATOMIC, COMPLETION)
     @native("transfer")
     def atomic_fetch_add(
-        self, value: Any, *, out: Any = None, ctx: Context | None = None
+        self, value: Numbers, *, out: Any = None, ctx: Context | None = None
     ) -> Request[Any]:
         """`atomic_add`, giving the old values."""
 
+    @with_notes(VALUE, CONTEXT, ATOMIC, COMPLETION)
     @native("transfer")
-    def atomic_min(self, value: Any, *, ctx: Context | None = None) -> Request[None]:
+    def atomic_min(self, value: Numbers, *, ctx: Context | None = None) -> Request[None]:
         """Lower each element to `value` if that is smaller. A NaN wins."""
 
+    @overload
+    def atomic_fetch_min(
+        self, value: Numbers, *, out: None = None, ctx: Context | None = None
+    ) -> Request[Any]: ...
+    @overload
+    def atomic_fetch_min(
+        self, value: Numbers, *, out: Out, ctx: Context | None = None
+    ) -> Request[Out]: ...
+    @with_notes(VALUE, CONTEXT, FETCHED, ATOMIC, COMPLETION)
     @native("transfer")
     def atomic_fetch_min(
-        self, value: Any, *, out: Any = None, ctx: Context | None = None
+        self, value: Numbers, *, out: Any = None, ctx: Context | None = None
     ) -> Request[Any]:
         """`atomic_min`, giving the old values."""
 
+    @with_notes(VALUE, CONTEXT, ATOMIC, COMPLETION)
     @native("transfer")
-    def atomic_max(self, value: Any, *, ctx: Context | None = None) -> Request[None]:
+    def atomic_max(self, value: Numbers, *, ctx: Context | None = None) -> Request[None]:
         """Raise each element to `value` if that is larger. A NaN wins."""
 
+    @overload
+    def atomic_fetch_max(
+        self, value: Numbers, *, out: None = None, ctx: Context | None = None
+    ) -> Request[Any]: ...
+    @overload
+    def atomic_fetch_max(
+        self, value: Numbers, *, out: Out, ctx: Context | None = None
+    ) -> Request[Out]: ...
+    @with_notes(VALUE, CONTEXT, FETCHED, ATOMIC, COMPLETION)
     @native("transfer")
     def atomic_fetch_max(
-        self, value: Any, *, out: Any = None, ctx: Context | None = None
+        self, value: Numbers, *, out: Any = None, ctx: Context | None = None
     ) -> Request[Any]:
         """`atomic_max`, giving the old values."""
 
+    @with_notes(VALUE, CONTEXT, ATOMIC, COMPLETION)
     @native("transfer")
-    def atomic_and(self, value: Any, *, ctx: Context | None = None) -> Request[None]:
+    def atomic_and(self, value: Numbers, *, ctx: Context | None = None) -> Request[None]:
         """Clear the bits of each integer that `value` lacks."""
 
+    @overload
+    def atomic_fetch_and(
+        self, value: Numbers, *, out: None = None, ctx: Context | None = None
+    ) -> Request[Any]: ...
+    @overload
+    def atomic_fetch_and(
+        self, value: Numbers, *, out: Out, ctx: Context | None = None
+    ) -> Request[Out]: ...
+    @with_notes(VALUE, CONTEXT, FETCHED, ATOMIC, COMPLETION)
     @native("transfer")
     def atomic_fetch_and(
-        self, value: Any, *, out: Any = None, ctx: Context | None = None
+        self, value: Numbers, *, out: Any = None, ctx: Context | None = None
     ) -> Request[Any]:
         """`atomic_and`, giving the old values."""
 
+    @with_notes(VALUE, CONTEXT, ATOMIC, COMPLETION)
     @native("transfer")
-    def atomic_or(self, value: Any, *, ctx: Context | None = None) -> Request[None]:
+    def atomic_or(self, value: Numbers, *, ctx: Context | None = None) -> Request[None]:
         """Set the bits of each integer that `value` has."""
 
+    @overload
+    def atomic_fetch_or(
+        self, value: Numbers, *, out: None = None, ctx: Context | None = None
+    ) -> Request[Any]: ...
+    @overload
+    def atomic_fetch_or(
+        self, value: Numbers, *, out: Out, ctx: Context | None = None
+    ) -> Request[Out]: ...
+    @with_notes(VALUE, CONTEXT, FETCHED, ATOMIC, COMPLETION)
     @native("transfer")
     def atomic_fetch_or(
-        self, value: Any, *, out: Any = None, ctx: Context | None = None
+        self, value: Numbers, *, out: Any = None, ctx: Context | None = None
     ) -> Request[Any]:
         """`atomic_or`, giving the old values."""
 
+    @with_notes(VALUE, CONTEXT, ATOMIC, COMPLETION)
     @native("transfer")
-    def atomic_xor(self, value: Any, *, ctx: Context | None = None) -> Request[None]:
+    def atomic_xor(self, value: Numbers, *, ctx: Context | None = None) -> Request[None]:
         """Flip the bits of each integer that `value` has."""
 
+    @overload
+    def atomic_fetch_xor(
+        self, value: Numbers, *, out: None = None, ctx: Context | None = None
+    ) -> Request[Any]: ...
+    @overload
+    def atomic_fetch_xor(
+        self, value: Numbers, *, out: Out, ctx: Context | None = None
+    ) -> Request[Out]: ...
+    @with_notes(VALUE, CONTEXT, FETCHED, ATOMIC, COMPLETION)
     @native("transfer")
     def atomic_fetch_xor(
-        self, value: Any, *, out: Any = None, ctx: Context | None = None
+        self, value: Numbers, *, out: Any = None, ctx: Context | None = None
     ) -> Request[Any]:
         """`atomic_xor`, giving the old values."""
 

@@ -45,9 +45,9 @@ def launch(
 ) -> list[T]:
     """Start a job, run `main(world, *args)` on every PE, and return the list of their results.
 
-    The PEs are fresh interpreters, by default one for each core. `main` and `args` reach them by
-    cloudpickle, with a copy of the globals that they use. What they print appears on `sys.stdout`
-    and `sys.stderr`.
+    The PEs are `n_pes` fresh interpreters, by default one for each core. `main` and `args` reach
+    them by cloudpickle, with a copy of the globals that they use. What they print appears on
+    `sys.stdout` and `sys.stderr`.
 
     The options mean what pgasrun's do: `host`, `hostfile`, `ppn`, `rsh`, `wdir`, `bind_to`,
     `transport`, `interface`, `virtual_nodes`, `heap_size`, `timeout`, `chaos`, `trace`,
@@ -67,7 +67,12 @@ async def launch_async(
     n_pes: int | None = None,
     **options: Unpack[Options],
 ) -> list[T]:
-    """As `launch`, while the caller's loop goes on. Cancelling it ends the job."""
+    """As `launch`, while the caller's loop goes on. Cancelling it ends the job.
+
+        results = await pgas.launch_async(main, n_pes=4)
+
+    It takes the same options, and gives the list of the PEs' results.
+    """
     from . import caller  # noqa: PLC0415 - most programs do without
 
     return await caller.launch_async(main, args, {"n_pes": n_pes, **options})

@@ -11,11 +11,14 @@ so a kernel can be debugged, and importing this module needs no Numba. A transfe
 returns once its value may be reused, and `quiet` or `barrier` completes it.
 """
 
+from __future__ import annotations
+
 from types import EllipsisType
 from typing import Any, SupportsIndex, TypeAlias
 
 from pgas import SymmetricArray, Team
 
+from .._internal import Comparison, NamedOp, SignalOp
 from ._blocking import _array, _element, _fetched, _for_later, _sent, _team, _wait
 
 __all__ = [
@@ -62,7 +65,7 @@ def put_signal(
     index: _Index,
     signal: SymmetricArray,
     signal_value: int = 1,
-    signal_op: str = "add",
+    signal_op: SignalOp = "add",
 ) -> None:
     """Put, and then "add" to or "set" the one-element `signal` on that PE."""
     request = _array(a, "put_signal").put_signal(
@@ -82,7 +85,7 @@ def get(a: SymmetricArray, pe: SupportsIndex, index: _Index = ..., out: Any = No
 
 
 def atomic_fetch(a: SymmetricArray, pe: SupportsIndex, index: _Index = ...) -> Any:
-    """Read one element atomically."""
+    """Read one element atomically, and give its value."""
     return _fetched(_element(a, index, "atomic_fetch").atomic_fetch(pe, index=index))
 
 
@@ -164,12 +167,12 @@ def atomic_fetch_xor(a: SymmetricArray, value: Any, pe: SupportsIndex, index: _I
     return _fetched(_element(a, index, "atomic_fetch_xor").atomic_fetch_xor(value, pe, index=index))
 
 
-def wait_until(a: SymmetricArray, cmp: str, value: Any, index: _Index = ...) -> Any:
+def wait_until(a: SymmetricArray, cmp: Comparison, value: Any, index: _Index = ...) -> Any:
     """Wait until `element cmp value` holds for one of this PE's elements. Gives its value."""
     return _wait(_array(a, "wait_until").wait_until(cmp, value, index=index))
 
 
-def test(a: SymmetricArray, cmp: str, value: Any, index: _Index = ...) -> bool:  # noqa: PT028
+def test(a: SymmetricArray, cmp: Comparison, value: Any, index: _Index = ...) -> bool:  # noqa: PT028
     """Whether `wait_until` would be over."""
     return _array(a, "test").test(cmp, value, index=index)
 
@@ -194,6 +197,6 @@ def sync(team: Team) -> None:
     _wait(_team(team, "sync").sync())
 
 
-def reduce(team: Team, number: Any, op: str = "sum") -> Any:
+def reduce(team: Team, number: Any, op: NamedOp = "sum") -> Any:
     """All members' numbers, combined by "sum", "prod", "min", "max", "and", "or" or "xor"."""
     return _wait(_team(team, "reduce").reduce(number, op))

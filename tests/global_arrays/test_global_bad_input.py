@@ -60,7 +60,7 @@ async def test_it_is_no_ndarray(world):
                 use(misused)
     with pytest.raises(DTypeError, match=r"await g\[index\]\.get"):
         await g[0]
-    with pytest.raises(DTypeError, match=r"a global array can travel only .*local.*get"):
+    with pytest.raises(DTypeError, match=r"a global array belongs to one PE.*local.*get"):
         pickle.dumps(g)
     with pytest.raises(DTypeError, match=r"GlobalArray\.zeros"):
         GlobalArray(world, 4)
