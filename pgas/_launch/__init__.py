@@ -1,7 +1,7 @@
 """`launch` and `launch_async`. The modules behind them are loaded by the first call.
 
 caller      the caller's side: it runs the job, and returns or raises
-pe          a PE's side
+boot, pe    a PE's program, and its side
 options     from keywords to pgasrun's command line
 relay       the job's output, on its way to the caller's streams
 packing     objects into parcels, and out again

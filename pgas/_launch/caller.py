@@ -69,6 +69,7 @@ class _Launch:
         self._name = name
         self._call = Call(main, args, os.urandom(8).hex(), sys.argv, [], {})
         try:
+            pe.check_not_loading()
             arguments = [*command_line(options), *pe.program(_path_for_pes(options))]
             packed = _packed(self._call)
         except PgasError as error:
@@ -98,7 +99,10 @@ class _Launch:
         poller = select.poll()
         for fd in self._sources:
             poller.register(fd, select.POLLIN)
+        n_cancellations = _count_cancellations()
         while (outcome := self._poll()) is None:
+            if _count_cancellations() > n_cancellations:
+                raise KeyboardInterrupt
             poller.poll(1000 * LONGEST_WAIT)
         return outcome
 
@@ -159,6 +163,12 @@ class _Launch:
         if not report and outcome.status == _BROKEN_PIPE:
             return BrokenPipeError(errno.EPIPE, "the job's output has no reader")
         return label(PeerError(report or f"the job ended with status {outcome.status}"), self._name)
+
+
+def _count_cancellations() -> int:
+    """`asyncio.run` turns Ctrl-C into one, which a task that does not await would never see."""
+    task = asyncio.current_task() if asyncio._get_running_loop() else None
+    return task.cancelling() if task else 0
 
 
 def _packed(call: Call) -> Packed:

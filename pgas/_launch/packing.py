@@ -4,14 +4,19 @@ A parcel has the number of its parts, their sizes, and the parts: a pickle, and 
 each array in it. So an array is copied once as it is packed, and not at all as a PE unpacks it.
 """
 
+import dataclasses
+import enum
 import functools
+import inspect
 import linecache
 import marshal
 import mmap
 import os
 import pickle
 import struct
+import sys
 import types
+import typing
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -28,6 +33,9 @@ from .references import Reduction
 _COUNT = struct.Struct("Q")
 _IS_HEAP_TYPE = 1 << 9  # a flag of any class that is not built in
 _CACHED_FUNCTION = type(functools.cache(len))
+_DISPATCHER_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
+_ALIAS: Any = getattr(typing, "TypeAliasType", None)  # of a `type` statement, from Python 3.12
+_NAMED_HINTS = (typing.NewType, typing.ParamSpec, typing.TypeVarTuple, _ALIAS)
 
 
 class Call(NamedTuple):
@@ -71,19 +79,41 @@ class Packed:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle, but code keeps its file's name, classes their slots, and caches travel too."""
+    """cloudpickle, but code keeps its file's name, classes all their parts, and more travels."""
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, types.CodeType):
             return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, _CACHED_FUNCTION) and _is_beyond_import(obj):
             return _cached, (obj.__wrapped__, obj.cache_parameters())
+        if _is_dispatcher(obj) and _is_beyond_import(obj):
+            return _reduce_dispatcher(obj)
+        if type(obj) in _NAMED_HINTS and not _is_in_its_module(obj):
+            return _reduce_hint(obj)
+        if obj is dataclasses.MISSING:  # a copy would count as the default of a field
+            return getattr, (dataclasses, "MISSING")
         if type(obj) is functools.cached_property:  # before Python 3.12, it has a lock
             return functools.cached_property, (obj.func,), {"attrname": obj.attrname}
         reduction = super().reducer_override(obj)
-        if reduction is not NotImplemented and isinstance(obj, type) and "__slots__" in vars(obj):
+        if reduction is NotImplemented or not isinstance(obj, type):
+            return reduction
+        if "__slots__" in vars(obj):
             _keep_slots(obj, reduction)
-        return reduction
+        return _with_members(obj, reduction) if isinstance(obj, enum.EnumType) else reduction
+
+
+def _with_members(kind: Any, reduction: Reduction) -> Reduction:
+    """cloudpickle's would have only their values, and nothing that `__init__` has given them."""
+    make, arguments, state, _, _, set_state = reduction
+    members = {name: vars(member) for name, member in kind.__members__.items()}
+    return make, arguments, (set_state, state, members), None, None, _fill_enum
+
+
+def _fill_enum(kind: Any, contents: tuple[Any, ...]) -> None:
+    set_state, state, members = contents
+    set_state(kind, state)
+    for name, attributes in members.items():
+        vars(kind[name]).update(attributes | vars(kind[name]))
 
 
 def _keep_slots(kind: type, reduction: Reduction) -> None:
@@ -101,6 +131,37 @@ def _is_beyond_import(function: Any) -> bool:
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> object:
     return functools.lru_cache(**parameters)(function)
+
+
+def _is_dispatcher(obj: object) -> bool:
+    return inspect.isfunction(obj) and obj.__code__ is _DISPATCHER_CODE
+
+
+def _reduce_dispatcher(function: Any) -> Reduction:
+    """The implementations come after it, since they may call it."""
+    registry = dict(function.registry)
+    return functools.singledispatch, (function.__wrapped__,), registry, None, None, _register
+
+
+def _register(dispatcher: Any, registry: dict[type, Callable[..., Any]]) -> None:
+    for kind, implementation in registry.items():
+        dispatcher.register(kind, implementation)
+
+
+def _is_in_its_module(hint: Any) -> bool:
+    module = None if hint.__module__ == "__main__" else sys.modules.get(hint.__module__)
+    return getattr(module, hint.__name__, None) is hint
+
+
+def _reduce_hint(hint: Any) -> Reduction:
+    """Pickle would send only its name. A function takes it along in its annotations."""
+    kind, name = type(hint), hint.__name__
+    if kind is typing.NewType:
+        names = {"__module__": hint.__module__, "__qualname__": hint.__qualname__}
+        return kind, (name, hint.__supertype__), names
+    if kind is _ALIAS:
+        return functools.partial(kind, type_params=hint.__type_params__), (name, hint.__value__)
+    return kind, (name,)
 
 
 class _CallPickler(_Pickler):

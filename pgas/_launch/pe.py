@@ -7,6 +7,7 @@ import linecache
 import os
 import re
 import sys
+import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -21,15 +22,25 @@ from .._world import World
 from . import packing, references
 from .packing import Call, Packed, ReplyPickler
 
+_loading = threading.Lock()  # held while this PE loads its call
+
 
 class Result(NamedTuple):
     value: Any
 
 
 def program(path: list[str]) -> list[str]:
-    """For pgasrun. It imports nothing before it has the path, on which the caller found pgas."""
-    code = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as pe; pe.serve(sys.argv[1])"
-    return ["--", "-c", code, _python(), *path]
+    """For pgasrun."""
+    return ["--", os.path.join(os.path.dirname(__file__), "boot.py"), _python(), *path]
+
+
+def check_not_loading() -> None:
+    """The PEs of the new job would import the same module, and so on without end."""
+    if _loading.locked():
+        raise StateError(
+            "a module that the PEs need starts a job as it is imported. Move that call into a "
+            'function, or under `if __name__ == "__main__":`'
+        )
 
 
 def _python() -> str:
@@ -59,7 +70,8 @@ class _Pe:
 
     def unpack_call(self) -> Call:
         try:
-            call: Call = packing.unpack_in_place(self._parcels, self._parcels.sealed()[CALLER])
+            with _loading:
+                call: Call = packing.unpack_in_place(self._parcels, self._parcels.sealed()[CALLER])
         except ImportError as error:
             error.msg = f"PE {self._number} cannot load main and its arguments: {error}"
             error.args = (error.msg,)

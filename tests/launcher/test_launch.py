@@ -106,6 +106,22 @@ def test_a_script_needs_no_guard_and_runs_once(tmp_path):
     assert (job.stdout, job.stderr) == (f"the script runs\n{results}\n", "")
 
 
+def test_a_module_that_launches_as_it_is_imported_does_not_do_so_without_end(tmp_path):
+    (tmp_path / "unguarded.py").write_text(textwrap.dedent("""
+        import os, pgas
+
+        async def main(world):
+            pass
+
+        depth = int(os.environ.get("DEPTH", 0))
+        assert depth < 2
+        pgas.launch(main, n_pes=1, env={"DEPTH": depth + 1})
+    """))  # fmt: skip
+    job = python("-c", "import unguarded", cwd=tmp_path)
+    assert "StateError: launch: a module that the PEs need starts a job as it is" in job.stderr
+    assert 'unguarded.py", line 9' in job.stderr.partition("Raised on PE 0")[2]
+
+
 def test_python_c_with_its_standard_input_closed():
     job = python("-c", SCRIPT, preexec_fn=lambda: os.close(0))
     assert (job.stdout, job.stderr) == ("the script runs\n[(1, [], True), (11, [], True)]\n", "")
@@ -330,6 +346,68 @@ def test_instances_of_every_kind_of_class_come_back():
 
     [back] = launch(main, make(), n_pes=1)
     assert [(type(each), each) for each in back] == [(type(each), each) for each in make()] * 2
+
+
+def test_a_scripts_type_hints_travel_with_its_functions():
+    alias = "type Ids[T] = list[T]" if sys.version_info >= (3, 12) else "Ids = list"
+    job = python("-c", PRELUDE + textwrap.dedent(f"""
+        import typing
+
+        Id = typing.NewType("Id", int)
+        P, Rest = typing.ParamSpec("P"), typing.TypeVarTuple("Rest")
+        {alias}
+
+        def helper(function: typing.Callable[P, Id], *args: P.args) -> tuple[*Rest]:
+            return function(*args)
+
+        async def main(world, ids: Ids[Id]):
+            return helper(Id, ids[0]), await world.broadcast_object(Id)
+
+        print(pgas.launch(main, [4], n_pes=1) == [(4, Id)])
+    """))  # fmt: skip
+    assert (job.stdout, job.stderr) == ("True\n", "")
+
+
+def test_a_function_with_single_dispatch_travels():
+    @functools.singledispatch
+    def size(thing):
+        return 1
+
+    @size.register
+    def _(thing: list):
+        return sum(map(size, thing))
+
+    async def main(world):
+        return size([0, [0, 0]]), await world.broadcast_object(size)
+
+    assert launch(main) == [(3, size)] * 2
+
+
+def test_the_members_of_an_enum_keep_their_attributes():
+    class Planet(enum.Enum):
+        EARTH = 6e24, 6371
+
+        def __init__(self, mass, radius):
+            self.radius = radius
+
+    assert launch(lambda world: (Planet.EARTH, Planet.EARTH.radius), n_pes=1) == [
+        (Planet.EARTH, 6371)
+    ]
+
+
+def test_a_pe_may_extend_a_dataclass_that_has_travelled():
+    @dataclasses.dataclass
+    class Point:
+        x: int
+
+    async def main(world):
+        @dataclasses.dataclass
+        class Named(Point):
+            name: str
+
+        return dataclasses.astuple(Named(1, "a"))
+
+    assert launch(main, n_pes=1) == [(1, "a")]
 
 
 @pytest.mark.parametrize("size", [3, 100_000])
@@ -558,11 +636,7 @@ def test_a_timeout_has_the_report():
         launch(lambda world: time.sleep(DEADLINE), n_pes=1, timeout=0.5)
 
 
-def test_a_stall_is_reported_while_the_job_goes_on(capsys):
-    async def main(world):
-        flag = await world.zeros((), int)
-        await flag.wait_until("==", 1)
-
+def stall_report_of(main, capsys):
     async def watching():
         job, said = asyncio.create_task(launch_async(main, env={"PGAS_STALL": "0.1"})), ""
         while "wait_until" not in said and not job.done():
@@ -572,7 +646,27 @@ def test_a_stall_is_reported_while_the_job_goes_on(capsys):
         await asyncio.wait([job])
         return said
 
-    assert "the job seems to hang" in asyncio.run(watching())
+    return asyncio.run(watching())
+
+
+def test_a_stall_is_reported_while_the_job_goes_on(capsys):
+    async def main(world):
+        flag = await world.zeros((), int)
+        await flag.wait_until("==", 1)
+
+    assert "the job seems to hang" in stall_report_of(main, capsys)
+
+
+def test_a_report_takes_no_line_of_the_pes_own_program_for_the_users(capsys):
+    async def main(world):
+        flag = await world.zeros((), int)
+        if world.my_pe == 1:
+            await flag.wait_until("==", 1)
+
+    report = stall_report_of(main, capsys)
+    assert "is in leaving the job" in report
+    assert "<string>" not in report
+    assert "boot.py" not in report
 
 
 def test_a_module_that_a_pe_lacks_is_named(monkeypatch):
@@ -632,11 +726,15 @@ BUSY = """
 """
 
 
-@pytest.mark.parametrize("call", ["pgas.launch(main, n_pes=2)", "asyncio.run(in_a_loop())"])
+@pytest.mark.parametrize(
+    "call", ["pgas.launch(main, n_pes=2)", "asyncio.run(in_a_loop())", "asyncio.run(blocking())"]
+)
 def test_ctrl_c_ends_the_job(call):
     with caller(f"""{BUSY}
     async def in_a_loop():
         await pgas.launch_async(main, n_pes=2)
+    async def blocking():
+        pgas.launch(main, n_pes=2)
     try:
         {call}
     except KeyboardInterrupt:

@@ -1,0 +1,13 @@
+"""A PE's program. It imports nothing before it has the path on which the caller found pgas.
+
+It is a file, since reports would take the code of `python -c` for the user's own.
+"""
+
+import sys
+
+if __name__ == "__main__":
+    sys.path[:] = sys.argv[2:]
+
+    from pgas._launch.pe import serve
+
+    serve(sys.argv[1])
