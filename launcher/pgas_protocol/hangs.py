@@ -12,6 +12,7 @@ from .text import name_pes
 _MOST_ACTIVITIES_SHOWN = 3  # for one PE, besides its dead tasks
 _MOST_VARIANTS_SHOWN = 4  # of one wait's values, on different PEs
 _LONGEST_CYCLE_SHOWN = 8
+_LEAVING = "leaving the job"
 
 
 class Activity(NamedTuple):
@@ -32,10 +33,12 @@ class Activity(NamedTuple):
         if fields["kind"] != "in":
             return cls(fields["kind"] + where)
         call, subject = fields["call"], _name(**fields.get("subject", {"noun": ""}))
+        if call == _LEAVING and not any(is_the_users(path) for path, _ in fields["stack"]):
+            where = ""  # the program is over, and a line of pgas would only mislead
         return cls(
             f"in {call}{where}" + " (blocking its other tasks)" * fields.get("blocks_tasks", False),
             frozenset(map(int, fields["awaited"])),
-            call if call == "leaving the job" else fields.get("meeting"),
+            call if call == _LEAVING else fields.get("meeting"),
             subject,
             _spell_out(subject, **fields["condition"]) if "condition" in fields else "",
             is_wait=True,

@@ -208,7 +208,8 @@ int64_t stream_write(pgas_mailbox_t *mailbox, correspondent_t *target, int64_t t
                    "a letter fits in a block");
     stream_end_t *end = &target->writing;
     int64_t least = tag == PGAS_TAG_MAIL ? bytes.nbytes : 1;
-    if (!stream_open(mailbox, target) || (room_at(end) < least && !add_block(mailbox, target)))
+    if (!stream_open(mailbox, target) || (room_at(end) < least && !add_block(mailbox, target)) ||
+        end->block == NULL)
         return 0;
     int64_t most = room_at(end) < BLOCK_NBYTES ? room_at(end) : BLOCK_NBYTES;
     frame_t *frame = (frame_t *)(end->block->frames + end->position);

@@ -664,7 +664,7 @@ def test_a_report_takes_no_line_of_the_pes_own_program_for_the_users(capsys):
             await flag.wait_until("==", 1)
 
     report = stall_report_of(main, capsys)
-    assert "is in leaving the job" in report
+    assert "is in leaving the job, waiting for PE 1" in report
     assert "<string>" not in report
     assert "boot.py" not in report
 

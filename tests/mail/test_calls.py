@@ -232,6 +232,7 @@ ERRORS = {
     "file": lambda: FileError("/p"),
     "key": lambda: KeyError(("a", 1)),
     "text": lambda: UnicodeDecodeError("utf-8", b"\xff", 0, 1, "bad"),
+    "syntax": lambda: SyntaxError("bad", ("f.py", 3, 1, "a b")),
     "group": lambda: ExceptionGroup("two", [OwnInitError("k", attempts=1), ValueError(2)]),
     "frozen": lambda: FrozenError(7),
     "syntax": lambda: SyntaxError("bad", ("file.py", 3, 1, "x =")),

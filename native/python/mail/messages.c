@@ -30,6 +30,7 @@ static bool set_text(tag_t *tag, char type, PyObject *text) {
 
 static bool read_tag(PyObject *given, tag_t *tag) {
     long long number = 0;
+    tag->bytes = (pgas_bytes_t){tag->room, 0};
     if (given == NULL) return set_tag(tag, 'i', &number, sizeof number);
     if (PyUnicode_Check(given)) return set_text(tag, 's', given);
     if (!PyLong_Check(given) && !PyArray_IsScalar(given, Integer))
