@@ -170,10 +170,10 @@ bool add_mask_column(selection_t *selection, PyArrayObject *mask, const array_t 
 /* ---- The list ---- */
 
 static bool refuse_shapes(const selection_t *selection, int n_columns) {
+    bool has_pes = n_columns > selection->targets.n_columns;
     PyObject *shapes = PyTuple_New(n_columns);
     for (int i = 0; shapes && i < n_columns; i++) {
-        int from = n_columns > selection->targets.n_columns ? (i + n_columns - 1) % n_columns
-                                                            : i; /* the PEs first */
+        int from = has_pes ? (i + n_columns - 1) % n_columns : i; /* the PEs first */
         PyObject *shape = shape_tuple(PyArray_NDIM(selection->columns[from]),
                                       PyArray_DIMS(selection->columns[from]));
         if (shape)
@@ -181,7 +181,7 @@ static bool refuse_shapes(const selection_t *selection, int n_columns) {
         else
             Py_CLEAR(shapes);
     }
-    return refuse("columns_do_not_broadcast", "(N)", shapes);
+    return refuse("columns_do_not_broadcast", "(Ni)", shapes, has_pes);
 }
 
 static bool find_list_shape(selection_t *selection, int n_columns) {

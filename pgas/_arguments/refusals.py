@@ -130,8 +130,9 @@ def mask_has_wrong_shape(mask: Shape, shape: Shape, axis: int) -> Exception:
     return BoundsError(f"a mask of shape {mask} does not match {shape} at axis {axis}")
 
 
-def columns_do_not_broadcast(shapes: Iterable[Shape]) -> Exception:
-    return ShapeError(f"the shapes of pe and index do not broadcast: {', '.join(map(str, shapes))}")
+def columns_do_not_broadcast(shapes: Iterable[Shape], has_pes: bool) -> Exception:
+    subject = "pe and index" if has_pes else "the index arrays"
+    return ShapeError(f"the shapes of {subject} do not broadcast: {', '.join(map(str, shapes))}")
 
 
 def target_has_bad_pe(target: int, count: int, pe: int, n_pes: int) -> Exception:
