@@ -1,7 +1,7 @@
 """Global arrays. Selections and halo updates run in native/python/global_array.
 
 Imports point down this list: array; making, files; moving, halo; blocks; selection, layout, npy,
-together; errors.
+drafts, together; errors.
 """
 
 from .array import GlobalArray

@@ -183,6 +183,7 @@ class GlobalArray(Blocks):
         """
 
         def plan(undo: Undo) -> tuple[str, Script[GlobalArray]]:
+            name = self._name()  # first, so that a FreedError is of this call and not of `local`
             wishes, own, local = read_wishes(grid, halo, periodic), self.slices(), self.local
 
             def fill(array: Blocks) -> Script[None]:
@@ -191,7 +192,7 @@ class GlobalArray(Blocks):
             if out is None:
                 layout = wishes.layout_for(self.shape, self.team.n_pes)
                 script = make(type(self), self.team, undo, self.shape, self.dtype, wishes, fill)
-                return f"{self._name()}, {layout}", script
+                return f"{name}, {layout}", script
             self._check_out(out)
             if wishes != NO_WISHES:
                 raise errors.out_with_layout()
@@ -202,7 +203,7 @@ class GlobalArray(Blocks):
                 yield from together(fill(target))
                 return out
 
-            return f"{self._name()}, out={out._name()}", fill_out()
+            return f"{name}, out={out._name()}", fill_out()
 
         return _start(self.team, "redistribute", plan, lib.PGAS_FOR_BARRIER)
 

@@ -180,9 +180,15 @@ def is_pickled(path: str, dtype: DType) -> PgasError:
     )
 
 
+def holds_a_scalar(path: str) -> PgasError:
+    return ShapeError(
+        f"{path!r} holds one value of shape (), which has no axis to cut; np.load reads it"
+    )
+
+
 def is_truncated(path: str, nbytes: int, needed: int) -> PgasError:
     return ArgumentError(f"{path!r} is truncated: it has {nbytes} bytes of {needed}")
 
 
-def has_no_npy_form(dtype: DType, cause: Exception) -> PgasError:
-    return DTypeError(f"a .npy file cannot describe dtype {dtype}: {cause}")
+def has_no_npy_form(dtype: DType, cause: object) -> PgasError:
+    return DTypeError(f"a .npy file cannot describe dtype {dtype!s:.200}: {cause}")

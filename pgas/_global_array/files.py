@@ -6,7 +6,6 @@ get or put those, as in MPI-IO's two-phase method.
 """
 
 import contextlib
-import ctypes
 import errno
 import math
 import os
@@ -17,8 +16,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from pgas_protocol.libc import libc
-
 from .._arguments.array_spec import as_array_spec
 from .._arguments.values import Array
 from .._collectives.procedure import Script, Undo
@@ -27,6 +24,7 @@ from .._runtime.heap import CACHE_LINE
 from .._team import Team
 from . import errors, npy
 from .blocks import Blocks
+from .drafts import Draft, new_token
 from .layout import Box, Wishes, chunks, shape_of, shifted
 from .making import B, make
 from .together import at_once, check_same, in_a_thread, together
@@ -37,8 +35,8 @@ _SHORTEST_RUN = 16 << 10  # bytes, that are worth a system call
 
 def as_path(path: Any) -> str:
     try:
-        text = os.fsdecode(path)
-    except TypeError:
+        text = os.fsdecode(os.fsencode(path))
+    except (TypeError, UnicodeError):
         raise errors.not_a_path(path) from None
     if "\0" in text:
         raise errors.not_a_path(path)
@@ -119,12 +117,13 @@ def _os_error(number: int) -> OSError:
 class Saving(_File):
     """The members write a draft beside the path, and the first then renames it."""
 
+    _draft: Draft
+
     def __init__(self, array: Blocks, path: str, undo: Undo) -> None:
         super().__init__(array.team, path, "write", undo)
         self._array, self._undo = array, undo
         self._text = npy.format_header(array.shape, array.dtype)
         self._header = npy.Header(array.shape, False, array.dtype, len(self._text))
-        self._draft = ""
 
     def run(self) -> Script[None]:
         team = self._array.team
@@ -132,10 +131,11 @@ class Saving(_File):
         def by_the_first(function: Callable[[], None]) -> Script[None]:
             return in_a_thread(team, function) if team.my_pe == 0 else at_once(lambda: None)
 
-        token, *_ = yield os.urandom(6).hex().encode()
-        folder, name = os.path.split(self._real_path)
-        self._draft = os.path.join(folder, f".{name[:50]}.{token.decode()}.draft")
-        self._undo.append(self._discard)  # on every member, since any may be the one to survive
+        token, *_ = yield new_token()
+        self._draft = Draft(self._real_path, token)
+        self._undo.append(
+            self._draft.discard
+        )  # on every member, since any may be the last one left
         yield from together(by_the_first(self._begin))
         yield from together(in_a_thread(team, self._write))
         yield from together(by_the_first(self._publish))
@@ -154,19 +154,11 @@ class Saving(_File):
 
     def _begin(self) -> None:
         with self._reporting():
-            mode = self._old_mode()
-            with open(self._draft, "xb") as file:
-                if mode is not None:
-                    with contextlib.suppress(OSError):  # not every file system has modes
-                        os.fchmod(file.fileno(), mode)
-                file.write(self._text)
-                # Only to write faster. Where it is missing, posix_fallocate would write zeros.
-                nbytes = ctypes.c_int64(self._header.file_nbytes)
-                libc.fallocate(file.fileno(), 0, ctypes.c_int64(0), nbytes)
+            self._draft.begin(self._text, self._header.file_nbytes, self._old_mode())
 
     def _write(self) -> None:
         array, header, buffer = self._array, self._header, _Buffer(self._header)
-        with self._reporting(errors.NOT_SHARED), open(self._draft, "r+b", buffering=0) as file:
+        with self._reporting(errors.NOT_SHARED), open(self._draft.path, "r+b", buffering=0) as file:
             for box, own in self._share(array, header):
                 chunk = buffer.stand_in(box, own)
                 if own is None:
@@ -177,11 +169,7 @@ class Saving(_File):
 
     def _publish(self) -> None:
         with self._reporting():
-            os.replace(self._draft, self._real_path)
-
-    def _discard(self) -> None:
-        with contextlib.suppress(OSError):
-            os.unlink(self._draft)
+            self._draft.publish()
 
 
 class Loading(_File):
@@ -197,6 +185,8 @@ class Loading(_File):
         team = self._team
         yield b""  # so the file is there, if a member wrote it before its own call
         header = check_same(team, repr(self._path), (yield from together(at_once(self._open))))
+        if not header.shape:
+            raise errors.holds_a_scalar(self._path)
         shape, dtype, _ = as_array_spec(header.shape, header.dtype.newbyteorder("="), CACHE_LINE)
 
         def fill(array: Blocks) -> Script[None]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+from .._arguments.array_spec import as_array_spec
 from .._arguments.values import DType, Shape
 from .._collectives.allocating import Allocating, Order, in_the_making
 from .._collectives.procedure import Done, Script, Undo, script_of
@@ -41,6 +42,7 @@ def make(
 
     def offer() -> _Offer:
         layout = wishes.layout_for(shape, team.n_pes)
+        as_array_spec(layout.padded_shape_of(0), dtype, CACHE_LINE)  # the heap passes any empty one
         plans.append(plan := Plan(layout, dtype.itemsize, members))
         return _Offer(layout, plan.inbox_nbytes, plan.inboxes)
 

@@ -14,7 +14,7 @@ from .._arguments.values import DType, Shape
 from . import errors
 from .layout import Box, shape_of
 
-_LONGEST_HEADER = 1 << 20  # np.load's own limit, which applies too, is far lower
+_LONGEST_HEADER = 1 << 20  # by default np.load stops at 10,000 bytes, or some 500 fields
 
 
 class Header(NamedTuple):
@@ -67,6 +67,8 @@ def format_header(shape: Shape, dtype: DType) -> bytes:
         npy.write_array_header_1_0(text, fields)
     except ValueError:  # it is too long
         npy.write_array_header_2_0(text, fields)
+    if text.tell() > _LONGEST_HEADER:
+        raise errors.has_no_npy_form(dtype, f"its header would be over {_LONGEST_HEADER} bytes")
     return text.getvalue()
 
 
@@ -83,6 +85,8 @@ def read_header(file: BinaryIO, path: str) -> Header:
         nbytes = len(start) + width + length
         text = file.read(min(length, _LONGEST_HEADER))
         if nbytes <= file_nbytes:
+            if length > _LONGEST_HEADER:
+                raise ValueError(f"it has {length} bytes, and the limit is {_LONGEST_HEADER}")
             header = Header(*_parse(text, version), nbytes)
     except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
         raise errors.not_npy(path, start, error) from None
@@ -99,7 +103,7 @@ def _parse(text: bytes, version: tuple[int, int]) -> tuple[Shape, bool, DType]:
     if version == (3, 0):  # NumPy has no public reader for it, and only the encoding differs
         text = text.decode().encode("latin1", "backslashreplace")
     stream = io.BytesIO(len(text).to_bytes(4, "little") + text)
-    shape, is_fortran, dtype = npy.read_array_header_2_0(stream)
+    shape, is_fortran, dtype = npy.read_array_header_2_0(stream, max_header_size=len(text))
     if dtype.shape:
         raise ValueError(f"an array's dtype cannot be {dtype}")
     return shape, is_fortran, dtype

@@ -81,6 +81,24 @@ async def test_every_version_of_the_format(world, tmp_path):
         np.testing.assert_array_equal(np.load(tmp_path / "ours"), native(model), strict=True)
 
 
+@on_pes(2)
+async def test_a_record_of_many_fields_is_loaded_as_it_was_saved(world, tmp_path):
+    model = np.arange(3 * 700, dtype="f4").view([(f"field{i}", "f4") for i in range(700)])
+    await (await pgas.GlobalArray.scatter(world, model)).save(tmp_path / "g")
+    assert np.array_equal(np.load(tmp_path / "g", max_header_size=20_000), model)
+    assert_holds(await pgas.GlobalArray.load(world, tmp_path / "g"), model)
+
+    too_long = np.zeros(2, [("x" * 2**20, "f4")])
+    g = await pgas.GlobalArray.scatter(world, too_long)
+    with pytest.raises(pgas.DTypeError, match="header would be over 1048576 bytes"):
+        await g.save(tmp_path / "g")
+    if world.my_pe == 0:
+        with open(tmp_path / "theirs", "wb") as file:
+            np.lib.format.write_array(file, too_long, (2, 0))
+    with pytest.raises(ValueError, match="the limit is 1048576"):
+        await pgas.GlobalArray.load(world, tmp_path / "theirs")
+
+
 @on_pes(3)
 async def test_a_bad_file_raises_on_every_member(world, tmp_path):
     if world.my_pe == 0:
@@ -111,7 +129,7 @@ async def test_a_bad_file_raises_on_every_member(world, tmp_path):
         "pickle": (ValueError, "is a pickle"),
         "objects.npy": (pgas.DTypeError, "pickled objects"),
         "many.npz": (ValueError, "zip archive"),
-        "scalar.npy": (pgas.ShapeError, "has none"),
+        "scalar.npy": (pgas.ShapeError, "scalar.npy' holds one value of shape"),
     }
     for name, (kind, message) in cases.items():
         with pytest.raises(kind, match=f"^PE {world.my_pe}: load: .*{message}") as caught:
@@ -154,7 +172,9 @@ async def test_save_follows_a_link_and_keeps_the_mode(world, tmp_path):
 
 
 @pytest.mark.parametrize("victim", [0, 1])
-def test_a_pe_that_is_killed_during_a_save_leaves_the_old_file(tmp_path, victim):
+def test_a_pe_that_is_killed_during_a_save_leaves_the_old_file_and_no_lasting_draft(
+    tmp_path, victim
+):
     np.save(tmp_path / "g.npy", [1, 2, 3])
     job = run_program(
         2,
@@ -169,3 +189,34 @@ def test_a_pe_that_is_killed_during_a_save_leaves_the_old_file(tmp_path, victim)
     )
     assert "SIGKILL" in job.stderr
     assert np.load(tmp_path / "g.npy").tolist() == [1, 2, 3]
+
+    (tmp_path / ".g.npy.the users own.draft").write_text("kept")
+    again = """
+        async def main(world):
+            await (await pgas.GlobalArray.scatter(world, [4])).save("g.npy")
+    """
+    assert run_program(1, again, cwd=tmp_path).returncode == 0
+    assert sorted(os.listdir(tmp_path)) == [".g.npy.the users own.draft", "g.npy"]
+
+
+@on_pes(2)
+async def test_a_save_spares_the_draft_of_one_that_is_under_way(world, tmp_path):
+    alone, path = await world.split(world.my_pe), tmp_path / "g.npy"
+    g = await pgas.GlobalArray.scatter(alone, [world.my_pe])
+    replace = os.replace
+
+    def replace_after_the_other_save(*paths):
+        world.sync().wait()
+        world.sync().wait()
+        replace(*paths)
+
+    if world.my_pe == 1:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(os, "replace", replace_after_the_other_save)
+            await g.save(path)
+        assert np.load(path).tolist() == [1]
+        assert os.listdir(tmp_path) == ["g.npy"]
+    else:
+        await world.sync()
+        await g.save(path)
+        await world.sync()

@@ -2,13 +2,14 @@
 
 import copy
 import pickle
+import re
 
 import numpy as np
 import pytest
 
 import pgas
 from global_arrays.layouts import assert_holds
-from harness import on_pes
+from harness import DEADLINE, on_pes, run_program
 from pgas import BoundsError, DTypeError, GlobalArray, MismatchError, ShapeError
 
 
@@ -23,7 +24,7 @@ async def test_bad_selections(world):
         (lambda: g[0, 0, 0], BoundsError, "too many"),
         (lambda: g[[0, 5, 6], 1], BoundsError, "at target 2 of 3, index 6 .* axis 0 of length 6"),
         (lambda: g[0, [0, 4]], BoundsError, "index 4 .* axis 1"),
-        (lambda: g[[0, 1], [0, 1, 2]], ShapeError, "do not broadcast"),
+        (lambda: g[[0, 1], [0, 1, 2]], ShapeError, "of the index arrays do not broadcast"),
         (lambda: g[[0, 1]], IndexError, "for each of the 2 axes"),
         (lambda: g[[0, 1], :], DTypeError, "for each of the 2 axes"),
         (lambda: g[np.ones((6, 4), bool)], DTypeError, "must hold integers"),
@@ -60,7 +61,7 @@ async def test_it_is_no_ndarray(world):
                 use(misused)
     with pytest.raises(DTypeError, match=r"await g\[index\]\.get"):
         await g[0]
-    with pytest.raises(DTypeError, match=r"a global array can travel only .*local.*get"):
+    with pytest.raises(DTypeError, match=r"a global array .* can travel only .*local.*get"):
         pickle.dumps(g)
     with pytest.raises(DTypeError, match=r"GlobalArray\.zeros"):
         GlobalArray(world, 4)
@@ -99,11 +100,14 @@ async def test_bad_layouts(world):
     others = [
         (lambda: GlobalArray.zeros(world, ()), ShapeError),
         (lambda: GlobalArray.zeros(world, (2**70, 2**70), halo=1), pgas.OutOfMemoryError),
+        (lambda: GlobalArray.zeros(world, (0, 5), halo=(0, 2**70)), ShapeError),
+        (lambda: GlobalArray.zeros(world, (0, 5), halo=(0, 2**61)), ShapeError),
         (lambda: GlobalArray.zeros(world, 4, object), DTypeError),
         (lambda: GlobalArray.zeros((4, 4), float), DTypeError),
         (lambda: GlobalArray.scatter(world, [1], 4), BoundsError),
         (lambda: GlobalArray.scatter(world, None), MismatchError if world.my_pe else DTypeError),
         (lambda: g.save(3), DTypeError),
+        (lambda: g.save("\ud800"), DTypeError),
         (lambda: g.redistribute(out=np.eye(4)), DTypeError),
         (lambda: g.redistribute(out=g, halo=1), ValueError),
     ]
@@ -143,3 +147,59 @@ async def test_members_that_disagree(world, tmp_path):
         assert_holds(out, np.zeros((4, 4)))
     spelled = {"grid": (2, 1), "halo": (1, 1)} if me else {"halo": 1}
     assert_holds(await GlobalArray.scatter(world, np.eye(4), **spelled), np.eye(4))
+
+
+@on_pes(2)
+async def test_each_collective_names_itself_in_a_handler_and_after_a_free(world, tmp_path):
+    g = await GlobalArray.zeros(world, 4, halo=1)
+    methods = {
+        "update_halo": g.update_halo,
+        "redistribute": g.redistribute,
+        "save": lambda: g.save(tmp_path / "g"),
+        "free": g.free,
+    }
+    makers = {
+        "zeros": lambda: GlobalArray.zeros(world, 4),
+        "scatter": lambda: GlobalArray.scatter(world, [1]),
+        "load": lambda: GlobalArray.load(world, tmp_path / "g"),
+    }
+    handler = await world.expose(lambda name: (methods | makers)[name]())
+    for name in methods | makers:
+        with pytest.raises(pgas.StateError, match=f": {name}: a remote call's handler"):
+            await handler.on(1 - world.my_pe)(name)
+    await handler.free()
+    await g.free()
+    for name, call in methods.items():
+        with pytest.raises(pgas.FreedError, match=f": {name}: this array has been freed"):
+            await call()
+
+
+def test_a_missing_await_is_a_warning(tmp_path):
+    source = """
+        async def main(world):
+            g = await pgas.GlobalArray.zeros(world, 4, halo=1)
+            g.update_halo(), g.save("g"), g.redistribute(), g[:].get()
+            pgas.GlobalArray.load(world, "g")
+            await world.barrier()
+    """
+    job = run_program(1, source, cwd=tmp_path, env={"PYTHONDEVMODE": "1"})
+    for name in ("update_halo", "save", "redistribute", "get", "load"):
+        assert f"RuntimeWarning: PE 0: {name} was never awaited" in job.stderr
+
+
+def test_it_is_no_result_of_a_launch():
+    async def main(world):
+        return {"g": await pgas.GlobalArray.zeros(world, 4)}
+
+    with pytest.raises(DTypeError, match=r"global array .*\.local.*\.get"):
+        pgas.launch(main, n_pes=1, timeout=DEADLINE)
+
+
+def test_a_kernel_that_takes_one_does_not_compile():
+    source = """
+        import numba
+        async def main(world):
+            numba.njit(lambda g: g.local[0])(await pgas.GlobalArray.zeros(world, 4))
+    """
+    job = run_program(1, source)
+    assert re.search(r"TypingError(?s:.*)pgas\.GlobalArray", job.stderr)
