@@ -4,6 +4,7 @@
  * anyway, to look for plain stores, and reads the clock here. So a PE that computes never comes by.
  */
 #include "diagnosis.h"
+#include "kernel/hooks.h"
 
 #include "../core/spin.h"
 
@@ -55,7 +56,7 @@ static PyObject *note_blocking(PyObject *Py_UNUSED(module), PyObject *const *arg
     unsigned long rings = PyLong_AsUnsignedLongMask(args[0]);
     was_woken |= rings != last_rings, last_rings = rings;
     n_moves += PyFloat_AS_DOUBLE(args[1]) == 0;
-    return none_if(stall_note_nap());
+    return none_if(stall_note_nap() && kernel_note_nap());
 }
 
 static PyObject *count_moves(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
