@@ -1,7 +1,8 @@
 """Times pgas beside its peers in alternating runs, and rewrites docs/performance.md and its plots.
 
-The peers are built in build/peers, and the figures of every run are kept in build/bench. The exit
-status is 1 if a program fails or a target is missed.
+The peers are built in build/peers, and the figures of every run are kept in build/bench. Speed
+targets are not on the page. Missed ones are printed, and the exit status is then 1, as it is if a
+program fails.
 """
 
 import argparse
@@ -26,6 +27,7 @@ from comparison import (
     sizes,
     waiters,
 )
+from comparison.figures import missed_targets
 from comparison.running import ROOT
 from comparison.section import Result, Settings
 
@@ -124,7 +126,7 @@ def main() -> int:
     if options.quick or not measured:
         return bool(failed)
     scores = page.scores_of(measured, results)
-    print(page.shortfalls(scores))
+    print(missed_targets(scores))
     return bool(failed) or any(score.is_missed for score in scores)
 
 

@@ -23,9 +23,9 @@ def _report(runs: Runs) -> Report:
         "the worst call": Score("", runs.of("pgas", "worst"), WORST_TARGET, less_is_better=True),
     }
     what = "time over NumPy's plus a plain put's"
-    rows = [[name, *score.cells()] for name, score in figures.items()]
+    rows = [[name, score.show()] for name, score in figures.items()]
     scores = [score._replace(label=f"{what}, {name}") for name, score in figures.items()]
-    return Report([table([what, "result", "target"], rows)], scores)
+    return Report([table([what, "result"], rows)], scores)
 
 
 CLIFFS = Section("cliffs", _makers, _report, rounds=3)

@@ -30,13 +30,13 @@ def _report_sweep(where: str, of_mean: float, of_worst: float | None, runs: Runs
     worst = min(filter(None, ratios.values()), key=statistics.median, default=[])
     scores = {
         "geometric mean": Score("", geometric_mean([*ratios.values()]), of_mean, is_race=True),
-        "worst case": Score("", worst, of_worst),
+        "worst case": Score("", worst, of_worst, is_race=True),
     }
-    verdicts = [[name, *score.cells()] for name, score in scores.items()]
+    verdicts = [[name, score.show()] for name, score in scores.items()]
     return Report(
         [
             table(["times as fast as mpi4py", *sizes], rows),
-            table(["all cases", "times as fast as mpi4py", "target"], verdicts),
+            table(["all cases", "times as fast as mpi4py"], verdicts),
         ],
         [score._replace(label=f"{name} of the sweep, {where}") for name, score in scores.items()],
     )

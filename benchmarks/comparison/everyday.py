@@ -61,7 +61,7 @@ def _race_with_mean(
     means = geometric_mean([score.values for score in scores])
     mean = Score(f"geometric mean of the everyday {subject}, {where}", means, of_mean)
     return Report(
-        [f"{table}\n| {' | '.join(['geometric mean', '', '', *mean.cells()])} |"], [*scores, mean]
+        [f"{table}\n| {' | '.join(['geometric mean', '', '', mean.show()])} |"], [*scores, mean]
     )
 
 

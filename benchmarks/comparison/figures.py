@@ -52,7 +52,7 @@ class Score(NamedTuple):
 
     label: str
     values: list[float]  # one for each round
-    target: float | None = None
+    target: float | None = None  # for the terminal and the exit status, never the page
     less_is_better: bool = False
     is_race: bool = False  # a ratio of pgas's time and a peer's
     unit: str = ""
@@ -70,8 +70,8 @@ class Score(NamedTuple):
     def as_speed(self) -> "Score":
         if not self.less_is_better:
             return self
-        values, target = [1 / value for value in self.values], self.target and 1 / self.target
-        return self._replace(values=values, target=target, less_is_better=False)
+        speeds = [1 / value for value in self.values]
+        return Score(self.label, speeds, is_race=self.is_race)
 
     def show(self) -> str:
         if not self.values:
@@ -80,12 +80,7 @@ class Score(NamedTuple):
         return show_number(self.median) + self.unit + spread * (len(self.values) > 1)
 
     def show_target(self) -> str:
-        if self.target is None:
-            return ""
         return f"{self.target:g}{self.unit}{' or less' * self.less_is_better}"
-
-    def cells(self) -> list[str]:
-        return [self.show(), self.show_target() + ", **missed**" * self.is_missed]
 
 
 class Report(NamedTuple):
@@ -96,3 +91,11 @@ class Report(NamedTuple):
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [headings, ["---"] * len(headings), *rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def missed_targets(scores: list[Score]) -> str:
+    """A tally of the targets, and those that were missed or not measured."""
+    judged = [score for score in scores if score.target is not None]
+    unmet = [score for score in judged if score.is_missed or not score.values]
+    lines = [f"  {score.label}: {score.show()}; target {score.show_target()}" for score in unmet]
+    return "\n".join([f"Targets met: {len(judged) - len(unmet)} of {len(judged)}.", *lines])

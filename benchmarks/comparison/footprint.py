@@ -46,14 +46,16 @@ def _report(runs: Runs) -> Report:
 
     def add(label: str, source: str, values: list[float], target: float | None, unit: str) -> None:
         scores.append(Score(label, values, target, less_is_better=True, unit=unit))
-        rows.append([label, source, *scores[-1].cells()])
+        rows.append([label, source, scores[-1].show()])
 
-    for peer, label, target in [
-        ("mpi4py hello", "a 2-PE hello, time over mpi4py's", None),
-        ("mpi4py hello with NumPy", "a 2-PE hello, time over mpi4py's with NumPy", HELLO_TARGET),
+    for peer, whose, target in [
+        ("mpi4py hello", "mpi4py's", None),
+        ("mpi4py hello with NumPy", "mpi4py's with NumPy", HELLO_TARGET),
     ]:
+        label, ratios = f"a 2-PE hello, against {whose}", runs.ratios(OURS, peer, "seconds")
+        scores.append(Score(label, ratios, target, less_is_better=True, is_race=True))
         times = (show_median(runs.of(each, "seconds"), show_seconds) for each in (OURS, peer))
-        add(label, " over ".join(times), runs.ratios(OURS, peer, "seconds"), target, "")
+        rows.append([f"a 2-PE hello, time over {whose}", " over ".join(times), scores[-1].show()])
     for layout in LAYOUTS:
         sizes = runs.of(layout, "bytes"), runs.of("NumPy alone", "bytes")
         add(
@@ -67,7 +69,7 @@ def _report(runs: Runs) -> Report:
         for call in ("wait_until", "barrier"):
             percent = [100 * share for share in runs.of(layout, call)]
             add(f"share of a core in `{call}`, {layout}", "", percent, WAITING_TARGET, "%")
-    return Report([table(["what", "from", "result", "target"], rows)], scores)
+    return Report([table(["what", "from", "result"], rows)], scores)
 
 
 FOOTPRINT = Section("footprint", _makers, _report)

@@ -73,7 +73,7 @@ def _report(runs: Runs) -> Report:
         # A symmetric array is no peer, so these are no races to win or lose.
         selections._replace(scores=[score._replace(is_race=False) for score in selections.scores]),
         race(runs, ["two PEs", "NumPy"], FILES, dict.fromkeys(FILES, 1), "global array"),
-        Report([table(["what", "result", "target"], [[label, *memory.cells()]])], [memory]),
+        Report([table(["what", "result"], [[label, memory.show()]])], [memory]),
     ]
     return Report(
         [each for report in reports for each in report.tables],

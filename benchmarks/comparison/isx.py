@@ -66,9 +66,9 @@ def _report(runs: Runs) -> Report:
                 is_race=what == "time",
             )
             amounts = [show_median(runs.of(program, key), show) for program in programs]
-            rows.append([scaling, kernels, *amounts, *score.cells()])
+            rows.append([scaling, kernels, *amounts, score.show()])
             scores.append(score)
-        headings = ["scaling", "kernels", "pgas", PLAIN, f"{what} over plain C's", "target"]
+        headings = ["scaling", "kernels", "pgas", PLAIN, f"{what} over plain C's"]
         tables.append(table(headings, rows))
     return Report(tables, scores)
 

@@ -56,21 +56,22 @@ def _makers(settings: Settings) -> Makers:
 def _report(runs: Runs) -> Report:
     rows, scores = [], []
     for case, target in TARGETS.items():
-        label = f"{CASES[case]} in a kernel, time over C OpenSHMEM's"
-        scores.append(Score(label, runs.ratios(OURS, THEIRS, case), target, less_is_better=True))
+        label = f"{CASES[case]} in a kernel, against C OpenSHMEM"
+        ratios = runs.ratios(OURS, THEIRS, case)
+        scores.append(Score(label, ratios, target, less_is_better=True, is_race=True))
         times = [show_median(runs.of(each, case), show_nanoseconds) for each in (OURS, THEIRS)]
-        rows.append([CASES[case], *times, *scores[-1].cells()])
-    tables = [table(["on one node", OURS, THEIRS, "time over C's", "target"], rows)]
+        rows.append([CASES[case], *times, scores[-1].show()])
+    tables = [table(["on one node", OURS, THEIRS, "time over C's"], rows)]
 
     added, fetched = runs.of(OVER_TCP, "add_stream"), runs.of(OVER_TCP, "fetch_add")
     label = "an atomic add in a kernel's stream over a round trip"
     scores.append(Score(label, divide(added, fetched), STREAM_TARGET, less_is_better=True))
     times = [show_median(each, show_nanoseconds) for each in (added, fetched)]
-    headings = ["over TCP", "each, in a stream", "a round trip", "ratio", "target"]
-    tables.append(table(headings, [["atomic adds", *times, *scores[-1].cells()]]))
+    headings = ["over TCP", "each, in a stream", "a round trip", "ratio"]
+    tables.append(table(headings, [["atomic adds", *times, scores[-1].show()]]))
 
-    label = "RandomAccess, times as fast as C OpenSHMEM"
-    scores.append(Score(label, runs.ratios(OUR_GUPS, THEIR_GUPS, "gups")))
+    label = "RandomAccess, against C OpenSHMEM"
+    scores.append(Score(label, runs.ratios(OUR_GUPS, THEIR_GUPS, "gups"), is_race=True))
     rates = [show_median(runs.of(each, "gups"), show_number) for each in (OUR_GUPS, THEIR_GUPS)]
     headings = ["on one node", OUR_GUPS, THEIRS, "times as fast"]
     tables.append(table(headings, [["RandomAccess, in GUPS", *rates, scores[-1].show()]]))

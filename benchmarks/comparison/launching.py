@@ -32,8 +32,8 @@ def _report(runs: Runs) -> Report:
         times = (show_median(runs.of(each, call), show_seconds) for each in (OURS, PEER))
         ratios = runs.ratios(OURS, PEER, call)
         scores.append(Score(label, ratios, TARGET, less_is_better=True, unit=""))
-        rows.append([label, " over ".join(times), *scores[-1].cells()])
-    return Report([table(["what", "from", "result", "target"], rows)], scores)
+        rows.append([label, " over ".join(times), scores[-1].show()])
+    return Report([table(["what", "from", "result"], rows)], scores)
 
 
 LAUNCH = Section("launch", _makers, _report)

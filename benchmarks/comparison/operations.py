@@ -136,7 +136,7 @@ def _report_tcp(runs: Runs) -> Report:
         label, ratios = f"{name}, time on libfabric over UCX's", runs.ratios(ofi, ucx, case)
         scores.append(Score(label, ratios, OFI_TARGETS.get(case), less_is_better=True))
         rows.append(row(runs, case, name, [ofi, ucx, "mpi4py"], scores[-1]))
-    tables.append(table(["case", ofi, ucx, "mpi4py", "libfabric over UCX", "target"], rows))
+    tables.append(table(["case", ofi, ucx, "mpi4py", "libfabric over UCX"], rows))
 
     rows = []
     for program in (ucx, ofi):
@@ -144,9 +144,9 @@ def _report_tcp(runs: Runs) -> Report:
         label = f"a put in a stream over a round trip, {program}"
         scores.append(Score(label, divide(*times), STREAM_TARGET, less_is_better=True))
         rows.append(
-            [program, *(show_median(each, show_nanoseconds) for each in times), *scores[-1].cells()]
+            [program, *(show_median(each, show_nanoseconds) for each in times), scores[-1].show()]
         )
-    headings = ["8-byte puts", "each, in a stream", "each, awaited", "ratio", "target"]
+    headings = ["8-byte puts", "each, in a stream", "each, awaited", "ratio"]
     return Report([*tables, table(headings, rows)], scores)
 
 

@@ -4,7 +4,7 @@ import re
 import textwrap
 from pathlib import Path
 
-from .figures import Runs, Score, show_number, table
+from .figures import Runs, Score, table
 from .running import ROOT
 from .section import Result, Section
 from .sizes import SIZES
@@ -27,19 +27,15 @@ def section_text(section: Section, result: Result) -> str:
     return "\n\n".join([*tables, textwrap.fill(result["conditions"], 100)])
 
 
-def shortfalls(scores: list[Score]) -> str:
-    """The targets that were missed or not measured, and the races that pgas lost."""
-    judged = [score for score in scores if score.target is not None]
-    n_met = sum(bool(score.values) and not score.is_missed for score in judged)
-    rows = []
-    for score in scores:
-        notes = ["misses its target"] * score.is_missed
-        if score.is_race and score.values and (speed := score.as_speed().median) < 1:
-            notes.append(f"takes {show_number(1 / speed)} times as long as its peer")
-        if notes or (score.target is not None and not score.values):
-            rows.append([score.label, score.show(), score.show_target(), "; ".join(notes)])
-    tally = f"Targets met: {n_met} of {len(judged)}."
-    return f"{tally}\n\n{table(['case', 'result', 'target', 'pgas'], rows)}" if rows else tally
+def losses(races: list[Score]) -> str:
+    """The races that pgas lost, the worst first."""
+    speeds = sorted((race.as_speed() for race in races), key=lambda speed: speed.median)
+    rows = [
+        [speed.label, Score("", [1 / value for value in speed.values]).show()]
+        for speed in speeds
+        if speed.median < 1
+    ]
+    return table(["where pgas is slower", "times as long as its peer"], rows) if rows else ""
 
 
 def scores_of(sections: list[Section], results: dict[str, Result]) -> list[Score]:
@@ -59,10 +55,9 @@ def write(
         plots.save(plots.by_size(Runs(runs)), folder / "sizes.svg", previews / "sizes.png")
         parts[SIZES.name] = f"![Latency and bandwidth by size](sizes.svg)\n\n{parts[SIZES.name]}"
     if known == sections:
-        scores = scores_of(sections, results)
-        races = [score for score in scores if score.is_race and score.values]
+        races = [score for score in scores_of(sections, results) if score.is_race and score.values]
         plots.save(plots.speeds(races), folder / "speeds.svg", previews / "speeds.png")
-        parts[SUMMARY] = f"![Times as fast as the peers](speeds.svg)\n\n{shortfalls(scores)}"
+        parts[SUMMARY] = f"![Times as fast as the peers](speeds.svg)\n\n{losses(races)}"
 
     page = PAGE.read_text()
     for name, text in parts.items():

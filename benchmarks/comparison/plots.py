@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from . import sizes
 from .figures import Runs, Score, show_number
 
-_FINE, _MISSED, _SLOWER = "#0072b2", "#e69f00", "#c0392b"
+_FASTER, _SLOWER = "#0072b2", "#c0392b"
 _PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:g}")
 
 # Text stays text and the ids stay put, for small files that change only with the figures.
@@ -23,10 +23,6 @@ def save(figure: Figure, svg: Path, preview: Path) -> None:
     figure.savefig(preview)
 
 
-def _colour(speed: Score) -> str:
-    return _SLOWER if speed.median < 1 else _MISSED if speed.is_missed else _FINE
-
-
 def speeds(races: list[Score]) -> Figure:
     """Bars grow from 1 on a logarithmic axis, so a loss is as plain as a win."""
     figure = Figure(figsize=(9, 1.3 + 0.2 * len(races)), layout="constrained")
@@ -34,13 +30,12 @@ def speeds(races: list[Score]) -> Figure:
     extremes = [0.5, 2.0]
     for row, speed in enumerate(race.as_speed() for race in races):
         ends = [min(speed.values), max(speed.values)]
-        axes.barh(row, speed.median - 1, left=1, height=0.7, color=_colour(speed))
+        colour = _SLOWER if speed.median < 1 else _FASTER
+        axes.barh(row, speed.median - 1, left=1, height=0.7, color=colour)
         axes.plot(ends, [row, row], color="0.2", linewidth=0.7)
-        if speed.target is not None:
-            axes.plot(speed.target, row, "D", color="black", markerfacecolor="white", markersize=4)
         beside = axes.get_yaxis_transform()
         axes.text(1.01, row, show_number(speed.median), transform=beside, va="center")
-        extremes += [*ends, speed.target or 1]
+        extremes += ends
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlim=(min(extremes) / 1.2, max(extremes) * 1.2))
     axes.set(ylim=(len(races) - 0.4, -0.6), xlabel="times as fast as mpi4py, or as the peer named")
@@ -51,10 +46,8 @@ def speeds(races: list[Score]) -> Figure:
     axes.grid(axis="x", color="0.9")
     axes.set_axisbelow(True)
     key = [
-        Patch(color=_FINE, label="faster"),
-        Patch(color=_MISSED, label="faster, but short of its target"),
+        Patch(color=_FASTER, label="faster"),
         Patch(color=_SLOWER, label="slower"),
-        Line2D([], [], color="black", marker="D", mfc="white", ms=4, ls="", label="target"),
         Line2D([], [], color="0.2", linewidth=0.7, label="range of the rounds"),
     ]
     figure.legend(handles=key, loc="outside upper center", ncols=len(key), frameon=False)

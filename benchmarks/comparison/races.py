@@ -8,7 +8,7 @@ from .figures import Report, Runs, Score, show_median, show_nanoseconds, table
 
 def row(runs: Runs, case: str, label: str, programs: list[str], score: Score) -> list[str]:
     times = [show_median(runs.of(program, case), show_nanoseconds) for program in programs]
-    return [label, *times, *score.cells()]
+    return [label, *times, score.show()]
 
 
 def geometric_mean(cases: list[list[float]]) -> list[float]:
@@ -30,5 +30,5 @@ def race(
         ratios = runs.ratios(theirs, ours, case)
         scores.append(Score(f"{label}, {where}", ratios, targets.get(case), is_race=True))
         rows.append(row(runs, case, label, programs, scores[-1]))
-    headings = ["case", *programs, f"times as fast as {theirs}", "target"]
+    headings = ["case", *programs, f"times as fast as {theirs}"]
     return Report([table(headings, rows)], scores)

@@ -49,8 +49,8 @@ def _report(runs: Runs) -> Report:
             label = f"{what} per item at ten times the {items.label}"
             scores.append(Score(label, runs.ratios(many, few, key), FLAT, less_is_better=True))
             costs = [show_median(runs.of(program, key), show) for program in (few, many)]
-            rows.append([items.label, f"{items.n_items:,}", what, *costs, *scores[-1].cells()])
-    headings = ["items", "N", "per item", "at N", "at 10 N", "ratio", "target"]
+            rows.append([items.label, f"{items.n_items:,}", what, *costs, scores[-1].show()])
+    headings = ["items", "N", "per item", "at N", "at 10 N", "ratio"]
     return Report([table(headings, rows)], scores)
 
 

@@ -38,8 +38,8 @@ def _report(runs: Runs) -> Report:
         label = f"{name}, time at ten times the parked tasks"
         scores.append(Score(label, divide(many, few), FLAT, less_is_better=True))
         costs = [show_median(each, show_nanoseconds) for each in (few, many)]
-        rows.append([name, *costs, *scores[-1].cells()])
-    headings = ["time for", f"{N_TASKS:,} parked", f"{10 * N_TASKS:,} parked", "ratio", "target"]
+        rows.append([name, *costs, scores[-1].show()])
+    headings = ["time for", f"{N_TASKS:,} parked", f"{10 * N_TASKS:,} parked", "ratio"]
     return Report([table(headings, rows)], scores)
 
 

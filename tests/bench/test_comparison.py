@@ -2,18 +2,21 @@
 
 import sys
 
+import pytest
+
 from harness import ROOT
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
 
+import compare
 import everyday
 import pgas_waiters
 import sweep
 from cliffs import calls
 from compare import SECTIONS
 from comparison import everyday as everyday_sections
-from comparison import page, waiters
-from comparison.figures import Runs, Score
+from comparison import page, plots, waiters
+from comparison.figures import Report, Runs, Score, missed_targets
 from comparison.running import NotInstalledError
 from comparison.section import Program, Section, Settings
 
@@ -24,6 +27,7 @@ def test_the_page_has_a_place_for_every_section_even_if_nothing_ran():
         part = page.section_text(section, {"conditions": "On a toaster.", "runs": {}, "failed": []})
         text = page.replace_part(text, section.name, part)
     text = page.replace_part(text, page.SUMMARY, "In short.")
+    assert "target" not in text.partition("## Method")[0].lower()
     assert text.count("On a toaster.") == len(SECTIONS)
     assert text.partition("## Method")[2] == page.PAGE.read_text().partition("## Method")[2]
 
@@ -32,8 +36,9 @@ def test_a_ratio_is_the_median_of_the_rounds_ratios():
     times = {"pgas": [100, 400, 200], "mpi4py": [90, 380, 800]}
     runs = Runs({name: [{"barrier": time} for time in each] for name, each in times.items()})
     [crowded] = (section for section in SECTIONS if section.name == "crowded")
-    [table], _ = crowded.report(runs)
-    assert "| barrier | 200 ns | 380 ns | 0.950 (0.900 to 4.00) | 1, **missed** |" in table
+    [table], [barrier, _] = crowded.report(runs)
+    assert "| barrier | 200 ns | 380 ns | 0.950 (0.900 to 4.00) |" in table.splitlines()
+    assert barrier.is_missed
 
 
 def test_the_tables_have_every_case_of_their_programs():
@@ -46,7 +51,7 @@ def test_the_geometric_mean_is_of_the_one_sided_calls_alone():
     ours = dict.fromkeys(everyday.CASES, 100)
     theirs = ours | {"lock": 100 * 2**8, "scan8": 1}
     report = everyday_sections.ONE_NODE.report(Runs({"pgas": [ours], "mpi4py": [theirs]}))
-    assert "| geometric mean |  |  | 2.00 | 2" in report.tables[0]
+    assert "| geometric mean |  |  | 2.00 |" in report.tables[0]
     assert sum(score.target is not None for score in report.scores) == len(everyday.CASES) + 2
 
 
@@ -55,10 +60,11 @@ def test_the_sweep_is_judged_by_its_mean_and_its_worst_case():
     ours = dict.fromkeys(cases, 100)
     theirs = ours | {cases[-1]: 50, cases[0]: 200 * 2 ** len(cases)}
     [section] = (section for section in SECTIONS if section.name == "sweep")
-    (grid, verdicts), _ = section.report(Runs({"pgas": [ours], "mpi4py": [theirs]}))
+    (grid, verdicts), scores = section.report(Runs({"pgas": [ours], "mpi4py": [theirs]}))
     assert len(grid.splitlines()) == 2 + len(sweep.COLLECTIVES)
     assert grid.endswith(f"| alltoallv |{' 1.00 |' * (len(sweep.SIZES) - 1)} 0.500 |")
-    assert "| geometric mean | 2.00 | 1.5 |\n| worst case | 0.500 | 0.7, **missed** |" in verdicts
+    assert verdicts.endswith("| geometric mean | 2.00 |\n| worst case | 0.500 |")
+    assert [score.is_missed for score in scores] == [False, True]
 
 
 def test_a_random_call_depends_only_on_its_seed_and_number():
@@ -67,21 +73,52 @@ def test_a_random_call_depends_only_on_its_seed_and_number():
     assert [calls.draw(1, number) for number in range(200)] != drawn
 
 
-def test_the_summary_has_the_misses_the_losses_and_what_did_not_run():
-    summary = page.shortfalls(
-        [
-            Score("won", [3], 2, is_race=True),
-            Score("missed", [0.5], 0.4, less_is_better=True, is_race=True),
-            Score("lost", [1.25], 1.5, less_is_better=True, is_race=True),
-            Score("absent", [], 1),
-        ]
-    ).splitlines()
-    assert summary[0] == "Targets met: 2 of 4."
-    assert summary[4:] == [
-        "| missed | 0.500 | 0.4 or less | misses its target |",
-        "| lost | 1.25 | 1.5 or less | takes 1.25 times as long as its peer |",
-        "| absent | not run | 1 |  |",
+RACES = [
+    Score("won", [3], 2, is_race=True),
+    Score("missed", [0.5], 0.4, less_is_better=True, is_race=True),
+    Score("lost", [1.25], 1.5, less_is_better=True, is_race=True),
+    Score("routed", [0.2, 0.25, 0.5], is_race=True),
+]
+
+
+def test_the_page_lists_the_losses_worst_first():
+    assert page.losses(RACES).splitlines()[2:] == [
+        "| routed | 4.00 (2.00 to 5.00) |",
+        "| lost | 1.25 |",
     ]
+
+
+def test_the_plot_does_not_depend_on_the_targets(tmp_path):
+    def drawn(races):
+        plots.save(plots.speeds(races), tmp_path / "plot.svg", tmp_path / "plot.png")
+        return (tmp_path / "plot.png").read_bytes()
+
+    assert drawn(RACES) == drawn([race._replace(target=None) for race in RACES])
+
+
+def test_the_terminal_has_the_misses_and_what_did_not_run():
+    assert missed_targets([*RACES, Score("absent", [], 1)]).splitlines() == [
+        "Targets met: 2 of 4.",
+        "  missed: 0.500; target 0.4 or less",
+        "  absent: not run; target 1",
+    ]
+
+
+@pytest.mark.parametrize(("speed", "status"), [(3, 0), (1, 1)])
+def test_a_missed_target_sets_the_exit_status(speed, status, tmp_path, monkeypatch, capsys):
+    section = Section(
+        "crowded",
+        lambda _: {"pgas": lambda: Program(["echo", f'{{"x": {speed}}}'])},
+        lambda runs: Report([], [Score("trial", runs.of("pgas", "x"), 2)]),
+    )
+    copy = tmp_path / page.PAGE.name
+    copy.write_text(page.PAGE.read_text())
+    monkeypatch.setattr(page, "PAGE", copy)
+    monkeypatch.setattr(compare, "ROOT", tmp_path)
+    monkeypatch.setattr(compare, "SECTIONS", [section, SECTIONS[0]])
+    monkeypatch.setattr(sys, "argv", ["compare.py", "--only", "crowded", "--rounds", "1"])
+    assert compare.main() == status
+    assert ("trial: 1.00; target 2" in capsys.readouterr().out) == bool(status)
 
 
 def test_the_others_go_on_when_a_program_fails_or_is_missing(capsys):
