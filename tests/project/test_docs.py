@@ -38,6 +38,17 @@ def test_the_readme_shows_the_first_example():
     assert BLOCKS["README.md-2"] in (ROOT / "examples/tickets.py").read_text()
 
 
+def test_the_readmes_first_program_prints_what_it_says():
+    code = BLOCKS["README.md-1"]
+    assert launch("-n", "1", "-c", code).stdout == code.rpartition("# ")[2]
+
+
+def test_the_tutorial_lists_every_example():
+    table = (ROOT / "docs/tutorial.md").read_text().partition("## Examples")[2]
+    listed = re.findall(r"`([\w.]+)/?`", "".join(re.findall(r"^\|.*?\|", table, re.M)))
+    assert sorted(listed) == sorted(path.name for path in ROOT.glob("examples/[a-z]*"))
+
+
 def test_the_reference_has_every_public_name():
     submodules = {"bench", "jit", "shmem", "trace"}
     assert {name for name in vars(pgas) if name[0].isalpha()} - submodules <= set(pgas.__all__)
