@@ -63,11 +63,22 @@ class Watch:
 def _is_stuck(survey: Survey) -> bool:
     helpers = {each.ident for each in threading.enumerate() if each.name in _HELPER_THREADS}
     # A loop whose thread is blocked does nothing, whatever it has to do.
-    loops = [loop for thread, loop in survey.loops.items() if thread not in survey.blocked]
+    loops = [loop for thread, loop in survey.loops.items() if not survey.is_blocked(thread)]
+    if survey.behind_workers and _another_thread_runs():
+        return False
     return all(
         survey.is_waiting(thread) or thread in helpers or _waits_for_threads(stack)
         for thread, stack in survey.stacks.items()
     ) and all(map(_is_idle, loops))
+
+
+def _another_thread_runs() -> bool:
+    """Only Linux knows of the workers of a `prange` that compute."""
+    for thread in set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}:
+        with open(f"/proc/self/task/{thread}/stat") as status:
+            if status.read().rpartition(") ")[2].startswith(("R", "D")):
+                return True
+    return False
 
 
 def _waits_for_threads(stack: Stack) -> bool:

@@ -61,6 +61,7 @@ def listen(address: startup.Address) -> None:
 
     signal.signal(signals.ASK, answer)
     signal.siginterrupt(signals.ASK, False)
+    engine.let_workers_answer(signals.ASK, lambda: answer(signals.ASK, sys._getframe(1)))
     # Other threads' stacks may be changing, and reading them could crash the process.
     faulthandler.register(signals.INSIST, fd, all_threads=False)
     signals.on_input(fd, signals.INSIST)
@@ -99,15 +100,25 @@ class Survey:
             for thread, stack in self.stacks.items()
             if (request := _blocks_on(stack)) is not None
         }
+        # A worker of Numba's `prange` has no frames of the program's. Its kernel's caller has.
+        self.behind_workers: set[int] = set()
+        self._callers = engine.kernel_workers()
+        for worker in self._callers.keys() & self.blocked.keys():
+            self.behind_workers.add(self._callers[worker])
+            self.stacks[worker] += self.stacks.get(self._callers[worker], [])
         loops = engine.known_loops()
         if own_loop := asyncio._get_running_loop():
             loops[own_loop] = threading.get_ident()
         self.loops = {thread: loop for loop, thread in loops.items() if loop.is_running()}
 
     def is_waiting(self, thread: int) -> bool:
-        """In `wait`, or in a loop that runs no task."""
+        """Blocked, or in a loop that runs no task."""
         loop = self.loops.get(thread)
-        return thread in self.blocked or (loop is not None and not asyncio.current_task(loop))
+        return self.is_blocked(thread) or (loop is not None and not asyncio.current_task(loop))
+
+    def is_blocked(self, thread: int) -> bool:
+        """In `wait`, or in a kernel with a worker that is."""
+        return thread in self.blocked or thread in self.behind_workers
 
     def activities(self, only_waits: bool = False) -> list[Activity]:
         waits: list[tuple[Request[Any], Stack]] = []
@@ -126,7 +137,7 @@ class Survey:
         return found + _deaths()
 
     def _blocking(self, thread: int) -> Activity:
-        loop = self.loops.get(thread)
+        loop = self.loops.get(self._callers.get(thread, thread))
         blocks_tasks = loop is not None and len(asyncio.all_tasks(loop)) > 1
         return _waiting(self.blocked[thread], self.stacks[thread]) | {"blocks_tasks": blocks_tasks}
 

@@ -16,7 +16,7 @@ from typing import Any, SupportsIndex, TypeAlias
 
 from pgas import SymmetricArray, Team
 
-from ._blocking import _array, _element, _fetched, _for_later, _sent, _team, _wait
+from ._blocking import _array, _element, _fetched, _for_later, _sent, _team
 
 __all__ = [
     "atomic_add",
@@ -78,7 +78,7 @@ def put_signal(
 
 def get(a: SymmetricArray, pe: SupportsIndex, index: _Index = ..., out: Any = None) -> Any:
     """Read the selection: a number, a new array, or `out`."""
-    return _wait(_array(a, "get").get(pe, index=index, out=out))
+    return _array(a, "get").get(pe, index=index, out=out).wait()
 
 
 def atomic_fetch(a: SymmetricArray, pe: SupportsIndex, index: _Index = ...) -> Any:
@@ -166,7 +166,7 @@ def atomic_fetch_xor(a: SymmetricArray, value: Any, pe: SupportsIndex, index: _I
 
 def wait_until(a: SymmetricArray, cmp: str, value: Any, index: _Index = ...) -> Any:
     """Wait until `element cmp value` holds for one of this PE's elements. Gives its value."""
-    return _wait(_array(a, "wait_until").wait_until(cmp, value, index=index))
+    return _array(a, "wait_until").wait_until(cmp, value, index=index).wait()
 
 
 def test(a: SymmetricArray, cmp: str, value: Any, index: _Index = ...) -> bool:  # noqa: PT028
@@ -176,7 +176,7 @@ def test(a: SymmetricArray, cmp: str, value: Any, index: _Index = ...) -> bool: 
 
 def quiet(team: Team) -> None:
     """Complete this PE's earlier transfers. It raises a failure that `prange` has dropped."""
-    _wait(_team(team, "quiet").quiet())
+    _team(team, "quiet").quiet().wait()
 
 
 def fence(team: Team) -> None:
@@ -186,14 +186,14 @@ def fence(team: Team) -> None:
 
 def barrier(team: Team) -> None:
     """`quiet`, and then wait for all members."""
-    _wait(_team(team, "barrier").barrier())
+    _team(team, "barrier").barrier().wait()
 
 
 def sync(team: Team) -> None:
     """Wait for all members. It completes no transfers."""
-    _wait(_team(team, "sync").sync())
+    _team(team, "sync").sync().wait()
 
 
 def reduce(team: Team, number: Any, op: str = "sum") -> Any:
     """All members' numbers, combined by "sum", "prod", "min", "max", "and", "or" or "xor"."""
-    return _wait(_team(team, "reduce").reduce(number, op))
+    return _team(team, "reduce").reduce(number, op).wait()

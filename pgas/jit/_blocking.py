@@ -9,7 +9,6 @@ from pgas import DTypeError, PgasError, Request, ShapeError, SymmetricArray, Tea
 
 from .._internal import engine, label, show, transfers_keep_order
 
-_wait = engine.kernel_wait
 _READ_AT_THE_CALL = (int, float, complex, np.number, list, tuple)
 
 
@@ -53,9 +52,9 @@ def _for_later(value: Any) -> Any:
 
 def _sent(request: Request[None]) -> None:
     if engine.uses_buffers(request):
-        _wait(request)
+        request.wait()
 
 
 def _fetched(request: Request[Any]) -> Any:
-    old = _wait(request)
+    old = request.wait()
     return old.item() if isinstance(old, np.ndarray) and old.size == 1 else old

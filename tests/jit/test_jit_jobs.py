@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from harness import DEADLINE, HOST, launch, options_for, program, run_program
+from harness import DEADLINE, HOST, PGASRUN, launch, options_for, program, read_until, run_program
 from probes import status_of
 
 KERNELS = """\
@@ -36,6 +36,14 @@ KERNELS = """\
         for i in numba.prange(4):
             jit.atomic_add(a, 1, 0, 1)
             jit.wait_until(a, "==", 0, index)
+
+    @numba.njit(parallel=True, nogil=True, cache=True)
+    def block_a_worker(a, value, go):
+        for i in numba.prange(2):
+            if i == 1:
+                jit.wait_until(a, "==", value, 0)
+            while i == 0 and not jit.test(go, "==", 0, 0):
+                pass
 """
 
 
@@ -161,9 +169,86 @@ def test_the_hang_report_shows_a_blocked_kernel(folder):
     line = next(i for i, text in enumerate(code.splitlines(), 1) if "[world.my_pe]" in text)
     lines, expected = status_of(2, code, [
         f"PE 0 on {HOST} is in barrier at <string>:{line}, waiting for PE 1",
-        f"PE 1 on {HOST}, which has not arrived, is in wait_until at <string>:{line}",
+        f"PE 1 on {HOST}, which has not arrived, is in wait_until at <string>:{line}, waiting for "
+        f"element 0 of the array made at <string>:{line - 3} to be == 1; it is 0",
     ])  # fmt: skip
     assert lines == expected
+
+
+def with_a_blocked_worker(folder, call, meanwhile="pass"):
+    """The program, and what a report says of it."""
+    source = f"""
+        async def main(world):
+            a, go = await world.zeros(2, int), await world.zeros(2, int)
+            kernels.block_a_worker(a, 0, go)
+            def run():
+                kernels.block_a_worker(a, 1, go)
+            {meanwhile}
+            print(flush=True)
+            {call}
+    """
+    code = "import os; os.environ['NUMBA_NUM_THREADS'] = '2'; " + program(
+        with_kernels(folder, source)
+    )
+    line = next(i for i, text in enumerate(code.splitlines(), 1) if "a, go =" in text)
+    return code, (
+        f"PE 0 on {HOST} is in wait_until at <string>:{line + 3}, waiting for element 0 of the "
+        f"1st array made at <string>:{line} to be == 1; it is 0"
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "layer"),
+    [("run()", "workqueue"), ("run()", "omp"), ("await asyncio.to_thread(run)", "omp")],
+)
+def test_the_reports_show_a_blocked_worker_of_prange(folder, monkeypatch, call, layer):
+    monkeypatch.setenv("NUMBA_THREADING_LAYER", layer)
+    code, line = with_a_blocked_worker(folder, call)
+    awaiting = f"PE 0 on {HOST} is awaiting at <string>:{len(code.splitlines()) - 2}"
+    lines, expected = status_of(1, code, [line, awaiting] if "await" in call else [line])
+    assert lines == expected
+    command = [*PGASRUN, "-n", "1", "--stall", "0.1", "-c", code]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as job:
+        report = read_until(job.stderr.fileno(), b"it is 0\n").decode()
+        job.kill()
+    assert report.splitlines()[1:] == expected[:1]
+
+
+def test_a_job_has_not_stalled_while_another_worker_computes(folder):
+    # It ends once the blocked worker has looked several times.
+    meanwhile = """go.local[0] = 1
+            from pgas._tools import stall
+            def is_stuck(survey, real=stall._is_stuck, answers=[]):
+                answers.append(real(survey))
+                if len(answers) == 4:
+                    a.local[0], go.local[0] = 1, 0
+                    print(answers)
+                return answers[-1]
+            stall._is_stuck = is_stuck"""
+    code, _ = with_a_blocked_worker(folder, "run()", meanwhile)
+    job = launch("-n", 1, "--stall", 0.1, "-c", code)
+    assert (job.stdout.strip(), job.stderr) == (str([False] * 4), "")
+
+
+def test_a_kernel_travels_with_the_function_that_is_launched():
+    code = """
+        import numba, pgas
+        from pgas import jit
+
+        @numba.njit(nogil=True)
+        def count(world, a):
+            jit.atomic_add(a, 1, 0, 0)
+            jit.barrier(world)
+            return jit.get(a, 0, 0)
+
+        async def main(world):
+            return count(world, await world.zeros(1, int))
+
+        print(pgas.launch(main, n_pes=2))
+    """
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    job = subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE, check=False)
+    assert (job.stdout, job.stderr) == ("[2, 2]\n", "")
 
 
 def test_a_trace_counts_a_kernels_traffic(folder, tmp_path):

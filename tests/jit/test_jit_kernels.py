@@ -124,6 +124,31 @@ async def test_a_blocked_kernel_leaves_the_loop_free(world):
     assert await waiting == 5 + left_of(world)
 
 
+@on_pes(2)
+async def test_a_pe_serves_calls_beside_a_kernel_whose_handlers_cannot_meet(world):
+    flag = await world.zeros(3, int)
+
+    class Service:
+        def meet(self):
+            meet(world, 1)
+
+        async def meet_in_a_thread(self):
+            await asyncio.to_thread(meet, world, 1)
+
+        def release(self):
+            flag.local[0] = 1
+
+    service = await world.expose(Service())
+    if world.my_pe == 0:
+        for call in (service.on(1).meet, service.on(1).meet_in_a_thread):
+            with pytest.raises(pgas.StateError, match="barrier: a remote call's handler"):
+                await call()
+        await service.on(1).release()
+    else:
+        assert await asyncio.to_thread(wait_for, flag, 1) == 1
+    await asyncio.to_thread(meet, world, 1)
+
+
 @numba.njit(nogil=True)
 def put_and_reuse(a, pe, row):
     jit.put(a, row, pe)
@@ -202,6 +227,22 @@ async def test_a_failure_that_was_raised_or_caught_is_not_raised_again(world):
     assert "atomic_add" in str(caught.traceback[-1])
     await world.barrier()
     assert a.local.tolist() == [1, 0, 1]
+
+
+@numba.njit
+def local_despite_a_failure(a):
+    fits(a, len(a))
+    return a.local
+
+
+@on_pes(1)
+async def test_a_caught_failure_takes_no_memory_from_under_a_returned_local(world):
+    a, other = await world.full(MIB, 7), await world.zeros(3, int)
+    local = local_despite_a_failure(a)
+    with pytest.raises(pgas.BoundsError):
+        add_at(other, 0, np.array([3]))
+    await a.free()
+    assert (local == 7).all()
 
 
 @numba.njit

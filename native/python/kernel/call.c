@@ -65,7 +65,7 @@ static PyObject *call_uncompiled(void *subject) {
 static bool pgas_kernel_call(int64_t number, const argument_t *given, int64_t n_given) {
     kernel_call_t call = {&functions[number], given, n_given, &given[n_given]};
     verdict_t verdict = needs_python() ? DECLINED : call.function->attempt(&call);
-    return verdict == DECLINED ? with_python(call_uncompiled, &call) : verdict == DONE;
+    return verdict == DECLINED ? with_python(&call, call_uncompiled, &call) : verdict == DONE;
 }
 
 /* ---- For pgas/jit/ ---- */
@@ -115,11 +115,6 @@ static PyObject *layout(PyObject *Py_UNUSED(module), PyObject *args) {
     return Py_BuildValue("OiO", array->dtype, array->ndim, is_dense ? Py_True : Py_False);
 }
 
-static PyObject *py_wait(PyObject *Py_UNUSED(module), PyObject *args) {
-    request_t *request;
-    return PyArg_ParseTuple(args, "O!", &RequestType, &request) ? kernel_wait(request) : NULL;
-}
-
 static PyObject *py_uses_buffers(PyObject *Py_UNUSED(module), PyObject *args) {
     request_t *request;
     return PyArg_ParseTuple(args, "O!", &RequestType, &request)
@@ -132,7 +127,8 @@ PyMethodDef kernel_functions[] = {
     {"kernel_functions", list_functions, METH_NOARGS, NULL},
     {"prepare_kernels", prepare, METH_VARARGS, NULL},
     {"kernel_layout", layout, METH_VARARGS, NULL},
-    {"kernel_wait", py_wait, METH_VARARGS, NULL},
+    {"kernel_workers", kernel_workers, METH_NOARGS, NULL},
+    {"let_workers_answer", let_workers_answer, METH_VARARGS, NULL},
     {"uses_buffers", py_uses_buffers, METH_VARARGS, NULL},
     {"raise_kernel_failure", raise_kernel_failure, METH_VARARGS, NULL},
     {0},

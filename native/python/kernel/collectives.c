@@ -26,7 +26,7 @@ static bool bind_number(collective_t *collective, const argument_t *given) {
 static PyObject *hand_over(void *subject) {
     const borrowed_t *borrowed = subject;
     PyObject *request = queue_take_over(&borrowed->collective, borrowed->status);
-    PyObject *result = request ? kernel_wait((request_t *)request) : NULL;
+    PyObject *result = request ? request_block((request_t *)request, INFINITY) : NULL;
     Py_XDECREF(request);
     return kernel_deliver(borrowed->call, result);
 }
@@ -36,8 +36,8 @@ static PyObject *resume(void *queue) {
     Py_RETURN_NONE;
 }
 
-static verdict_t give_back(queue_t *queue, verdict_t verdict) {
-    if (!queue_give_back(queue)) with_python(resume, queue);
+static verdict_t give_back(const kernel_call_t *call, queue_t *queue, verdict_t verdict) {
+    if (!queue_give_back(queue)) with_python(call, resume, queue);
     return verdict;
 }
 
@@ -55,13 +55,13 @@ verdict_t attempt_collective(const kernel_call_t *call) {
         return DECLINED;
     if (queue->state != PGAS_OK || queue->is_broken ||
         pgas_check_open(&queue->allocation->core) != PGAS_OK)
-        return give_back(queue, DECLINED);
+        return give_back(call, queue, DECLINED);
 
     borrowed.call = call, borrowed.status = announce_number(collective);
     if (borrowed.status == PGAS_OK) borrowed.status = pgas_round_poll(&queue->team, true);
     if (borrowed.status != PGAS_OK || !are_all_alike(collective) ||
         (kind == REDUCE && !reduce_plainly(collective, call->result->data)))
-        return with_python(hand_over, &borrowed) ? DONE : FAILED;
+        return with_python(call, hand_over, &borrowed) ? DONE : FAILED;
     pgas_round_end_call(&queue->team);
-    return give_back(queue, DONE);
+    return give_back(call, queue, DONE);
 }

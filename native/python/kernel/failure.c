@@ -1,4 +1,4 @@
-/* How an exception gets out of a kernel, and how Ctrl-C gets in.
+/* How an exception gets out of a kernel, and how signals get in.
  *
  * A failed call keeps its exception here, and the kernel raises a stand-in. Numba's attempt to make
  * an instance of that raises the real one. Where the kernel returns to Python, it goes to the
@@ -20,27 +20,31 @@ static _Thread_local struct {
 
 static uint64_t n_dropped;
 static int64_t n_leases_on_main_thread;
+static PyObject *workers; /* that are in Python, each with the thread that has called its kernel */
+
+static bool main_thread_is_in_kernel(void) {
+    return __atomic_load_n(&n_leases_on_main_thread, __ATOMIC_RELAXED) > 0;
+}
 
 /* ---- Ctrl-C. Python's own C handler only sets a flag that takes the GIL to read. ---- */
 
 static void (*next_handler)(int);
 
 static void on_interrupt(int number) {
-    if (__atomic_load_n(&n_leases_on_main_thread, __ATOMIC_RELAXED) > 0)
-        kernel_is_interrupted = true;
+    if (main_thread_is_in_kernel()) kernel_is_interrupted = true;
     next_handler(number);
 }
 
 /* Each signal.signal() undoes it. It goes only before the first handler that it has found, since
  * any later one may itself call this one. */
-static void chain_handler(void) {
+static void chain_handler(int number, void (*handler)(int), void (**next)(int)) {
     struct sigaction action;
-    if (sigaction(SIGINT, NULL, &action) < 0 || action.sa_flags & SA_SIGINFO ||
+    if (sigaction(number, NULL, &action) < 0 || action.sa_flags & SA_SIGINFO ||
         action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN ||
-        (next_handler && action.sa_handler != next_handler))
+        (*next && action.sa_handler != *next))
         return;
-    next_handler = action.sa_handler, action.sa_handler = on_interrupt;
-    sigaction(SIGINT, &action, NULL);
+    *next = action.sa_handler, action.sa_handler = handler;
+    sigaction(number, &action, NULL);
 }
 
 /* The main thread may be waiting for its workers, so they cannot wait for its verdict. */
@@ -57,16 +61,53 @@ bool heed_interrupt(void) {
     return true;
 }
 
-PyObject *kernel_wait(request_t *request) {
-    const double between_looks = 0.05; /* seconds */
-    if (!own.is_worker) return request_block(request, INFINITY);
-    for (;;) {
-        PyObject *result = request_block(request, between_looks);
-        if (result || !PyErr_ExceptionMatches(PyExc_TimeoutError)) return result;
-        PyErr_Clear();
-        if (!is_pending(request)) return request_outcome(request);
-        if (!heed_interrupt()) return NULL;
+/* ---- pgasrun's question. A main thread that waits for its workers cannot answer. ---- */
+
+static struct {
+    PyObject *answer;
+    void (*next_handler)(int);
+    _Atomic bool is_open;
+} question;
+
+static void on_question(int number) {
+    if (main_thread_is_in_kernel()) question.is_open = true;
+    question.next_handler(number);
+}
+
+PyObject *let_workers_answer(PyObject *Py_UNUSED(module), PyObject *args) {
+    int number;
+    PyObject *answer;
+    if (!PyArg_ParseTuple(args, "iO", &number, &answer)) return NULL;
+    Py_XSETREF(question.answer, Py_NewRef(answer));
+    chain_handler(number, on_question, &question.next_handler);
+    Py_RETURN_NONE;
+}
+
+bool kernel_note_nap(void) {
+    if (!own.is_worker) return true;
+    bool is_asked = atomic_exchange(&question.is_open, false);
+    return (!is_asked || discard(PyObject_CallNoArgs(question.answer))) && heed_interrupt();
+}
+
+PyObject *kernel_workers(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    return workers ? PyDict_Copy(workers) : PyDict_New();
+}
+
+static PyObject *act_as_worker(const lease_t *lease, PyObject *(*action)(void *), void *subject) {
+    if (workers == NULL && (workers = PyDict_New()) == NULL) return NULL;
+    PyObject *thread = PyLong_FromUnsignedLong(PyThread_get_thread_ident()),
+             *caller = thread ? PyLong_FromUnsignedLong(lease->thread) : NULL, *result = NULL;
+    if (caller && PyDict_SetItem(workers, thread, caller) == 0) {
+        own.is_worker = true;
+        result = action(subject);
+        own.is_worker = false;
+        PyObject *failure = result ? NULL : take_exception();
+        PyDict_DelItem(workers, thread);
+        if (failure) raise_exception(failure);
     }
+    Py_XDECREF(thread);
+    Py_XDECREF(caller);
+    return result;
 }
 
 /* ---- Exceptions ---- */
@@ -86,20 +127,20 @@ static void clear_dropped(void) {
     Py_CLEAR(own.dropped);
 }
 
-bool with_python(PyObject *(*action)(void *subject), void *subject) {
-    bool was_worker = own.is_worker;
-    own.is_worker |= PyGILState_GetThisThreadState() == NULL;
+bool with_python(const kernel_call_t *call, PyObject *(*action)(void *subject), void *subject) {
+    bool is_worker = PyGILState_GetThisThreadState() == NULL;
     PyGILState_STATE state = PyGILState_Ensure();
     clear_dropped();
-    bool has_worked = discard(action(subject));
+    bool has_worked =
+        discard(is_worker ? act_as_worker(call->given[0].data, action, subject) : action(subject));
     if (!has_worked) {
         PyObject *failure = take_exception();
         PyException_SetTraceback(failure, Py_None); /* its frames have the kernel's arrays */
         Py_XSETREF(own.failure, failure);
         own.gil_depth = gil_depth();
+        leases_settle(false); /* those of earlier kernels */
     }
     PyGILState_Release(state);
-    own.is_worker = was_worker;
     return has_worked;
 }
 
@@ -113,7 +154,10 @@ PyObject *raise_kernel_failure(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
     PyObject *failure = own.failure;
     own.failure = NULL;
     if (failure == NULL) return PyErr_Format(PyExc_RuntimeError, "no call of a kernel has failed");
-    if (gil_depth() >= own.gil_depth) record(failure);
+    if (gil_depth() >= own.gil_depth)
+        record(failure);
+    else
+        leases_settle(true);
     return raise_exception(failure);
 }
 
@@ -122,14 +166,14 @@ void failures_enter(lease_t *lease) {
     lease->n_dropped = n_dropped, lease->is_on_main_thread = is_main_thread();
     if (lease->is_on_main_thread &&
         __atomic_fetch_add(&n_leases_on_main_thread, 1, __ATOMIC_RELAXED) == 0)
-        chain_handler();
+        chain_handler(SIGINT, on_interrupt, &next_handler);
 }
 
-bool failures_leave(lease_t *lease) {
+failure_t failures_leave(lease_t *lease) {
     if (lease->is_on_main_thread &&
         __atomic_sub_fetch(&n_leases_on_main_thread, 1, __ATOMIC_RELAXED) == 0)
-        kernel_is_interrupted = false;
+        kernel_is_interrupted = question.is_open = false;
     lease->is_on_main_thread = false;
     clear_dropped();
-    return own.failure || lease->n_dropped != n_dropped;
+    return lease->n_dropped != n_dropped ? DROPPED : own.failure ? RAISED_OR_CAUGHT : NO_FAILURE;
 }

@@ -1,4 +1,4 @@
-/* What the rest of the binder lends to kernels. */
+/* What kernels and the rest of the binder lend each other. */
 #ifndef PGAS_KERNEL_HOOKS_H
 #define PGAS_KERNEL_HOOKS_H
 
@@ -11,5 +11,9 @@ extern const char *const cmp_names[];
 /* completion.c. Without the GIL: whether the scope is complete after a spin at most, with nothing
  * left for Python to deliver or to raise. */
 bool completes_in_a_spin(pgas_scope_t scope);
+
+/* failure.c. Before a blocked thread's nap: a thread of prange sees to the main thread's signals.
+ */
+bool kernel_note_nap(void);
 
 #endif

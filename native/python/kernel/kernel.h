@@ -11,17 +11,21 @@
 #include "../transfer.h"
 #include "hooks.h"
 
+#include <sys/queue.h>
+
 /* The module pgas.jit._helpers */
 extern PyObject *kernel_helpers;
 
 /* ---- lease.c: what a kernel holds for an array or a team ---- */
 
-typedef struct {
+typedef struct lease {
     PyObject ob_base;
     PyObject *subject;       /* the array or the team */
     PyObject *pin, *mapping; /* of its memory */
     uint64_t n_dropped;      /* failures, as the kernel began */
-    bool is_on_main_thread, has_lent_local;
+    unsigned long thread;    /* that has called the kernel */
+    LIST_ENTRY(lease) in_doubt;
+    bool is_on_main_thread, has_lent_local, is_in_doubt;
 } lease_t;
 
 extern PyTypeObject LeaseType;
@@ -30,6 +34,8 @@ extern PyTypeObject LeaseType;
 PyObject *pgas_kernel_lease(PyObject *subject, int64_t *facts);
 /* The kernel has returned to Python. */
 void pgas_kernel_end(lease_t *lease);
+/* This thread's kernels that have ended after a failure have raised it, or have caught it. */
+void leases_settle(bool has_raised);
 PyObject *pgas_kernel_subject(const lease_t *lease);
 /* Where this PE's part begins, or NULL if the array is closed. It needs no GIL. */
 char *pgas_kernel_local(lease_t *lease);
@@ -82,7 +88,7 @@ static inline bool is_python_type(pgas_type_t type) {
 /* With the GIL */
 PyObject *argument_object(const argument_t *argument);
 
-/* ---- failure.c: exceptions and Ctrl-C ---- */
+/* ---- failure.c: exceptions, Ctrl-C and pgasrun's question ---- */
 
 /* Ctrl-C has come while the main thread is in a kernel, where Python cannot see to it. */
 extern _Atomic bool kernel_is_interrupted;
@@ -91,21 +97,23 @@ static inline bool needs_python(void) {
     return observer || atomic_load_explicit(&kernel_is_interrupted, memory_order_relaxed);
 }
 
+typedef struct kernel_call kernel_call_t;
+
 /* Takes the GIL, and runs `action`. False if that gave NULL; the kernel then raises the failure. */
-bool with_python(PyObject *(*action)(void *subject), void *subject);
+bool with_python(const kernel_call_t *call, PyObject *(*action)(void *subject), void *subject);
 /* Within an action: raises if Ctrl-C is to end the call. */
 bool heed_interrupt(void);
-/* request_block, which Ctrl-C ends in a thread of prange too. */
-PyObject *kernel_wait(request_t *request);
-/* For leases. The second says whether an exception may have left the kernel. */
+/* For leases */
+typedef enum { NO_FAILURE, RAISED_OR_CAUGHT, DROPPED } failure_t;
 void failures_enter(lease_t *lease);
-bool failures_leave(lease_t *lease);
+failure_t failures_leave(lease_t *lease);
 PyObject *raise_kernel_failure(PyObject *module, PyObject *args);
+PyObject *kernel_workers(PyObject *module, PyObject *args);
+PyObject *let_workers_answer(PyObject *module, PyObject *args);
 
 /* ---- call.c ---- */
 
 typedef enum { DECLINED, DONE, FAILED } verdict_t;
-typedef struct kernel_call kernel_call_t;
 
 typedef struct {
     const char *name;

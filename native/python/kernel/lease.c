@@ -6,6 +6,9 @@
  */
 #include "kernel.h"
 
+/* Their kernel has had a failure, and has returned a `local` only if it has caught that. */
+static LIST_HEAD(, lease) in_doubt;
+
 static allocation_t *describe(PyObject *subject, int64_t *facts) {
     if (is_instance(subject, &TeamBaseType)) {
         allocation_t *allocation = ((team_t *)subject)->allocation;
@@ -25,6 +28,7 @@ PyObject *pgas_kernel_lease(PyObject *subject, int64_t *facts) {
     lease_t *lease = (lease_t *)LeaseType.tp_alloc(&LeaseType, 0);
     if (lease == NULL) return NULL;
     lease->subject = Py_NewRef(subject), lease->pin = Py_NewRef(allocation->pin);
+    lease->thread = PyThread_get_thread_ident();
     if ((lease->mapping = PyObject_GetAttr((PyObject *)allocation, WORD("mapping"))))
         failures_enter(lease);
     else
@@ -33,8 +37,26 @@ PyObject *pgas_kernel_lease(PyObject *subject, int64_t *facts) {
 }
 
 void pgas_kernel_end(lease_t *lease) {
-    bool has_failed = failures_leave(lease);
-    if (has_failed || !lease->has_lent_local) Py_CLEAR(lease->pin);
+    failure_t failure = failures_leave(lease);
+    if (failure == DROPPED || !lease->has_lent_local) {
+        Py_CLEAR(lease->pin);
+    } else if (failure == RAISED_OR_CAUGHT) {
+        lease->is_in_doubt = true;
+        LIST_INSERT_HEAD(&in_doubt, lease, in_doubt);
+    }
+}
+
+void leases_settle(bool has_raised) {
+    for (lease_t *lease = LIST_FIRST(&in_doubt); lease;) {
+        if (lease->thread != PyThread_get_thread_ident()) {
+            lease = LIST_NEXT(lease, in_doubt);
+            continue;
+        }
+        lease->is_in_doubt = false;
+        LIST_REMOVE(lease, in_doubt);
+        if (has_raised) Py_CLEAR(lease->pin);
+        lease = LIST_FIRST(&in_doubt); /* that may have let other threads run */
+    }
 }
 
 PyObject *pgas_kernel_subject(const lease_t *lease) { return Py_NewRef(lease->subject); }
@@ -49,6 +71,7 @@ char *pgas_kernel_local(lease_t *lease) {
 
 static void lease_dealloc(PyObject *self) {
     lease_t *lease = (lease_t *)self;
+    if (lease->is_in_doubt) LIST_REMOVE(lease, in_doubt);
     if (lease->is_on_main_thread) failures_leave(lease); /* Numba ends none that came in a list */
     Py_XDECREF(lease->pin);
     Py_XDECREF(lease->mapping);

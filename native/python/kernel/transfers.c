@@ -18,22 +18,24 @@ static PGAS_INLINE void begin_sending(sending_t *sending) {
 static PyObject *heed(void *Py_UNUSED(subject)) { return none_if(heed_interrupt()); }
 
 /* All that can stop it for good does so before the first element, or fails the job. */
-static verdict_t send_to_node(const pgas_transfer_t *core, sending_t *sending, bool more_follows) {
+static verdict_t send_to_node(const kernel_call_t *call, const pgas_transfer_t *core,
+                              sending_t *sending, bool more_follows) {
     const double between_signal_checks = 0.02; /* seconds */
     begin_sending(sending);
     sending->core.more_follows = more_follows;
     pgas_status_t status;
     while ((status = pgas_net_send(core, &sending->core)) == PGAS_PENDING) {
         pgas_net_wait_for_room(progress.node->net, sending->core.pe, between_signal_checks);
-        if (kernel_is_interrupted && !with_python(heed, NULL)) return FAILED;
+        if (kernel_is_interrupted && !with_python(call, heed, NULL)) return FAILED;
     }
     return status == PGAS_OK ? DONE : DECLINED;
 }
 
 /* The network has copied its value on return, and `quiet` finds it there. */
-static verdict_t send_and_forget(const pgas_transfer_t *core, bool more_follows) {
+static verdict_t send_and_forget(const kernel_call_t *call, const pgas_transfer_t *core,
+                                 bool more_follows) {
     sending_t sending;
-    return transfer_nbytes(core) < LARGE_NBYTES ? send_to_node(core, &sending, more_follows)
+    return transfer_nbytes(core) < LARGE_NBYTES ? send_to_node(call, core, &sending, more_follows)
                                                 : DECLINED;
 }
 
@@ -61,7 +63,7 @@ static PyObject *await_answer(void *subject) {
     request->kept[0] = Py_XNewRef(capsule);
     in_flight_add(request);
     PyObject *result = !capsule           ? NULL
-                       : fetch->is_wanted ? kernel_wait(request)
+                       : fetch->is_wanted ? request_block(request, INFINITY)
                                           : Py_NewRef(Py_None);
     if (result && fetch->is_wanted) memcpy(fetch->result, fetch->landing, fetch->nbytes);
     Py_XDECREF(capsule);
@@ -82,12 +84,12 @@ static verdict_t fetch_from_node(const kernel_call_t *call, pgas_transfer_t *cor
     if (nbytes >= LARGE_NBYTES || !has_dense_result(core) ||
         (core->result = fetch.landing = malloc(fetch.nbytes)) == NULL)
         return DECLINED;
-    verdict_t verdict = send_to_node(core, &fetch.sending, false);
+    verdict_t verdict = send_to_node(call, core, &fetch.sending, false);
     pgas_sequences_t *sequences = &fetch.sending.sequences;
     fetch.is_wanted = verdict == DONE;
     if (fetch.is_wanted ? pgas_net_poll(progress.node->net, sequences, true) != PGAS_OK
                         : !pgas_net_has_finished(progress.node->net, sequences))
-        return with_python(await_answer, &fetch) ? verdict : FAILED;
+        return with_python(call, await_answer, &fetch) ? verdict : FAILED;
     if (fetch.is_wanted) memcpy(fetch.result, fetch.landing, fetch.nbytes);
     free(fetch.landing);
     return verdict;
@@ -237,7 +239,7 @@ static bool bind(bound_t *bound, const kernel_call_t *call) {
 
 static verdict_t start(const kernel_call_t *call, pgas_transfer_t *core, bool more_follows) {
     if (pgas_transfer_run(core) == PGAS_OK) return DONE;
-    return core->result ? fetch_from_node(call, core) : send_and_forget(core, more_follows);
+    return core->result ? fetch_from_node(call, core) : send_and_forget(call, core, more_follows);
 }
 
 verdict_t attempt_transfer(const kernel_call_t *call) {
