@@ -97,7 +97,7 @@ static PGAS_OUT_OF_LINE PyObject *refuse_call(queue_t *queue, const call_t *call
 
 static PyObject *start(call_t *call) {
     queue_t *queue = (queue_t *)((team_t *)call->given[0])->queue;
-    if (!check_takes_calls(queue) || (progress.is_serving && !check_not_in_handler())) return NULL;
+    if ((progress.is_serving && !check_not_in_handler()) || !check_takes_calls(queue)) return NULL;
     collective_t *collective = bind(queue, call->method->spec->variant, call->given + 1);
     if (collective == NULL) return refuse_call(queue, call);
     /* It is checked again, since binding may have let other threads run. */
