@@ -44,6 +44,7 @@ struct pgas_mailbox {
     pgas_letter_t *from_network;
 
     const int32_t *neighbours; /* the PE of each part */
+    correspondent_t *latest;   /* whose stream was read last */
     mapping_t outbox;
     int64_t n_blocks_used, first_free_block;
 };

@@ -21,20 +21,27 @@ enum {
 typedef struct {
     _Atomic int64_t outbox;
     _Atomic pgas_presence_t presence;
-    /* A bit for each sender, which sets it after writing. The owner clears it before reading. */
+    /* A bit for each sender, which sets it after writing. The owner clears it before reading.
+     * But it watches the latest sender's stream itself, and so spares both of them this line. */
     alignas(PGAS_CACHE_LINE) _Atomic uint64_t news[];
 } inbox_t;
 
 typedef struct block {
-    _Atomic int64_t filled;
-    _Atomic int64_t next; /* its offset in the file; once that is set, `filled` is final */
-    int64_t next_free;    /* a block's number in its outbox, or 0 */
+    int64_t next_free; /* a block's number in its outbox, or 0 */
     alignas(PGAS_CACHE_LINE) char frames[];
 } block_t;
 
+/* Its length is written last, and is 0 until then. So a reader watches only one cache line. */
 typedef struct {
-    int64_t tag, nbytes;
+    _Atomic int64_t nbytes;
+    int64_t tag; /* with END_OF_BLOCK, the offset of the next block in the file */
 } frame_t;
+
+enum { END_OF_BLOCK = -1 };
+
+static frame_t *frame_at(const stream_end_t *end) {
+    return (frame_t *)(end->block->frames + end->position);
+}
 
 static int64_t padded(int64_t nbytes) { return (nbytes + 15) & ~INT64_C(15); }
 
@@ -72,11 +79,22 @@ static void announce(const pgas_mailbox_t *mailbox, int64_t part) {
     pgas_bell_ring(allocation->node, allocation->node_pes[part], allocation->topic);
 }
 
+static uint64_t news_in(const pgas_mailbox_t *mailbox, int64_t word) {
+    int64_t latest = mailbox->latest ? mailbox->latest->part : -1;
+    uint64_t watched = latest >= 0 && latest / 64 == word ? UINT64_C(1) << latest % 64 : 0;
+    return atomic_load(&inbox_of(mailbox, own_part(mailbox))->news[word]) & ~watched;
+}
+
+static bool latest_has_news(const pgas_mailbox_t *mailbox) {
+    const correspondent_t *latest = mailbox->latest;
+    return latest && (atomic_load(&frame_at(&latest->reading)->nbytes) ||
+                      atomic_load(&inbox_of(mailbox, latest->part)->presence) != latest->presence);
+}
+
 bool streams_have_news(const pgas_mailbox_t *mailbox) {
-    inbox_t *inbox = inbox_of(mailbox, own_part(mailbox));
-    for (int64_t i = 0; i < n_words(mailbox->allocation->n_parts); i++)
-        if (atomic_load(&inbox->news[i])) return true;
-    return false;
+    for (int64_t word = 0; word < n_words(mailbox->allocation->n_parts); word++)
+        if (news_in(mailbox, word)) return true;
+    return latest_has_news(mailbox);
 }
 
 void streams_leave(pgas_mailbox_t *mailbox) {
@@ -155,8 +173,7 @@ static block_t *take_free_block(pgas_mailbox_t *mailbox) {
     if (mailbox->first_free_block) {
         block_t *block = block_at(outbox, mailbox->first_free_block);
         mailbox->first_free_block = block->next_free;
-        atomic_store_explicit(&block->filled, 0, memory_order_relaxed);
-        atomic_store_explicit(&block->next, 0, memory_order_relaxed);
+        atomic_store_explicit(&((frame_t *)block->frames)->nbytes, 0, memory_order_relaxed);
         return block;
     }
     bool has_fresh = mailbox->n_blocks_used < n_blocks(mailbox) &&
@@ -177,7 +194,8 @@ static bool add_block(pgas_mailbox_t *mailbox, correspondent_t *target) {
         next.block = (block_t *)next.overflow.address, offset = next.overflow.offset;
     }
     if (end->block) {
-        atomic_store(&end->block->next, offset);
+        frame_at(end)->tag = offset;
+        atomic_store(&frame_at(end)->nbytes, END_OF_BLOCK);
     } else {
         pgas_heap_pin(mailbox->outbox.address, mailbox->outbox.nbytes);
         atomic_store(start_of_stream(mailbox, own_part(mailbox), target->part), (uint64_t)offset);
@@ -195,16 +213,17 @@ bool stream_open(pgas_mailbox_t *mailbox, correspondent_t *target) {
     return target->writing.block || add_block(mailbox, target);
 }
 
-/* For the data of one more frame. An overflow block ends with its pins. */
+/* For the data of one more frame, with room to end the block. An overflow block ends with its pins.
+ */
 static int64_t room_at(const stream_end_t *end) {
     int64_t nbytes = end->overflow.address ? OVERFLOW_NBYTES - PGAS_CACHE_LINE : BLOCK_NBYTES;
-    return nbytes - (int64_t)(sizeof(block_t) + sizeof(frame_t)) - end->position;
+    return nbytes - (int64_t)(sizeof(block_t) + 2 * sizeof(frame_t)) - end->position;
 }
 
 int64_t stream_write(pgas_mailbox_t *mailbox, correspondent_t *target, int64_t tag,
                      pgas_bytes_t bytes) {
     _Static_assert(sizeof(pgas_heading_t) + PGAS_LONGEST_LABEL + PGAS_LONGEST_BODY <=
-                       BLOCK_NBYTES - sizeof(block_t) - sizeof(frame_t),
+                       BLOCK_NBYTES - sizeof(block_t) - 2 * sizeof(frame_t),
                    "a letter fits in a block");
     stream_end_t *end = &target->writing;
     int64_t least = tag == PGAS_TAG_MAIL ? bytes.nbytes : 1;
@@ -212,12 +231,13 @@ int64_t stream_write(pgas_mailbox_t *mailbox, correspondent_t *target, int64_t t
         end->block == NULL)
         return 0;
     int64_t most = room_at(end) < BLOCK_NBYTES ? room_at(end) : BLOCK_NBYTES;
-    frame_t *frame = (frame_t *)(end->block->frames + end->position);
+    frame_t *frame = frame_at(end);
     int64_t nbytes = bytes.nbytes < most ? bytes.nbytes : most;
-    *frame = (frame_t){tag, nbytes};
-    memcpy(frame + 1, bytes.data, (size_t)nbytes);
     end->position += (int64_t)sizeof *frame + padded(nbytes);
-    atomic_store(&end->block->filled, end->position);
+    atomic_store_explicit(&frame_at(end)->nbytes, 0, memory_order_relaxed);
+    memcpy(frame + 1, bytes.data, (size_t)nbytes);
+    frame->tag = tag;
+    atomic_store(&frame->nbytes, nbytes);
     announce(mailbox, target->part);
     return nbytes;
 }
@@ -243,57 +263,66 @@ static bool move_on(const pgas_mailbox_t *mailbox, correspondent_t *source, int6
     return true;
 }
 
-/* The block after the one that is being read, or 0. */
-static int64_t next_block(const pgas_mailbox_t *mailbox, const correspondent_t *source) {
-    return source->reading.block
-               ? atomic_load(&source->reading.block->next)
-               : (int64_t)atomic_load(start_of_stream(mailbox, source->part, own_part(mailbox)));
+/* Gives the next frame that has data, which it has not yet passed; or NULL. */
+static const frame_t *next_frame(const pgas_mailbox_t *mailbox, correspondent_t *source,
+                                 pgas_status_t *status) {
+    for (;;) {
+        const frame_t *frame = source->reading.block ? frame_at(&source->reading) : NULL;
+        int64_t nbytes = frame ? atomic_load(&frame->nbytes) : END_OF_BLOCK;
+        if (nbytes != END_OF_BLOCK) return nbytes ? frame : NULL;
+        int64_t next =
+            frame ? frame->tag
+                  : (int64_t)atomic_load(start_of_stream(mailbox, source->part, own_part(mailbox)));
+        if (next == 0) return NULL;
+        if (!move_on(mailbox, source, next)) return *status = PGAS_NO_MEMORY, NULL;
+    }
+}
+
+static void pass(correspondent_t *source, const frame_t *frame) {
+    source->reading.position += (int64_t)sizeof *frame + padded(frame->nbytes);
 }
 
 /* PGAS_PENDING if it has left some. */
 static pgas_status_t visit(pgas_mailbox_t *mailbox, correspondent_t *source) {
     pgas_presence_t presence = atomic_load(&inbox_of(mailbox, source->part)->presence);
-    stream_end_t *end = &source->reading;
-    for (int64_t n_read = 0;;) {
-        int64_t next = next_block(mailbox, source);
-        int64_t filled = end->block ? atomic_load(&end->block->filled) : 0;
-        while (end->block && end->position < filled) {
-            const frame_t *frame = (frame_t *)(end->block->frames + end->position);
-            if (n_read > MOST_IN_A_VISIT) return PGAS_PENDING;
-            if (!mailbox_receive(mailbox, source, frame->tag,
-                                 (pgas_bytes_t){(const char *)(frame + 1), frame->nbytes}))
-                return PGAS_NO_MEMORY;
-            n_read += frame->nbytes;
-            end->position += (int64_t)sizeof *frame + padded(frame->nbytes);
-        }
-        if (next == 0) break;
-        if (!move_on(mailbox, source, next)) return PGAS_NO_MEMORY;
+    pgas_status_t status = PGAS_OK;
+    int64_t n_read = 0;
+    for (const frame_t *frame; (frame = next_frame(mailbox, source, &status));) {
+        pgas_bytes_t bytes = {(const char *)(frame + 1), frame->nbytes};
+        if (n_read > MOST_IN_A_VISIT) return PGAS_PENDING;
+        if (!mailbox_receive(mailbox, source, frame->tag, bytes)) return PGAS_NO_MEMORY;
+        n_read += bytes.nbytes;
+        pass(source, frame);
     }
-    mailbox_note_departure(mailbox, source, presence);
-    return PGAS_OK;
+    if (status == PGAS_OK) mailbox_note_departure(mailbox, source, presence);
+    return status;
+}
+
+static bool read_from(pgas_mailbox_t *mailbox, int64_t part) {
+    correspondent_t *source = correspondent_of(mailbox, mailbox->neighbours[part]);
+    pgas_status_t status = source ? visit(mailbox, source) : PGAS_NO_MEMORY;
+    if (status != PGAS_OK) set_news(mailbox, part, own_part(mailbox));
+    if (source && source->reading.block) mailbox->latest = source;
+    return status != PGAS_NO_MEMORY;
 }
 
 pgas_status_t streams_read(pgas_mailbox_t *mailbox) {
-    inbox_t *inbox = inbox_of(mailbox, own_part(mailbox));
-    pgas_status_t outcome = PGAS_OK;
-    for (int64_t i = 0; i < n_words(mailbox->allocation->n_parts); i++) {
-        uint64_t bits = atomic_load(&inbox->news[i]) ? atomic_exchange(&inbox->news[i], 0) : 0;
-        for (; bits; bits &= bits - 1) {
-            int64_t part = 64 * i + __builtin_ctzll(bits);
-            correspondent_t *source = correspondent_of(mailbox, mailbox->neighbours[part]);
-            pgas_status_t status = source ? visit(mailbox, source) : PGAS_NO_MEMORY;
-            if (status != PGAS_OK) set_news(mailbox, part, own_part(mailbox));
-            if (status == PGAS_NO_MEMORY) outcome = status;
-        }
+    bool has_memory = !latest_has_news(mailbox) || read_from(mailbox, mailbox->latest->part);
+    for (int64_t word = 0; word < n_words(mailbox->allocation->n_parts); word++) {
+        uint64_t bits = news_in(mailbox, word);
+        if (bits) atomic_fetch_and(&inbox_of(mailbox, own_part(mailbox))->news[word], ~bits);
+        for (; bits; bits &= bits - 1)
+            has_memory &= read_from(mailbox, 64 * word + __builtin_ctzll(bits));
     }
-    return outcome;
+    return has_memory ? PGAS_OK : PGAS_NO_MEMORY;
 }
 
 void streams_close(pgas_mailbox_t *mailbox) {
     for (int64_t part = 0; part < mailbox->allocation->n_parts; part++) {
         correspondent_t *each = correspondent_of(mailbox, mailbox->neighbours[part]);
         if (each == NULL) continue;
-        for (int64_t next; (next = next_block(mailbox, each)) && move_on(mailbox, each, next);) {}
+        for (const frame_t *frame; (frame = next_frame(mailbox, each, &(pgas_status_t){0}));)
+            pass(each, frame);
         unmap(mailbox, &each->reading.overflow);
         unmap(mailbox, &each->writing.overflow);
         unmap(mailbox, &each->its_outbox);

@@ -19,10 +19,26 @@ static int compare(const void *one, const void *other) {
     return memcmp(left->tag.data, right->tag.data, (size_t)left->tag.nbytes);
 }
 
+static void pay_credit(lane_t *lane) {
+    pgas_heading_t heading = {PGAS_MESSAGE_CREDIT, .subject = lane->team,
+                              .number = (uint64_t)lane->credit_owed};
+    if (post.mailbox && lane->credit_owed) post_send_credit(heading, lane->tag, lane->outlet.pe);
+    lane->credit_owed = 0;
+}
+
+/* So little holds no sender up, and a letter for each message would double their cost. */
+void lane_owe_credit(lane_t *lane, int64_t nbytes) {
+    if (lane->outlet.pe == post.allocation->core.my_pe)
+        outlet_credit(&lane->outlet, (uint64_t)nbytes);
+    else if ((lane->credit_owed += nbytes) >= MESSAGE_LIMIT / 64)
+        pay_credit(lane);
+}
+
 /* A lane is newer than its `any`, and so comes before it. */
 static void sweep(void) {
     for (lane_t *lane = LIST_FIRST(&all), *next; lane; lane = next) {
         next = LIST_NEXT(lane, in_all);
+        pay_credit(lane); /* so that the sender can sweep its own */
         if (lane->n_users || lane->messages.first || lane->outlet.first || lane->outlet.charge)
             continue;
         lane->any->n_users--, n_lanes--;

@@ -145,6 +145,7 @@ typedef struct lane {
     pgas_bytes_t tag;
     outlet_t outlet;
     letters_t messages;
+    int64_t credit_owed;        /* for those that have been received */
     TAILQ_HEAD(, request) line; /* of receives */
     struct lane *any;           /* the lane of ANY_PE with this team and tag; that too has it */
     TAILQ_ENTRY(lane) in_turn;
@@ -158,6 +159,7 @@ typedef struct lane {
 lane_t *lane_for(uint64_t team, pgas_bytes_t tag, int32_t pe);
 void lane_add(lane_t *lane, pgas_letter_t *message);
 pgas_letter_t *lane_take(lane_t *lane);
+void lane_owe_credit(lane_t *lane, int64_t nbytes);
 /* With a `team` of 0, these two are for all. */
 void lanes_lift_limits(uint64_t team);
 /* Adds the senders, each with its number of messages. */

@@ -263,9 +263,7 @@ static PyObject *accept_message(request_t *request) {
     bool are_others_in_line = leave_line(request);
     if (letter == NULL) return refuse_status(post_check(request), "team");
     pgas_heading_t heading = *heading_of(letter);
-    post_send_credit((pgas_heading_t){PGAS_MESSAGE_CREDIT, .subject = heading.subject,
-                                      .number = (uint64_t)letter_charge(letter)},
-                     label_of(letter), letter->source);
+    lane_owe_credit(source, letter_charge(letter));
     if (are_others_in_line) {
         if (is_the_last(source)) post_note_change();
         offer_all(own->any);
