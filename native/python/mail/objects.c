@@ -4,11 +4,14 @@
 
 static PyObject *exposed_objects; /* by their numbers */
 
+static object_t *latest; /* that was looked up, while it is among those */
+
 object_t *object_numbered(uint64_t number) {
+    if (latest && latest->number == number) return latest;
     PyObject *key = exposed_objects ? PyLong_FromUnsignedLongLong(number) : NULL;
     PyObject *object = key ? PyDict_GetItem(exposed_objects, key) : NULL;
     if (exposed_objects && !discard(key)) PyErr_Clear();
-    return (object_t *)object;
+    return latest = (object_t *)object;
 }
 
 /* ---- Remote ---- */
@@ -138,6 +141,7 @@ static PyObject *object_open(PyObject *self, PyObject *Py_UNUSED(args)) {
 static PyObject *object_withdraw(PyObject *self, PyObject *Py_UNUSED(args)) {
     object_t *object = (object_t *)self;
     PyObject *key = PyLong_FromUnsignedLong(object->number);
+    latest = NULL;
     bool is_sound =
         key && (!PyDict_GetItem(exposed_objects, key) || PyDict_DelItem(exposed_objects, key) == 0);
     Py_XDECREF(key);

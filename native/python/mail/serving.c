@@ -160,7 +160,10 @@ static handler_t *start_next(contact_t *caller, pgas_letter_t **letter) {
     if (handler == NULL) return Py_XDECREF(name), NULL;
     *letter = letters_pop(&caller->waiting);
     TAILQ_REMOVE(&callers, caller, in_turn);
-    if (caller->waiting.first) TAILQ_INSERT_TAIL(&callers, caller, in_turn);
+    if (caller->waiting.first) {
+        TAILQ_INSERT_TAIL(&callers, caller, in_turn);
+        __builtin_prefetch(caller->waiting.first);
+    }
     handler->heading = *heading_of(*letter), handler->pe = (*letter)->source, handler->name = name;
     handler->object = (object_t *)Py_XNewRef((PyObject *)object_for(*letter));
     handler->session = post.allocation->core.id;
