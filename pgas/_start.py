@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
 from pgas_protocol import settings
 
 from . import _before_joining, _errors
-from ._arguments.wording import show
+from ._arguments.plain import check_main
 from ._binding import engine
 from ._bootstrap import links
 from ._bootstrap.links import Joining, Link, block_on
@@ -248,13 +248,10 @@ def _raising_on_ctrl_c() -> Iterator[None]:
 
 
 def _check_can_run(main: object) -> None:
-    if not callable(main):
-        if inspect.iscoroutine(main):
-            main.close()
-        error = DTypeError(
-            f"pass the async function itself, as in pgas.run(main), not {show(main)}"
-        )
-        raise label(error, "run")
+    try:
+        check_main(main, "run")
+    except DTypeError as error:
+        raise label(error, "run") from None
     if asyncio._get_running_loop() is not None:
         raise label(StateError("a loop is running here; use `async with pgas.init()` in it"), "run")
 

@@ -1,11 +1,13 @@
-"""Settings, and arguments that are one of a few words."""
+"""Settings, and arguments that only Python checks."""
 
+import inspect
 import os
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from .._errors import StateError
+from .._errors import DTypeError, StateError
 from .refusals import no_such_choice
+from .wording import show
 
 T = TypeVar("T")
 Default = TypeVar("Default")
@@ -22,3 +24,13 @@ def choose(word: object, name: str, choices: Mapping[str, T]) -> T:
     if isinstance(word, str) and word in choices:
         return choices[word]
     raise no_such_choice(word, name, choices)
+
+
+def check_main(main: object, starter: str) -> None:
+    if callable(main):
+        return
+    if inspect.iscoroutine(main):
+        main.close()
+    raise DTypeError(
+        f"pass the async function itself, as in pgas.{starter}(main), not {show(main)}"
+    )

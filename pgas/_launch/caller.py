@@ -19,6 +19,7 @@ from pgas_protocol.runner import LONGEST_WAIT, Job, Outcome
 from pgas_protocol.statuses import USAGE
 
 from .. import _before_joining
+from .._arguments.plain import check_main
 from .._arguments.wording import show
 from .._errors import ArgumentError, DTypeError, PeerError, PgasError, label
 from .._failure import Failure
@@ -172,12 +173,7 @@ def _count_cancellations() -> int:
 
 
 def _packed(call: Call) -> Packed:
-    if not callable(call.main):
-        if inspect.iscoroutine(call.main):
-            call.main.close()
-        raise DTypeError(
-            f"pass the async function itself, as in pgas.launch(main), not {show(call.main)}"
-        )
+    check_main(call.main, "launch")
     try:
         return packing.pack_call(call)
     except MemoryError:
