@@ -105,14 +105,14 @@ static pgas_status_t poll_for_departure(mail_t mail, int32_t pe) {
 TEST(a_departure_comes_after_the_last_letter, "2 1+1") {
     mail_t mail = open_mail(pe);
     if (pe->me == 0) {
-        CHECK_EQUAL(keep_sending(mail, 1, &(pgas_heading_t){PGAS_MESSAGE}, NULL), PGAS_OK);
+        CHECK_EQUAL(keep_sending(mail, 1, &(pgas_heading_t){.kind = PGAS_MESSAGE}, NULL), PGAS_OK);
         pgas_mailbox_leave(mail.mailbox, PGAS_HAS_LEFT);
     } else {
         CHECK_EQUAL(AWAIT(pe, mail.topics, poll_for_departure(mail, 0)), PGAS_OK);
         pgas_letter_t *letter = pgas_mailbox_take(mail.mailbox);
         CHECK(letter);
         pgas_letter_free(letter);
-        CHECK_EQUAL(keep_sending(mail, 0, &(pgas_heading_t){PGAS_MESSAGE}, NULL), PGAS_OK);
+        CHECK_EQUAL(keep_sending(mail, 0, &(pgas_heading_t){.kind = PGAS_MESSAGE}, NULL), PGAS_OK);
     }
     if (pe->me == 0) pgas_letter_free(receive(pe, mail)); /* and meanwhile it says goodbye */
     close_mail(pe, mail);

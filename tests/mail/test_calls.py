@@ -235,7 +235,6 @@ ERRORS = {
     "syntax": lambda: SyntaxError("bad", ("f.py", 3, 1, "a b")),
     "group": lambda: ExceptionGroup("two", [OwnInitError("k", attempts=1), ValueError(2)]),
     "frozen": lambda: FrozenError(7),
-    "syntax": lambda: SyntaxError("bad", ("file.py", 3, 1, "x =")),
     "attribute": lambda: AttributeError("none", name="size", obj=threading.Lock()),
     "touchy": TouchyError,
     "closing": GeneratorExit,

@@ -230,6 +230,7 @@ def test_a_signal_in_a_handler_is_for_the_pe_itself(kind, number, error):
             exposed.on(0)()
             await asyncio.Event().wait()
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         signal.signal(signal.SIGUSR1, lambda *_: sys.exit(3))
         try:
             pgas.run(main)
