@@ -7,7 +7,7 @@ C_FILES := $(wildcard native/*/*.[ch] native/*/*/*.[ch] tests/native/*/*.[ch])
 EXTENSION_FILES := $(filter-out native/tests/% tests/%,$(C_FILES))
 
 .PHONY: isx setup test test-nodes test-ofi test-chaos test-cluster test-heavy test-packaging
-.PHONY: test-commands test-libraries cluster-tools lint format soak bench clean
+.PHONY: test-commands test-libraries test-project cluster-tools lint format soak bench clean
 
 isx: setup
 	$(BIN)/pgasrun -n 2 -m pgas.bench.isx
@@ -19,7 +19,10 @@ COMMAND_TESTS := tests/launcher tests/bootstrap tests/bench
 # These are built on the engine, and would do so too.
 LIBRARY_TESTS := tests/global_arrays tests/jit tests/shmem
 test: .venv/test-tools
-	$(BIN)/pytest $(addprefix --ignore ,$(COMMAND_TESTS) $(LIBRARY_TESTS))
+	$(BIN)/pytest $(addprefix --ignore ,$(COMMAND_TESTS) $(LIBRARY_TESTS) tests/project)
+
+test-project: .venv/test-tools
+	$(BIN)/pytest tests/project
 
 test-libraries: .venv/test-tools
 	$(BIN)/pytest $(LIBRARY_TESTS)
