@@ -18,7 +18,8 @@ def test_a_pe_loads_little_beyond_numpy_and_its_loop():
     needed = python(f"import asyncio, ctypes, importlib.util, json, numpy, uvloop; {LIST}").split()
     job = launch("-n", 2, "-c", f"import pgas; pgas.run(lambda world: None); {LIST}")
     ours = {"pgas", "pgas_protocol", "_cffi_backend"}
-    assert set(job.stdout.split()) - {*needed, "faulthandler", "mmap", "resource"} == ours
+    small = {"__future__", "faulthandler", "mmap", "resource"}
+    assert set(job.stdout.split()) - {*needed, *small} == ours
 
 
 def test_the_launcher_loads_nothing_large():

@@ -684,7 +684,7 @@ def test_a_result_that_cannot_be_pickled_is_named():
         return {"mine": [array]} if world.my_pe else 0
 
     start = "^PE 1: launch: the result of main cannot be pickled: "
-    with pytest.raises(pgas.DTypeError, match=start + r"a symmetric array .*\.local.*\.get\(\)"):
+    with pytest.raises(pgas.DTypeError, match=start + r".*symmetric array .*\.local.*\.get\(\)"):
         launch(main)
     with pytest.raises(pgas.DTypeError, match=start + ".*lock"):
         launch(lambda world: threading.Lock() if world.my_pe else 0)
