@@ -8,6 +8,8 @@ import pytest
 import harness
 from pgasrun.planning import scheduler
 
+# For --between-nodes. In these folders, a test that names several nodes has had that run already.
+WITH_OWN_NODES = {"global_arrays", "jit", "mail"}
 TRANSFER = re.compile(r"\.(put|get|put_signal|atomic_\w+|send|on)\b")
 # For --under-chaos. These make their transfers out of the test's own sight.
 WITH_TRANSFERS = {
@@ -72,9 +74,19 @@ def feels_chaos(item):
 def pytest_collection_modifyitems(config, items):
     """The tests that would run just as they do on one node are not run a second time."""
 
+    with_own_nodes = {
+        item.function
+        for item in items
+        if item.path.parent.name in WITH_OWN_NODES
+        and "layout" in item.fixturenames
+        and "+" in str(item.callspec.params["layout"])
+    }
+
     def differs(item):
         if item.get_closest_marker("between_nodes"):
             return True
+        if item.function in with_own_nodes:
+            return False
         if "layout" in item.fixturenames:
             return item.callspec.params["layout"] in harness.NODES_FOR
         names = item.function.__code__.co_names
