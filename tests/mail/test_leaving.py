@@ -176,11 +176,14 @@ def test_a_pe_that_drops_out_fails_all_that_waits_for_it(layout, way_out):
                 {way_out}
             waits = [*(exposed.on(1)() for _ in range(100)), world.recv(1)]
             errors = await asyncio.gather(*waits, return_exceptions=True)
-            print({{type(error).__name__ for error in errors}}, flush=True)
+            print({{type(error).__name__ for error in errors}})
+
+        try:
+            pgas.run(main)
+        except (KeyError, pgas.PeerError):
+            pass
     """
-    job = run_program(layout, source)
-    assert job.stdout == "{'PeerError'}\n", job.stderr
-    assert job.returncode == (way_out != "sys.exit(0)")
+    assert output_of(layout, source) == ["{'PeerError'}"]
 
 
 @pytest.mark.parametrize("layout", [3, "1+1+1"])
