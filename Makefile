@@ -21,7 +21,7 @@ LIBRARY_TESTS := tests/global_arrays tests/jit tests/shmem
 test: .venv/test-tools
 	$(BIN)/pytest $(addprefix --ignore ,$(COMMAND_TESTS) $(LIBRARY_TESTS) tests/project)
 
-test-project: .venv/test-tools
+test-project: .venv/test-tools .venv/lint-tools
 	$(BIN)/pytest tests/project
 
 test-libraries: .venv/test-tools
