@@ -3,8 +3,6 @@ import os
 import re
 import signal
 
-import pytest
-
 import harness
 from pgasrun.planning import scheduler
 
@@ -68,12 +66,13 @@ def feels_chaos(item):
     names = {item.module.__name__, item.originalname}
     if names & (WITH_TRANSFERS | NOT_UNDER_CHAOS):
         return names.isdisjoint(NOT_UNDER_CHAOS)
-    return bool(TRANSFER.search(inspect.getsource(getattr(item.function, "body", item.function))))
+    return bool(TRANSFER.search(inspect.getsource(item.function)))
 
 
 def pytest_collection_modifyitems(config, items):
     """The tests that would run just as they do on one node are not run a second time."""
-
+    if config.pluginmanager.has_plugin("pgas-pe"):  # which runs what it is told to
+        return
     with_own_nodes = {
         item.function
         for item in items
@@ -100,11 +99,10 @@ def pytest_collection_modifyitems(config, items):
         )
 
     config.hook.pytest_deselected(items=[item for item in items if not runs(item)])
-    items[:] = filter(runs, items)
+    items[:] = sorted(filter(runs, items), key=layout_of)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _dismiss_crews():
-    yield
-    while harness.crews:
-        harness.crews.popitem()[1].dismiss()
+def layout_of(item):
+    """The plugin keeps only a few sets of PEs running, so the tests of a layout go together."""
+    marker = item.get_closest_marker("pgas")
+    return (marker.kwargs["n_pes"], marker.kwargs["nodes"] or "") if marker else (0, "")

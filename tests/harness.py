@@ -1,11 +1,10 @@
-"""Runs test bodies and programs on real PEs, under a deadline."""
+"""What the tests share: layouts for the pytest plugin's PEs, and ways to run pgasrun itself."""
 
-import base64
+import asyncio
 import contextlib
 import functools
 import inspect
 import os
-import pickle
 import select
 import signal
 import subprocess
@@ -17,13 +16,14 @@ from pathlib import Path
 
 import pytest
 
+import pgas
+
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 PGASRUN = [sys.executable, "-m", "pgasrun"]
 DEADLINE = 180
 HOST = os.uname().nodename
 BOTH_LOOPS = ("uvloop", "asyncio")
-DONE = "--- the test body has returned on every PE ---"
 
 # With `pytest --between-nodes`, every job of several PEs is dealt into nodes of these sizes.
 NODES_FOR = {2: "1+1", 3: "2+1", 4: "2+2", 5: "2+1+2", 6: "3+3", 8: "3+2+2+1"}
@@ -41,13 +41,23 @@ import pgas
 """
 
 
-def options_for(layout):
+def _node_sizes(layout):
     """A layout is a number of PEs, or the sizes of several nodes, as in "3+1"."""
     if between_nodes:
         layout = NODES_FOR.get(layout, layout)
-    if isinstance(layout, int):
-        return ["-n", str(layout)]
-    return ["-n", str(sum(map(int, layout.split("+")))), "--virtual-nodes", layout]
+    return [int(size) for size in str(layout).split("+")]
+
+
+def options_for(layout):
+    sizes = _node_sizes(layout)
+    nodes = ["--virtual-nodes", "+".join(map(str, sizes))] if len(sizes) > 1 else []
+    return ["-n", str(sum(sizes)), *nodes]
+
+
+def _marker_for(layout):
+    sizes = _node_sizes(layout)
+    nodes = "+".join(map(str, sizes)) if len(sizes) > 1 else None
+    return pytest.mark.pgas(n_pes=sum(sizes), nodes=nodes, timeout=DEADLINE)
 
 
 def launch(*arguments, timeout=DEADLINE, text=True, env=None, **options):
@@ -91,72 +101,52 @@ def read_until(fd, marker, data=b""):
     return data
 
 
-class Crew:
-    """A job that runs one test body after another, each in an `init` of its own."""
-
-    def __init__(self, layout):
-        self._job = subprocess.Popen(
-            [*PGASRUN, *options_for(layout), str(TESTS / "crew_member.py")],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env={**os.environ, "PYTHONWARNINGS": "error"},
-        )
-
-    def run(self, order):
-        """All that the PEs printed."""
-        self._job.stdin.write(base64.b64encode(pickle.dumps(order)) + b"\n")
-        self._job.stdin.flush()
-        return read_until(self._job.stdout.fileno(), f"{DONE}\n".encode()).decode()
-
-    def dismiss(self):
-        with self._job:
-            self._job.kill()
+def _on_uvloop(main):
+    pgas.run(main)
 
 
-crews = {}
-LARGEST_CREW_KEPT = 8
+def _on_asyncio(main):
+    async def joined():
+        async with pgas.init() as world:
+            await main(world)
+
+    asyncio.run(joined())
 
 
-def _run_on_crew(layout, order):
-    crew, output = crews.pop(layout, None) or Crew(layout), None
-    try:
-        output = crew.run(order)
-    finally:
-        if output == f"{DONE}\n" and int(options_for(layout)[1]) <= LARGEST_CREW_KEPT:
-            crews[layout] = crew
-        else:
-            crew.dismiss()
-    if output != f"{DONE}\n":
-        pytest.fail(output or f"the PEs did not finish within {DEADLINE} s", pytrace=False)
+def _with_no_loop(main):
+    with pgas.init() as world:
+        main(world)
 
 
-def on_pes(*sizes, loops=None):
-    """Run a test as `body(world, **parameters)` in each layout; it must print nothing.
+_WAYS_TO_JOIN = {"uvloop": _on_uvloop, "asyncio": _on_asyncio, "no_loop": _with_no_loop}
 
-    An async body runs on uvloop and the standard loop by turns, or on all of `loops`. A plain one
-    runs with no loop.
+
+def on_pes(*layouts, loops=None):
+    """Mark `body(world, **parameters)` for the plugin in each layout. It must print nothing.
+
+    The `world` fixture would try one way of joining a job, and these try all three. An async body
+    runs on uvloop and the standard loop by turns, or on all of `loops`; a plain one with no loop.
     """
-    sizes = sizes or (1, 2, 5)
+    layouts = layouts or (1, 2, 5)
 
     def decorate(body):
         if not inspect.iscoroutinefunction(body):
-            layouts = [(n, "no_loop") for n in sizes]
+            cases = [(layout, "no_loop") for layout in layouts]
         elif loops:
-            layouts = [(n, loop) for n in sizes for loop in loops]
+            cases = [(layout, loop) for layout in layouts for loop in loops]
         else:
-            layouts = [(n, BOTH_LOOPS[i % 2]) for i, n in enumerate(sizes)]
+            cases = [(layout, BOTH_LOOPS[i % 2]) for i, layout in enumerate(layouts)]
 
         @functools.wraps(body)
-        def test(layout, loop, **parameters):
-            _run_on_crew(layout, (body.__module__, body.__name__, loop, parameters))
+        def test(layout, loop, capfd, caplog, **parameters):
+            _WAYS_TO_JOIN[loop](functools.partial(body, **parameters))
+            assert (*capfd.readouterr(), caplog.text) == ("", "", "")
 
-        names = ["layout", "loop", *list(inspect.signature(body).parameters)[1:]]
+        names = ["layout", "loop", "capfd", "caplog", *list(inspect.signature(body).parameters)[1:]]
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         test.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in names])
-        test.body = body
-        del test.__wrapped__
-        return pytest.mark.parametrize(("layout", "loop"), layouts)(test)
+        marked = [pytest.param(layout, loop, marks=_marker_for(layout)) for layout, loop in cases]
+        return pytest.mark.parametrize(("layout", "loop"), marked)(test)
 
     return decorate
 
