@@ -3,10 +3,10 @@
 import graphlib
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .sources import is_the_users
+from .sources import is_a_packages, is_the_users
 from .text import name_pes
 
 _MOST_ACTIVITIES_SHOWN = 3  # for one PE, besides its dead tasks
@@ -33,8 +33,6 @@ class Activity(NamedTuple):
         if fields["kind"] != "in":
             return cls(fields["kind"] + where)
         call, subject = fields["call"], _name(**fields.get("subject", {"noun": ""}))
-        if call == _LEAVING and not any(is_the_users(path) for path, _ in fields["stack"]):
-            where = ""  # the program is over, and a line of pgas would only mislead
         return cls(
             f"in {call}{where}" + " (blocking its other tasks)" * fields.get("blocks_tasks", False),
             frozenset(map(int, fields["awaited"])),
@@ -45,22 +43,24 @@ class Activity(NamedTuple):
         )
 
 
-def at(stack: Iterable[Sequence[Any]]) -> str:
-    """The innermost line of the user's own, if there is one."""
-    lines = sorted(stack, key=lambda line: not is_the_users(line[0]))
-    if not lines:
-        return ""
-    path, number = lines[0]
-    return f" at {str(path).removeprefix(os.environ.get('PWD', '') + '/')}:{number}"
+def at(stack: Sequence[Sequence[Any]]) -> str:
+    """The innermost line of the user's, or else of a package. Python's and pgas's would mislead."""
+    for is_telling in (is_the_users, is_a_packages):
+        for path, number in stack:
+            if is_telling(path):
+                return f" at {str(path).removeprefix(os.environ.get('PWD', '') + '/')}:{number}"
+    return ""
 
 
 def _name(noun: str, stack: Sequence[Sequence[Any]] = (), ordinal: int = 0) -> str:
     if not stack:
         return noun
-    if ordinal and at(stack) == at(stack[:1]):  # it counts the calls of the innermost line
+    if not (where := at(stack)):
+        return f"an unnamed {noun}"
+    if ordinal and where == at(stack[:1]):  # it counts the calls of the innermost line
         suffix = {1: "st", 2: "nd", 3: "rd"}.get(ordinal % 10 * (ordinal % 100 // 10 != 1), "th")
         noun = f"{ordinal}{suffix} {noun}"
-    return f"the {noun} made{at(stack)}"
+    return f"the {noun} made{where}"
 
 
 def _spell_out(

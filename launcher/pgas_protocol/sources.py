@@ -28,3 +28,9 @@ def is_the_users(path: str) -> bool:
     if str(path).startswith(tuple(folder + "bench/" for folder in runtime)):
         return True
     return not str(path).startswith((*runtime, "<frozen ", "uvloop/", *libraries))
+
+
+def is_a_packages(path: str) -> bool:
+    """Of an installed package other than pgas, which may be the program itself."""
+    _, *folders = library_folders()
+    return str(path).startswith(tuple(folders)) and not str(path).startswith(_runtime_folders())

@@ -63,7 +63,11 @@ class Watch:
 def _is_stuck(survey: Survey) -> bool:
     helpers = {each.ident for each in threading.enumerate() if each.name in _HELPER_THREADS}
     # A loop whose thread is blocked does nothing, whatever it has to do.
-    loops = [loop for thread, loop in survey.loops.items() if not survey.is_blocked(thread)]
+    loops = [
+        loop
+        for thread, loop in survey.loops.items()
+        if not (survey.is_blocked(thread) or _waits_for_threads(survey.stacks[thread]))
+    ]
     if survey.behind_workers and _another_thread_runs():
         return False
     return all(
@@ -83,7 +87,7 @@ def _another_thread_runs() -> bool:
 
 def _waits_for_threads(stack: Stack) -> bool:
     """As in `join`, `Queue.get` or a pool with no work. Only another thread can end that."""
-    module, function = stack[0].f_globals.get("__name__"), stack[0].f_code.co_name
+    module, function = tasks.name_of(stack[0])
     if module == "threading" and function in ("wait", "join", "_wait_for_tstate_lock"):
         return stack[0].f_locals["timeout"] in (None, -1)
     return (module, function) == ("concurrent.futures.thread", "_worker")
@@ -104,11 +108,11 @@ def _waits_for_pgas(task: asyncio.Task[Any]) -> bool:
     stack, awaited = tasks.unwind(task)
     if is_pending(awaited) or any(frame.f_code.co_name == "_wait_for_one" for frame in stack):
         return True  # the latter is `as_completed`
-    return all(
+    return tasks.awaits_executors_end(stack) or all(
         future.done()
         or isinstance(future, asyncio.Task)
-        or tasks.is_an_executors(future)
-        or tasks.has_callback(future, "_outer_done_callback")  # `shield`
+        or tasks.job_behind(future)
+        or tasks.callback_of(future, "_outer_done_callback")  # `shield`
         for future in tasks.awaited_by(task, stack)
     )
 

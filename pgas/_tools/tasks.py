@@ -1,6 +1,7 @@
 """What an asyncio task awaits. asyncio has no words for that, so this looks behind its scenes."""
 
 import asyncio
+import concurrent.futures
 import gc
 from types import FrameType
 from typing import Any
@@ -42,11 +43,31 @@ def awaited_by(task: Any, stack: list[FrameType]) -> list[Any]:
     return [each for each in found if each is not None and not hasattr(each, "_children")]
 
 
-def has_callback(future: Any, name: str) -> bool:
-    callbacks = getattr(future, "_callbacks", None) or ()
-    return any(getattr(callback, "__name__", "") == name for callback, _ in callbacks)
+def callback_of(future: Any, name: str) -> Any:
+    callbacks = (callback for callback, _ in getattr(future, "_callbacks", None) or ())
+    return next((each for each in callbacks if getattr(each, "__name__", "") == name), None)
 
 
-def is_an_executors(future: object) -> bool:
-    """As from `to_thread` and `run_in_executor`."""
-    return has_callback(future, "_call_check_cancel")
+def job_behind(future: object) -> concurrent.futures.Future[Any] | None:
+    """The executor's own future, if this one is from `to_thread` or `run_in_executor`."""
+    cells = getattr(callback_of(future, "_call_check_cancel"), "__closure__", ())
+    contents = (cell.cell_contents for cell in cells)
+    return next((each for each in contents if isinstance(each, concurrent.futures.Future)), None)
+
+
+def job_run_by(stack: list[FrameType]) -> object:
+    """That same future, if the stack is an executor's thread at work."""
+    for frame in stack:
+        if name_of(frame) == ("concurrent.futures.thread", "run"):
+            return getattr(frame.f_locals.get("self"), "future", None)
+    return None
+
+
+def name_of(frame: FrameType) -> tuple[str | None, str]:
+    """Its module and its function."""
+    return frame.f_globals.get("__name__"), frame.f_code.co_name
+
+
+def awaits_executors_end(stack: list[FrameType]) -> bool:
+    """As the loop does once `main` has returned."""
+    return bool(stack) and stack[0].f_code.co_name == "shutdown_default_executor"

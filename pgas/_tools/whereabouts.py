@@ -9,13 +9,14 @@ import contextlib
 import faulthandler
 import fcntl
 import functools
+import itertools
 import logging
 import os
 import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
@@ -121,25 +122,27 @@ class Survey:
         return thread in self.blocked or thread in self.behind_workers
 
     def activities(self, only_waits: bool = False) -> list[Activity]:
-        waits: list[tuple[Request[Any], Stack]] = []
-        idle: list[Stack] = []
-        for loop in self.loops.values():
-            _sort_tasks(loop, waits, idle)
+        parked = _Parked(self.loops.values())
+        found = [self._blocking(thread, parked) for thread in self.blocked][:_MOST_ACTIVITIES]
+        waits = [
+            _waiting(request, parked.lines_of(task))
+            for task, request in itertools.islice(parked.requests.items(), _MOST_ACTIVITIES)
+        ]
         # In the order of their lines, so that like PEs give the same one first
-        found = [*map(self._blocking, self.blocked)][:_MOST_ACTIVITIES]
-        found += sorted((_waiting(*wait) for wait in waits[:_MOST_ACTIVITIES]), key=_by_lines)
+        found += sorted(waits, key=_by_lines)
         if not only_waits:
-            main = threading.get_ident()
-            awaiting = (_activity("awaiting", stack) for stack in idle[:_MOST_ACTIVITIES])
+            main, idle = threading.get_ident(), parked.idle[:_MOST_ACTIVITIES]
+            awaiting = (_activity("awaiting", parked.lines_of(task)) for task in idle)
             found += sorted(awaiting, key=_by_lines)
             if not (found and self.is_waiting(main)):
                 found.insert(0, _activity("computing", self.stacks[main]))
         return found + _deaths()
 
-    def _blocking(self, thread: int) -> Activity:
+    def _blocking(self, thread: int, parked: "_Parked") -> Activity:
         loop = self.loops.get(self._callers.get(thread, thread))
         blocks_tasks = loop is not None and len(asyncio.all_tasks(loop)) > 1
-        return _waiting(self.blocked[thread], self.stacks[thread]) | {"blocks_tasks": blocks_tasks}
+        stack = self.stacks[thread] + parked.lines_of(tasks.job_run_by(self.stacks[thread]))
+        return _waiting(self.blocked[thread], stack) | {"blocks_tasks": blocks_tasks}
 
 
 def _by_lines(activity: Activity) -> Any:
@@ -159,24 +162,35 @@ def is_pending(awaited: object) -> bool:
     return isinstance(awaited, Request) and engine.state_of(awaited) == "pending"
 
 
-def _sort_tasks(
-    loop: asyncio.AbstractEventLoop, waits: list[tuple[Request[Any], Stack]], idle: list[Stack]
-) -> None:
-    """Into those that wait for pgas, and those that await something else than a task."""
-    requests: dict[object, Any] = {}
-    stacks: dict[object, Stack] = {}
-    for task in asyncio.all_tasks(loop):
-        if task is not asyncio.current_task(loop):
-            stacks[task], awaited = tasks.unwind(task)
-            if is_pending(awaited):
-                requests[task] = awaited
-    lines: dict[object, Stack] = {}  # a request that runs as a task has none of its own
-    for other in stacks.keys() - requests.keys():
-        children = [child for child in tasks.awaited_by(other, stacks[other]) if child in stacks]
-        lines |= dict.fromkeys(children, stacks[other])
-        if stacks[other] and not children:
-            idle.append(stacks[other])
-    waits += [(each, stacks[task] or lines.get(task, [])) for task, each in requests.items()]
+class _Parked:
+    """The tasks that are not running."""
+
+    def __init__(self, loops: Iterable[asyncio.AbstractEventLoop]) -> None:
+        self.requests: dict[object, Any] = {}  # of those that wait for pgas
+        self.idle: list[object] = []  # those that await something else than a task
+        self._stacks: dict[object, Stack] = {}
+        self._parents: dict[object, object] = {}  # who awaits a task, or an executor's job
+        for loop in loops:
+            for task in asyncio.all_tasks(loop) - {asyncio.current_task(loop)}:
+                self._stacks[task], awaited = tasks.unwind(task)
+                if is_pending(awaited):
+                    self.requests[task] = awaited
+        for other in self._stacks.keys() - self.requests.keys():
+            stack = self._stacks[other]
+            children = [tasks.job_behind(each) or each for each in tasks.awaited_by(other, stack)]
+            self._parents |= dict.fromkeys(children, other)
+            has_no_task = self._stacks.keys().isdisjoint(children)
+            if stack and has_no_task and not tasks.awaits_executors_end(stack):
+                self.idle.append(other)
+
+    def lines_of(self, awaited: object) -> Stack:
+        """With those of whoever awaits it, for a request or a kernel has none of the program's."""
+        stack: Stack = []
+        for _ in range(_DEEPEST_STACK):  # tasks may await each other
+            stack += self._stacks.get(awaited, ())
+            if (awaited := self._parents.get(awaited)) is None:
+                break
+        return stack
 
 
 def _activity(kind: str, stack: Stack) -> Activity:
@@ -189,6 +203,8 @@ def _activity(kind: str, stack: Stack) -> Activity:
 
 def _waiting(request: Request[Any], stack: Stack) -> Activity:
     subject, condition = engine.subject_of(request), engine.condition_of(request)
+    while isinstance(subject, Request):  # it only adds a last step to that one, as `drain` does
+        subject = engine.subject_of(subject)
     if (wait := engine.describe(request)) is None:  # it has just finished
         return _activity("computing", stack)
     activity = _activity("in", stack) | {"call": wait[0], "awaited": wait[1]}

@@ -109,6 +109,27 @@ def test_other_tasks_hide_neither_a_line_nor_the_straggler():
     assert lines == expected
 
 
+def test_tasks_of_the_loops_own_are_given_no_line():
+    code = program("""
+        async def main(world):
+            flag = await world.zeros((), int)  # made
+            wait = lambda: flag.wait_until("==", 1).wait()  # thread
+            asyncio.get_running_loop().run_in_executor(None, wait)
+            print(await world.reduce(1))
+            if world.my_pe == 1:
+                server = await asyncio.start_server(print, "127.0.0.1", 0)
+                task = asyncio.create_task(server.serve_forever())
+                await world.recv(1)  # recv
+    """)
+    lines, expected = status_of(2, code, [
+        f"PE 1 on {HOST} is in recv at <string>:{line_of(code, 'recv')}, waiting for itself",
+        f"PEs 0-1 are in wait_until at <string>:{line_of(code, 'thread')}, waiting for the array "
+        f"made at <string>:{line_of(code, 'made')} to be == 1; it is 0",
+        f"PE 1 on {HOST} is awaiting",
+    ])  # fmt: skip
+    assert lines == expected
+
+
 def test_a_question_after_exec_does_not_interrupt_a_read_in_c():
     code = program("""
         import ctypes

@@ -6,9 +6,11 @@ import os
 import signal
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 
+import pgas
 from harness import DEADLINE, HOST, PGASRUN, launch, options_for, program, read_until
 from pgas_protocol import hangs
 from pgas_protocol.hangs import Activity
@@ -110,6 +112,44 @@ def test_waits_give_their_conditions_and_values_however_they_are_reached():
         f"PE 2 is in wait_until_all {at(code, 'thread')}, waiting for all 4 elements of {row} to "
         "be >= 1.0; element 1 is 0.0, element 3 is 0.25",
     ]
+
+
+def test_no_line_is_one_of_pgas_or_of_python():
+    code = program("""
+        async def main(world):
+            flag, lock = await world.zeros((), int), await world.lock()  # made
+            team = await world.split(0)  # split
+            wait = lambda: flag.wait_until("==", 1).wait
+            if world.my_pe == 0:
+                await asyncio.to_thread(wait())  # executor
+            elif world.my_pe == 1:
+                await asyncio.gather(lock.acquire(), lock.acquire())  # gathered
+            elif world.my_pe == 2:
+                await team.drain()  # drain
+            elif world.my_pe == 3:
+                thread = threading.Thread(target=wait())
+                thread.start(), thread.join()
+            else:
+                asyncio.get_running_loop().run_in_executor(None, lambda: wait()())  # left behind
+    """)
+    made, late = f"made {at(code, 'made')}", ", which has not arrived, is in wait_until"
+    condition = f"waiting for the array {made} to be == 1; it is 0"
+    assert report_of(["-n", 5], code) == [
+        f"PE 1 is in acquire {at(code, 'gathered')}, waiting for itself to release the lock {made}",
+        f"PE 2 is in drain {at(code, 'drain')}, waiting for PEs 0-1, 3-4, on the team made "
+        f"{at(code, 'split')}",
+        f"PE 0{late} {at(code, 'executor')}, {condition}",
+        f"PE 3{late}, {condition}",
+        f"PE 4{late} {at(code, 'left behind')}, {condition}",
+    ]
+
+
+def test_a_program_that_is_installed_has_its_own_line():
+    installed = os.path.join(sysconfig.get_path("purelib"), "solver.py")
+    plumbing = [(pgas.__file__, 1), ("uvloop/loop.pyx", 0), (os.__file__, 2)]
+    assert hangs.at([*plumbing, (installed, 3)]).endswith("/solver.py:3")
+    assert hangs.at([(installed, 3), ("own.py", 4)]) == " at own.py:4"
+    assert hangs.at(plumbing) == ""
 
 
 def test_a_task_that_has_died_is_shown_whether_it_was_kept_or_not(tmp_path):

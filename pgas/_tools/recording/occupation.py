@@ -39,7 +39,7 @@ class Occupation:
         self._stepping.discard(threading.get_ident())
         if isinstance(task := getattr(callback, "__self__", None), asyncio.Task):
             for future in tasks.awaited_by(task, []):
-                if tasks.is_an_executors(future) and future not in self._jobs:
+                if tasks.job_behind(future) and future not in self._jobs:
                     self._jobs.add(future)
                     future.add_done_callback(self._jobs.discard)
 
