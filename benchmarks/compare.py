@@ -68,7 +68,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--rounds",
         metavar="N",
-        type=count_up_to(1000, "must be a whole number"),
+        type=count_up_to(1000),
         help="runs of each program (default: 5, and 3 for the slow sections)",
     )
     parser.add_argument(

@@ -106,15 +106,6 @@ def private_arrays(n_pes: int) -> dict[str, Any]:
     }
 
 
-def parse_options(parser: argparse.ArgumentParser) -> argparse.Namespace:
-    parser.add_argument("--divide", metavar="K", type=int, default=1)
-    parser.add_argument("cases", nargs="*", default=[*CASES])
-    options = parser.parse_args()
-    if not set(options.cases) <= set(CASES):
-        parser.error(f"the cases are {', '.join(CASES)}")
-    return options
-
-
 async def measure(
     side: Literal["pgas", "mpi4py"],
     names: dict[str, Any],
@@ -127,6 +118,7 @@ async def measure(
         case = CASES[name]
         takes_part = me == 0 or name in TOGETHER
         loop = compile_loop(getattr(case, side), names) if takes_part else None
-        nanoseconds[name] = await median_nanoseconds(loop, case.repeats // options.divide, barrier)
+        repeats = case.repeats // options.divide
+        nanoseconds[name] = await median_nanoseconds(loop, repeats, barrier, after=barrier)
     if me == 0:
         print(json.dumps(nanoseconds))

@@ -1,12 +1,8 @@
 """The sizes and the timing that pgas_global_arrays.py shares with its peers."""
 
-import argparse
-import statistics
-import time
-from collections.abc import Awaitable, Callable
 from typing import Any
 
-from sampling import SAMPLES, compile_loop
+from sampling import Barrier, compile_loop, make_parser, median_nanoseconds
 
 BLOCK = 64  # the side of a block whose halo is updated
 _REPEATS = {"halo": 2000, "redistribute": 10, "small": 5000, "scattered": 3, "file": 1}
@@ -16,10 +12,9 @@ class Timer:
     """Median nanoseconds for each run of a statement, Python loop included."""
 
     def __init__(self, description: str | None) -> None:
-        parser = argparse.ArgumentParser(description=description)
+        parser = make_parser(description)
         parser.add_argument("group", choices=["exchanges", "selections", "files"])
         parser.add_argument("--symmetric", action="store_true", help="select by PE and index")
-        parser.add_argument("--divide", metavar="K", type=int, default=1, help="fewer repeats")
         parser.add_argument("--small", action="store_true", help="a 64th of the data")
         self.options = parser.parse_args()
         shrink = 8 if self.options.small else 1
@@ -29,18 +24,9 @@ class Timer:
         self.figures: dict[str, float] = {}
 
     async def time(
-        self,
-        case: str,
-        statement: str,
-        names: dict[str, Any],
-        between: Callable[[], Awaitable[object]],
+        self, case: str, statement: str, names: dict[str, Any], between: Barrier
     ) -> None:
         """`between` goes before each sample, and is not timed. A case begins with its kind."""
         loop = compile_loop(statement, names)
-        repeats, samples = max(1, _REPEATS[case.split(maxsplit=1)[0]] // self.options.divide), []
-        for _ in range(SAMPLES):
-            await between()
-            began = time.perf_counter_ns()
-            await loop(repeats)
-            samples.append((time.perf_counter_ns() - began) / repeats)
-        self.figures[case] = round(statistics.median(samples))
+        repeats = _REPEATS[case.split(maxsplit=1)[0]] // self.options.divide
+        self.figures[case] = await median_nanoseconds(loop, repeats, between)

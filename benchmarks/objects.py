@@ -3,18 +3,15 @@
 They print one JSON object of median nanoseconds for each round trip or call.
 """
 
-import argparse
 import collections
 import json
-import statistics
-import time
 from collections.abc import Awaitable, Callable
 
 import numpy as np
+from sampling import Barrier, Loop, make_parser, median_nanoseconds
 
 SMALL = {"step": 3, "values": [1.0, 2.0]}
 LARGE = {"field": np.ones(1 << 19)}
-_N_SAMPLES = 5
 
 
 class Counter:
@@ -28,15 +25,13 @@ class Counter:
 
 async def measure(
     me: int,
-    barrier: Callable[[], Awaitable[object]],
+    barrier: Barrier,
     ping_pong: Callable[[int, object], Awaitable[None]],
-    call: Callable[[int], Awaitable[None]],
-    stream: Callable[[int], Awaitable[None]],
+    call: Loop,
+    stream: Loop,
 ) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--divide", type=int, default=1, help="run so many times fewer repeats")
-    divisor = parser.parse_args().divide
-    cases: dict[str, tuple[int, Callable[[int], Awaitable[None]]]] = {
+    divisor = make_parser(__doc__).parse_args().divide
+    cases: dict[str, tuple[int, Loop]] = {
         "pingpong_small": (5000, lambda n: ping_pong(n, SMALL)),
         "pingpong_4m": (50, lambda n: ping_pong(n, LARGE)),
         "call": (5000, call),
@@ -44,12 +39,6 @@ async def measure(
     }
     nanoseconds = {}
     for name, (repeats, case) in cases.items():
-        n, samples = max(1, repeats // divisor), []
-        for _ in range(_N_SAMPLES):
-            await barrier()
-            began = time.perf_counter_ns()
-            await case(n)
-            samples.append((time.perf_counter_ns() - began) / n)
-        nanoseconds[name] = round(statistics.median(samples))
+        nanoseconds[name] = await median_nanoseconds(case, repeats // divisor, barrier)
     if me == 0:
         print(json.dumps(nanoseconds))

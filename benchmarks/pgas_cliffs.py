@@ -57,9 +57,8 @@ async def main(world: pgas.World, options: argparse.Namespace) -> bool:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    count = count_up_to(10**7, "must be a whole number")
     parser.add_argument("--seed", metavar="S", type=int, default=0)
-    parser.add_argument("--calls", metavar="N", type=count, default=2000)
+    parser.add_argument("--calls", metavar="N", type=count_up_to(10**7), default=2000)
     parser.add_argument("--worst", metavar="K", type=int, default=20, help="print this many calls")
     parser.add_argument("--only", metavar="CALL", type=int, nargs="+", help="run just these calls")
     parser.add_argument("--json", action="store_true", help="print one object")

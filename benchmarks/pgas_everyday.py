@@ -8,6 +8,7 @@ import argparse
 
 import everyday
 import numpy as np
+from sampling import make_parser, parse_with_cases
 
 import pgas
 
@@ -24,4 +25,4 @@ async def main(world: pgas.World, options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    pgas.run(main, everyday.parse_options(argparse.ArgumentParser(description=__doc__)))
+    pgas.run(main, parse_with_cases(make_parser(__doc__), everyday.CASES))

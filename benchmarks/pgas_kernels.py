@@ -4,18 +4,16 @@ Prints one JSON object of median nanoseconds per operation. `--divide K` runs K 
 Name cases to run only those.
 """
 
-import argparse
 import json
-import statistics
-import time
 
 import numba
 import numpy as np
+from sampling import MICRO_SAMPLES, make_parser, median_nanoseconds, parse_with_cases
 
 import pgas
 from pgas import SymmetricArray, World, jit
 
-SAMPLES, N_WORDS = 7, 1 << 16
+N_WORDS = 1 << 16
 
 
 @numba.njit(nogil=True)
@@ -72,30 +70,29 @@ TOGETHER = {barrier: 50_000, pingpong: 20_000, reduce8: 20_000}
 CASES = {kernel.__name__: (kernel, n) for kernel, n in (ONE_SIDED | TOGETHER).items()}
 
 
+async def measure(world: World, words: SymmetricArray, name: str, divisor: int) -> float:
+    kernel, repeats = CASES[name]
+    kernel(world, words, 0)  # compiles it
+
+    async def reset() -> None:
+        await world.barrier()
+        words.local[0] = 0
+        await world.barrier()
+
+    async def loop(n: int) -> None:
+        if world.my_pe == 0 or kernel in TOGETHER:
+            kernel(world, words, n)
+
+    return await median_nanoseconds(loop, repeats // divisor, reset, n_samples=MICRO_SAMPLES)
+
+
 async def main(world: World, divisor: int, names: list[str]) -> None:
-    words, nanoseconds = await world.zeros(N_WORDS, np.int64), {}
-    for name in names:
-        kernel, repeats = CASES[name]
-        repeats, samples = max(1, repeats // divisor), []
-        kernel(world, words, 0)  # compiles it
-        for _ in range(SAMPLES):
-            await world.barrier()
-            words.local[0] = 0
-            await world.barrier()
-            began = time.perf_counter_ns()
-            if world.my_pe == 0 or kernel in TOGETHER:
-                kernel(world, words, repeats)
-            samples.append((time.perf_counter_ns() - began) / repeats)
-        nanoseconds[name] = round(statistics.median(samples), 1)
+    words = await world.zeros(N_WORDS, np.int64)
+    nanoseconds = {name: await measure(world, words, name, divisor) for name in names}
     if world.my_pe == 0:
         print(json.dumps(nanoseconds))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--divide", metavar="K", type=int, default=1)
-    parser.add_argument("cases", nargs="*", default=[*CASES])
-    options = parser.parse_args()
-    if not set(options.cases) <= set(CASES):
-        parser.error(f"the cases are {', '.join(CASES)}")
+    options = parse_with_cases(make_parser(__doc__), CASES)
     pgas.run(main, options.divide, options.cases)

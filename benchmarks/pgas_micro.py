@@ -5,18 +5,15 @@ Prints one JSON object of median nanoseconds per completed operation, Python loo
 lack, runs only when named.
 """
 
-import argparse
 import json
-import statistics
-import time
 
 import numpy as np
+from sampling import MICRO_SAMPLES, make_parser, median_nanoseconds, parse_with_cases
 
 import pgas
 
 MIB = 1 << 20
 TABLE, UPDATES = 10_000, 1_000_000
-SAMPLES = 7
 ONE_SIDED = {"put8": 50_000, "get8": 50_000, "fetch_add": 50_000, "put1m": 1000}
 TOGETHER = {
     "barrier": 50_000,
@@ -93,23 +90,14 @@ async def main(world: pgas.World, divisor: int, names: list[str]) -> None:
     cases = {case.__name__: case for case in one_sided + together}
     nanoseconds = {}
     for name in names:
-        case, repeats, samples = cases[name], max(1, REPEATS[name] // divisor), []
-        for _ in range(SAMPLES):
-            await world.barrier()
-            began = time.perf_counter_ns()
-            if me == 0 or name in TOGETHER:
-                await case(repeats)
-            samples.append((time.perf_counter_ns() - began) / repeats)
-        nanoseconds[name] = round(statistics.median(samples))
+        loop = cases[name] if me == 0 or name in TOGETHER else None
+        nanoseconds[name] = await median_nanoseconds(
+            loop, REPEATS[name] // divisor, world.barrier, n_samples=MICRO_SAMPLES
+        )
     if me == 0:
         print(json.dumps(nanoseconds))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--divide", metavar="K", type=int, default=1)
-    parser.add_argument("cases", nargs="*", default=[*ONE_SIDED, *TOGETHER])
-    options = parser.parse_args()
-    if not set(options.cases) <= set(REPEATS):
-        parser.error(f"the cases are {', '.join(REPEATS)}")
+    options = parse_with_cases(make_parser(__doc__), REPEATS, default=ONE_SIDED | TOGETHER)
     pgas.run(main, options.divide, options.cases)

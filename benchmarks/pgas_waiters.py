@@ -16,6 +16,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from sampling import parse_with_cases
 
 import pgas
 from pgas_protocol.option_types import count_up_to
@@ -197,8 +198,7 @@ async def main(world: pgas.World, options: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    count = count_up_to(10**6, "must be a whole number")
-    parser.add_argument("--tasks", metavar="N", type=count, default=1000)
+    parser.add_argument("--tasks", metavar="N", type=count_up_to(10**6), default=1000)
     parser.add_argument(
         "--seconds",
         type=float,
@@ -206,8 +206,4 @@ if __name__ == "__main__":
         help="stop waking a sample's 10 N tasks after this long, and its N after a tenth of it",
     )
     parser.add_argument("--json", action="store_true", help="print one object of nanoseconds")
-    parser.add_argument("cases", nargs="*", default=[*CASES])
-    options = parser.parse_args()
-    if not set(options.cases) <= set(CASES):
-        parser.error(f"the cases are {', '.join(CASES)}")
-    pgas.run(main, options)
+    pgas.run(main, parse_with_cases(parser, CASES))

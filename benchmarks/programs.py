@@ -3,14 +3,13 @@
 The problems are small, so that communication is a good part of the time.
 """
 
-import argparse
 import json
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from sampling import Barrier, compile_loop, median_nanoseconds
+from sampling import Barrier, compile_loop, make_parser, median_nanoseconds
 
 Array: TypeAlias = NDArray[Any]
 # Takes this PE's rows of each of the problem's arrays, and gives its rows of the answer.
@@ -57,14 +56,13 @@ def _problems() -> dict[str, Problem]:
 
 
 async def measure(solvers: list[Solver], place: tuple[int, int], barrier: Barrier) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--divide", metavar="K", type=int, default=1, help="fewer repeats")
-    divisor, (me, n_pes), nanoseconds = parser.parse_args().divide, place, {}
+    divisor, (me, n_pes), nanoseconds = make_parser(__doc__).parse_args().divide, place, {}
     for (name, problem), solve in zip(_problems().items(), solvers, strict=True):
         inputs = [np.split(each, n_pes)[me].copy() for each in problem.inputs]
         answer = np.split(problem.answer, n_pes)[me]
         np.testing.assert_allclose(await solve(*inputs), answer, atol=1e-8, err_msg=name)
         loop = compile_loop("await solve(*inputs)", {"solve": solve, "inputs": inputs})
-        nanoseconds[name] = await median_nanoseconds(loop, problem.repeats // divisor, barrier)
+        repeats = problem.repeats // divisor
+        nanoseconds[name] = await median_nanoseconds(loop, repeats, barrier, after=barrier)
     if me == 0:
         print(json.dumps(nanoseconds))

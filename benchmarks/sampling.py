@@ -1,14 +1,32 @@
-"""The loop that times a case, in pgas and in mpi4py alike."""
+"""The loop that times a case, and the options for it, in pgas and in mpi4py alike."""
 
+import argparse
 import statistics
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any, TypeAlias
 
-SAMPLES = 5
+SAMPLES, MICRO_SAMPLES = 5, 7
 
-Barrier: TypeAlias = Callable[[], Awaitable[None]]
+Barrier: TypeAlias = Callable[[], Awaitable[object]]
 Loop: TypeAlias = Callable[[int], Awaitable[None]]  # takes the number of repeats
+
+
+def make_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--divide", metavar="K", type=int, default=1, help="K times fewer repeats")
+    return parser
+
+
+def parse_with_cases(
+    parser: argparse.ArgumentParser, cases: Collection[str], default: Collection[str] = ()
+) -> argparse.Namespace:
+    """Its `cases` are those that are named, or else the default ones, or else all."""
+    parser.add_argument("cases", nargs="*", default=[*(default or cases)])
+    options = parser.parse_args()
+    if not set(options.cases) <= set(cases):
+        parser.error(f"the cases are {', '.join(map(repr, cases))}")
+    return options
 
 
 def compile_loop(statement: str, names: dict[str, Any], local: str = "") -> Loop:
@@ -19,14 +37,24 @@ def compile_loop(statement: str, names: dict[str, Any], local: str = "") -> Loop
     return loop
 
 
-async def median_nanoseconds(loop: Loop | None, repeats: int, barrier: Barrier) -> int:
-    """For each repeat, until all PEs are done. One with no loop only waits for the others."""
+async def median_nanoseconds(
+    loop: Loop | None,
+    repeats: int,
+    before: Barrier,
+    after: Barrier | None = None,
+    n_samples: int = SAMPLES,
+) -> float:
+    """For each repeat. A sample's time includes `after`, and not `before`.
+
+    A PE with no loop only waits for the others.
+    """
     repeats, samples = max(1, repeats), []
-    for _ in range(SAMPLES):
-        await barrier()
+    for _ in range(n_samples):
+        await before()
         began = time.perf_counter_ns()
         if loop is not None:
             await loop(repeats)
-        await barrier()
+        if after is not None:
+            await after()
         samples.append((time.perf_counter_ns() - began) / repeats)
-    return round(statistics.median(samples))
+    return round(statistics.median(samples), 1)

@@ -10,7 +10,7 @@ import random
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from sampling import Barrier, compile_loop, median_nanoseconds
+from sampling import Barrier, compile_loop, make_parser, median_nanoseconds, parse_with_cases
 
 SIZES = (8, 64, 512, 4 << 10, 32 << 10, 256 << 10, 2 << 20, 16 << 20)
 _MOVED = ("uint8", "int32", "int64", "float32", "float64", "complex128")
@@ -117,15 +117,10 @@ def _operands(case: Case, me: int, n_pes: int) -> dict[str, Any]:
 
 
 def parse_options(description: str | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--divide", metavar="K", type=int, default=1, help="fewer repeats")
+    parser = make_parser(description)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--largest", metavar="BYTES", type=int, default=SIZES[-1])
-    parser.add_argument("collectives", nargs="*", default=[*COLLECTIVES])
-    options = parser.parse_args()
-    if not set(options.collectives) <= set(COLLECTIVES):
-        parser.error(f"the collectives are {', '.join(map(repr, COLLECTIVES))}")
-    return options
+    return parse_with_cases(parser, COLLECTIVES)
 
 
 async def measure(
@@ -138,13 +133,13 @@ async def measure(
     me, n_pes = place
     nanoseconds = {}
     for case in draw(options.seed, n_pes):
-        if case.collective not in options.collectives or case.nbytes > options.largest:
+        if case.collective not in options.cases or case.nbytes > options.largest:
             continue
         own = names | _operands(case, me, n_pes)
         own["op"] = case.op if side == "pgas" else eval(_OPS[case.op][0], names)
         loop = compile_loop(_statement(side, case, me), own, local="out")
         repeats = min(1000, (48 << 20) // case.nbytes) // options.divide
         await loop(1)
-        nanoseconds[str(case)] = await median_nanoseconds(loop, repeats, barrier)
+        nanoseconds[str(case)] = await median_nanoseconds(loop, repeats, barrier, after=barrier)
     if me == 0:
         print(json.dumps(nanoseconds))

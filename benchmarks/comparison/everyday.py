@@ -1,6 +1,6 @@
 """The sections on everyday calls, against mpi4py: on one node, and over TCP."""
 
-from .figures import Report, Runs, Score
+from .figures import Report, Runs, Score, joined
 from .races import geometric_mean, race
 from .rivals import ON_ONE_NODE, ON_TCP, rivals
 from .section import Makers, Section, Settings
@@ -65,19 +65,15 @@ def _race_with_mean(
     )
 
 
-def _joined(first: Report, second: Report) -> Report:
-    return Report(first.tables + second.tables, first.scores + second.scores)
-
-
 def _report_one_node(runs: Runs) -> Report:
-    return _joined(
+    return joined(
         _race_with_mean(runs, ONE_SIDED, ONE_NODE_TARGETS, 2, "one node"),
         _race_with_mean(runs, COLLECTIVES, ONE_NODE_TARGETS, 2, "one node"),
     )
 
 
 def _report_tcp(runs: Runs) -> Report:
-    return _joined(
+    return joined(
         _race_with_mean(runs, OVER_TCP, TCP_TARGETS, None, "over TCP"),
         _race_with_mean(runs, COLLECTIVES, TCP_TARGETS, 1, "over TCP"),
     )

@@ -88,6 +88,13 @@ class Report(NamedTuple):
     scores: list[Score]
 
 
+def joined(*reports: Report) -> Report:
+    return Report(
+        [each for report in reports for each in report.tables],
+        [score for report in reports for score in report.scores],
+    )
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [headings, ["---"] * len(headings), *rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

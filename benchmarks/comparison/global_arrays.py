@@ -3,7 +3,7 @@
 import sys
 
 from . import peers
-from .figures import Report, Runs, Score, table
+from .figures import Report, Runs, Score, joined, table
 from .races import race
 from .rivals import ON_TCP
 from .running import BENCHMARKS, Command, pgasrun
@@ -67,17 +67,13 @@ def _report(runs: Runs) -> Report:
     mebibytes = [nbytes / 2**20 for nbytes in runs.of("two PEs", "memory")]
     label = "a PE's memory beyond its block, in `save` and `load`"
     memory = Score(label, mebibytes, MEMORY_TARGET, less_is_better=True, unit=" MiB")
-    reports = [
+    return joined(
         race(runs, ["pgas", "mpi4py"], EXCHANGES, ONE_NODE_TARGETS, "one node"),
         race(runs, ["pgas over TCP", "mpi4py over TCP"], EXCHANGES, TCP_TARGETS, "over TCP"),
         # A symmetric array is no peer, so these are no races to win or lose.
         selections._replace(scores=[score._replace(is_race=False) for score in selections.scores]),
         race(runs, ["two PEs", "NumPy"], FILES, dict.fromkeys(FILES, 1), "global array"),
         Report([table(["what", "result"], [[label, memory.show()]])], [memory]),
-    ]
-    return Report(
-        [each for report in reports for each in report.tables],
-        [score for report in reports for score in report.scores],
     )
 
 

@@ -31,7 +31,7 @@ def _report(runs: Runs) -> Report:
         label = f"a 2-PE hello by a {call} `launch`, time over pgasrun's"
         times = (show_median(runs.of(each, call), show_seconds) for each in (OURS, PEER))
         ratios = runs.ratios(OURS, PEER, call)
-        scores.append(Score(label, ratios, TARGET, less_is_better=True, unit=""))
+        scores.append(Score(label, ratios, TARGET, less_is_better=True))
         rows.append([label, " over ".join(times), scores[-1].show()])
     return Report([table(["what", "from", "result"], rows)], scores)
 

@@ -3,7 +3,7 @@
 import sys
 
 from . import peers
-from .figures import Report, Runs, Score, divide, show_median, show_nanoseconds, table
+from .figures import Report, Runs, Score, divide, joined, show_median, show_nanoseconds, table
 from .races import race, row
 from .running import BENCHMARKS, Command, on_two_cores, pgasrun
 from .section import Makers, Program, Section, Settings
@@ -93,7 +93,7 @@ def _report_one_node(runs: Runs) -> Report:
     shmem = race(
         runs, ["pgas.shmem", "shmem4py"], shared_cases, SHMEM_TARGETS, "pgas.shmem against shmem4py"
     )
-    return Report(everyone.tables + shmem.tables, everyone.scores + shmem.scores)
+    return joined(everyone, shmem)
 
 
 def _other_python(settings: Settings) -> Makers:

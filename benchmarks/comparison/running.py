@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from pgas_protocol.statuses import TIMED_OUT
 from pgasrun.hosts.cores import in_binding_order
 
 BENCHMARKS = Path(__file__).resolve().parent.parent
 ROOT = BENCHMARKS.parent
 _DEADLINE = 120  # seconds
-_TIMED_OUT = 124
 
 Command = Sequence[object]
 
@@ -54,7 +54,7 @@ def _start(command: Command, deadline: int) -> subprocess.Popen[str]:
 def _finish(job: subprocess.Popen[str], command: Command) -> str:
     output, errors = job.communicate()
     if job.returncode != 0:
-        end = "timed out" if job.returncode == _TIMED_OUT else f"exited with {job.returncode}"
+        end = "timed out" if job.returncode == TIMED_OUT else f"exited with {job.returncode}"
         last_words = "".join(f"\n    {line}" for line in errors.splitlines()[-12:])
         raise RunError(f"`{shlex.join(map(str, command))}` {end}{last_words}")
     return output

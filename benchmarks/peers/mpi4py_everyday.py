@@ -5,7 +5,6 @@ Prints one JSON object of median nanoseconds per completed call, Python loop inc
 Name cases to run only those. compare.py runs it.
 """
 
-import argparse
 import asyncio
 import sys
 from pathlib import Path
@@ -16,11 +15,12 @@ from mpi4py import MPI
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import everyday
+from sampling import make_parser, parse_with_cases
 
 comm = MPI.COMM_WORLD
-parser = argparse.ArgumentParser(description=__doc__)
+parser = make_parser(__doc__)
 parser.add_argument("--network", action="store_true")
-options = everyday.parse_options(parser)
+options = parse_with_cases(parser, everyday.CASES)
 
 
 def window(n_words):

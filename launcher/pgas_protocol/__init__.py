@@ -6,10 +6,12 @@ runner        running a job from Python, with `parcels` for its call and its res
 statuses      exit statuses
 journal       the memory in which a traced PE notes what it does
 timeline      from journals to a trace file, with `clocks` and `destination`
+hangs         the hang report, from what each PE says that it is doing
 cgroups       the limits on memory and on CPU time
 sources       which files are the user's own
 text          wording for messages
 option_types  argparse types
+importing     importing in less time
 libc          system calls that Python lacks
 """
 

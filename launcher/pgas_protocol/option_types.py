@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 
 
-def count_up_to(most: int, subject: str) -> Callable[[str], int]:
+def count_up_to(most: int, subject: str = "must be a whole number") -> Callable[[str], int]:
     """An argparse type. `subject` starts its complaint, which goes on "from 1 to ..."."""
 
     def parse_count(text: str) -> int:

@@ -21,6 +21,8 @@ HOST_CPUS = "_PGAS_HOST_CPUS"
 # Carries --shmem4py to the hosts, each of which knows where its own pgas lies.
 SHMEM4PY = "_PGAS_SHMEM4PY"
 
+# Of the variables that pgas and its network libraries read
+PREFIXES = ("PGAS_", "UCX_", "FI_")
 TRANSPORTS = ("auto", "ucx", "ofi")
 
 MAX_PES = 1_000_000

@@ -16,7 +16,7 @@ from typing import Any
 from pgas_protocol import settings
 from pgas_protocol.parcels import CALLER, Parcels
 from pgas_protocol.runner import LONGEST_WAIT, Job, Outcome
-from pgas_protocol.statuses import USAGE
+from pgas_protocol.statuses import USAGE, status_of
 
 from .. import _before_joining
 from .._arguments.plain import check_main
@@ -27,8 +27,6 @@ from . import packing, pe, references
 from .options import command_line, in_keywords, variables
 from .packing import Call, Packed
 from .relay import Relay
-
-_BROKEN_PIPE = 128 + signal.SIGPIPE  # as a status
 
 
 def launch(main: Any, args: tuple[Any, ...], options: Mapping[str, Any]) -> list[Any]:
@@ -161,7 +159,7 @@ class _Launch:
                 reply = packing.unpack_a_copy(self._parcels, replies[outcome.culprit])
             if isinstance(reply, Failure):
                 return reply.rebuild()
-        if not report and outcome.status == _BROKEN_PIPE:
+        if not report and outcome.status == status_of(-signal.SIGPIPE):
             return BrokenPipeError(errno.EPIPE, "the job's output has no reader")
         return label(PeerError(report or f"the job ended with status {outcome.status}"), self._name)
 

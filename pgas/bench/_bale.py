@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import pgas
+from pgas_protocol.option_types import count_up_to
 
 from . import _command
 
@@ -83,21 +84,21 @@ class Kernel(NamedTuple):
             f"--{self.accesses}",
             dest="n_accesses",
             metavar="N",
-            type=_command.count(_MOST_ITEMS),
+            type=count_up_to(_MOST_ITEMS),
             default=5_000_000,
             help="per PE (default: %(default)s)",
         )
         parser.add_argument(
             "--table-size",
             metavar="T",
-            type=_command.count(_MOST_ITEMS),
+            type=count_up_to(_MOST_ITEMS),
             default=10_000,
             help="entries per PE (default: %(default)s)",
         )
         parser.add_argument(
             "--seed",
             metavar="S",
-            type=_command.count(2**63 - 1),
+            type=count_up_to(2**63 - 1),
             default=122222,
             help="of the random indices (default: %(default)s)",
         )

@@ -1,7 +1,6 @@
 """What the benchmarks' command lines share: PE 0 reads the options, and alone complains."""
 
 import argparse
-import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeVar
@@ -14,8 +13,6 @@ from pgas_protocol.text import printable
 from .._internal import available_memory, show_size
 
 _Options = TypeVar("_Options")
-
-count = functools.partial(count_up_to, subject="must be a whole number")
 
 
 class UsageError(Exception):
@@ -34,7 +31,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "--iterations",
             metavar="I",
-            type=count(10**6),
+            type=count_up_to(10**6),
             default=default,
             help="timed runs, after one that warms up (default: %(default)s)",
         )

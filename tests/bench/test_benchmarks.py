@@ -162,7 +162,15 @@ def test_bad_options_get_one_line(arguments, message):
 
 @pytest.mark.parametrize(
     ("script", "options", "n_cases"),
-    [("programs", [], 3), ("sweep", ["--largest", 1 << 15], 55), ("kernels", [], 7)],
+    [
+        ("programs", [], 3),
+        ("sweep", ["--largest", 1 << 15], 55),
+        ("kernels", [], 7),
+        ("micro", [], 10),
+        ("everyday", [], 22),
+        ("objects", [], 4),
+        ("global_arrays", ["--small", "exchanges"], 3),
+    ],
 )
 def test_the_comparison_s_programs_run(script, options, n_cases):
     job = launch("-n", 2, ROOT / f"benchmarks/pgas_{script}.py", "--divide", 1000, *options)

@@ -11,7 +11,6 @@ from ..errors import complain
 from . import cores
 from .host import Order
 
-_TRAVELLING_PREFIXES = ("PGAS_", "UCX_", "FI_")
 _SYSTEM_FOLDERS = {"/bin", "/usr/bin"}
 
 # By these a PE's subprocess, or a library in it, would take itself for another launcher's task.
@@ -37,7 +36,7 @@ def exports(requests: Iterable[str]) -> dict[str, str]:
     """What every host gets. Each request is the argument of one `-x`."""
     # What the user has set in place of a default holds on all hosts.
     chosen = {name: os.environ[name] for name in _defaults() if name in os.environ}
-    chosen |= _starting_with(*_TRAVELLING_PREFIXES)
+    chosen |= _starting_with(*settings.PREFIXES)
     for request in requests:
         name, equals, value = request.partition("=")
         if equals:

@@ -5,14 +5,14 @@ import signal
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from pgas_protocol.statuses import FAILURE
+from pgas_protocol.statuses import FAILURE, status_of
 from pgas_protocol.text import name_pes
 
 from ..errors import as_line
 from ..hosts import stdin
 from ..hosts.host import Host
 from ..loop import Loop
-from .verdict import Verdict, status_of
+from .verdict import Verdict
 
 # Seconds. After a failure, the other PEs get this long to see PeerError and run their `finally`
 # blocks; after SIGTERM, as long again.

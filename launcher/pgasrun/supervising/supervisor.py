@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pgas_protocol.clocks import Clock
-from pgas_protocol.statuses import FAILURE
+from pgas_protocol.statuses import FAILURE, TIMED_OUT, status_of
 
 from ..errors import LaunchError, as_line, naming_shortages
 from ..hosts.host import Host, Listener
@@ -22,7 +22,7 @@ from ..planning.placement import Share
 from ..planning.plan import Plan
 from .ending import GRACE, Ending
 from .rendezvous import Rendezvous
-from .verdict import Error, Verdict, checked_status, status_of
+from .verdict import Error, Verdict, checked_status
 
 if TYPE_CHECKING:
     from pgas_protocol.hangs import Activity
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from .tracing import Trace
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_TIMED_OUT = 124  # as for timeout(1)
 _FORWARDED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -127,7 +126,7 @@ class Supervisor(Listener):
     def _write_trace(self, trace: "Trace") -> None:
         status = self._ending.status()
         try:
-            trace.write(status, self._has_timed_out and status == _TIMED_OUT)
+            trace.write(status, self._has_timed_out and status == TIMED_OUT)
         except LaunchError as error:
             self._say_why_it_ends(as_line(str(error)))
             self._has_lost_trace = True
@@ -175,7 +174,7 @@ class Supervisor(Listener):
         heading = f"timed out after {self._plan.timeout:g} s" if self._has_timed_out else "status"
         self._report(heading, activities)
         if self._has_timed_out:
-            self._ending.stop(_TIMED_OUT)
+            self._ending.stop(TIMED_OUT)
 
     def _on_stall(self, pe: int, message: dict[str, Any], answer: Callable[[], None]) -> None:
         from .stall import Stall  # noqa: PLC0415 - most jobs do without

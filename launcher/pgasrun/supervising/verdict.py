@@ -5,17 +5,13 @@ import signal
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-from pgas_protocol.statuses import FAILURE, HIGHEST_STATUS
+from pgas_protocol.statuses import FAILURE, HIGHEST_STATUS, status_of
 from pgas_protocol.text import name_pes
 
 from ..errors import as_line, fate
 
 _MOST_TRACEBACKS = 4
 _ADDRESS = r"0x[0-9a-f]+"
-
-
-def status_of(returncode: int) -> int:
-    return returncode if returncode >= 0 else 128 - returncode
 
 
 def checked_status(status: object) -> int:

@@ -9,10 +9,9 @@ import numpy as np
 
 import pgas
 from pgas_protocol.cgroups import cores_within_quota
+from pgas_protocol.settings import PREFIXES
 
 from ..._internal import describe_network
-
-_SETTINGS = ("PGAS_", "UCX_", "FI_")
 
 
 class Host(NamedTuple):
@@ -51,7 +50,7 @@ async def describe(world: pgas.World) -> list[Host]:
                 "numpy": np.__version__,
                 "system": platform.platform(),
             },
-            {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)},
+            {name: value for name, value in os.environ.items() if name.startswith(PREFIXES)},
             _quota(),
         )
     return [*filter(None, await world.collect_objects(host, root=0) or [])]

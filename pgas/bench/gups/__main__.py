@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import pgas
+from pgas_protocol.option_types import count_up_to
 
 from .. import _command
 
@@ -22,7 +23,7 @@ def _parse(arguments: Sequence[str], world: pgas.World) -> Options:
     parser.add_argument(
         "--log-size",
         metavar="N",
-        type=_command.count(60),
+        type=count_up_to(60),
         default=22,
         help="the whole table has 2**N entries of 8 bytes (default: %(default)s)",
     )

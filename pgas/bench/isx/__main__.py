@@ -30,8 +30,7 @@ async def main(world: pgas.World) -> None:
         try:
             _report.append_to_log(options.log, options, outcomes)
         except OSError as error:
-            reason = f"cannot write the log {str(options.log)!r}: {error.strerror}"
-            _command.give_up(world, _NAME, reason)
+            _command.give_up(world, _NAME, _options.why_unwritable(options.log, error))
 
 
 async def _benchmark(world: pgas.World, options: Options) -> Outcome:

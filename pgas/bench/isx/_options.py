@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .._command import Parser, UsageError, check_room, count
+from pgas_protocol.option_types import count_up_to
+
+from .._command import Parser, UsageError, check_room
 from ._problem import DEFAULT_MAX_KEY, ISO_BUCKET_WIDTH, LARGEST_MAX_KEY, Problem
 
 _DEFAULT_KEYS = 2**23
@@ -33,14 +35,14 @@ def _make_parser() -> Parser:
     add(
         "--keys",
         metavar="N",
-        type=count(_MOST_KEYS),
+        type=count_up_to(_MOST_KEYS),
         default=_DEFAULT_KEYS,
         help="in all for strong scaling, else per PE (default: %(default)s)",
     )
     add(
         "--max-key",
         metavar="M",
-        type=count(LARGEST_MAX_KEY),
+        type=count_up_to(LARGEST_MAX_KEY),
         help=f"keys lie below it (default: {DEFAULT_MAX_KEY}; weak_iso: {ISO_BUCKET_WIDTH} per PE)",
     )
     parser.add_iterations(default=1)
@@ -77,4 +79,8 @@ def _check_writable(log: Path) -> None:
     try:
         os.close(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o666))
     except OSError as error:
-        raise UsageError(f"cannot write the log {str(log)!r}: {error.strerror}") from None
+        raise UsageError(why_unwritable(log, error)) from None
+
+
+def why_unwritable(log: Path, error: OSError) -> str:
+    return f"cannot write the log {str(log)!r}: {error.strerror}"
