@@ -22,10 +22,10 @@ from ._summary import headline, unit_for
 _KINDS = {
     "job": ("joining, leaving, other", "#999999"),
     "collective": ("collective", "#0072b2"),
-    "condition": ("wait_until", "#e69f00"),
+    "condition": ("wait_until, recv", "#e69f00"),
     "lock": ("lock", "#cc79a7"),
     "completion": ("quiet, fence", "#56b4e9"),
-    "transfer": ("transfer", "#009e73"),
+    "transfer": ("transfer, send, call", "#009e73"),
     "never ended": ("never ended", "#d55e00"),
     "dropped": ("events dropped", "#f0e442"),
     "outside": ("outside pgas", "#eeeeee"),

@@ -116,6 +116,13 @@ def test_a_bad_window_is_refused(view, window, capsys):
     assert f"{window[-2]}" in capsys.readouterr().err.splitlines()[-1]
 
 
+def test_the_legend_names_messages_and_calls_too(view, tmp_path):
+    assert view(SAMPLE.read_text().replace('"never ended"', '"failed"'), "-o", "t.svg")[0] == 0
+    drawing = (tmp_path / "t.svg").read_text()
+    assert "wait_until, recv" in drawing
+    assert "transfer, send, call" in drawing
+
+
 def test_a_window_past_the_end_is_refused(view):
     complaint = "pgas.trace: --from is past the job's end, at 5.12 s\n"
     assert view(SAMPLE.read_text(), "--from", "6") == (1, SUMMARY[:-1], complaint)
