@@ -33,6 +33,8 @@ class Activity(NamedTuple):
         if fields["kind"] != "in":
             return cls(fields["kind"] + where)
         call, subject = fields["call"], _name(**fields.get("subject", {"noun": ""}))
+        if call == _LEAVING and not any(is_the_users(path) for path, _ in fields["stack"]):
+            where = ""  # the program is over, and a line of what ran it would only mislead
         return cls(
             f"in {call}{where}" + " (blocking its other tasks)" * fields.get("blocks_tasks", False),
             frozenset(map(int, fields["awaited"])),
