@@ -268,10 +268,6 @@ static request_t *as_request(PyObject *object) {
     return NULL;
 }
 
-static PyObject *py_finished(PyObject *Py_UNUSED(module), PyObject *result) {
-    return request_finished(Py_NewRef(result));
-}
-
 const char *request_state_name(const request_t *request) {
     return request->state == REQUEST_FAILED ? "failed"
            : is_pending(request)            ? "pending"
@@ -310,7 +306,6 @@ static PyObject *py_has_succeeded(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 PyMethodDef request_functions[] = {
-    {"finished", py_finished, METH_O, NULL},
     {"state_of", py_state_of, METH_O, NULL},
     {"name_of", py_name_of, METH_O, NULL},
     {"is_retrieved", py_is_retrieved, METH_O, NULL},

@@ -1,7 +1,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
-#include "../core/allocation.h"
+#include "../core/transfer.h"
 #include "test.h"
 
 void *own_part(const pgas_allocation_t *allocation) {
@@ -14,6 +14,16 @@ pgas_transfer_t row(pgas_op_t op, pgas_type_t type, int64_t offset, int64_t coun
                         .result = result ? type.size : 0};
     return (pgas_transfer_t){
         .op = op, type, .offset = offset, value, .result = result, .ndim = 1, {{count, step}}};
+}
+
+pgas_status_t on_node(const pgas_allocation_t *allocation, int32_t target, int64_t offset,
+                      pgas_op_t op, pgas_type_t type, void *value, void *result) {
+    pgas_transfer_t transfer; /* most of it is axes, which need no clearing */
+    transfer.allocation = allocation, transfer.pe = target, transfer.offset = offset;
+    transfer.op = op, transfer.type = type, transfer.targets = NULL, transfer.ndim = 0;
+    transfer.value = value, transfer.expected = NULL, transfer.result = result;
+    pgas_status_t status = pgas_check(&transfer, true);
+    return status == PGAS_OK ? pgas_run(&transfer, true) : status;
 }
 
 pgas_status_t start(const pgas_allocation_t *allocation, int32_t target, pgas_transfer_t transfer,
@@ -68,7 +78,7 @@ pgas_status_t transfer(pe_t *pe, const pgas_allocation_t *allocation, int32_t ta
 uint64_t atomic(pe_t *pe, const pgas_allocation_t *allocation, int32_t target, int64_t offset,
                 pgas_op_t op, uint64_t value) {
     uint64_t old = 0;
-    pgas_status_t status = pgas_atomic(allocation, target, offset, op, U64, value, 0, &old);
+    pgas_status_t status = on_node(allocation, target, offset, op, U64, &value, &old);
     if (status == PGAS_REMOTE)
         status = transfer(pe, allocation, target, row(op, U64, offset, 1, &value, &old));
     CHECK_EQUAL(status, PGAS_OK);

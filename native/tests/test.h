@@ -75,6 +75,9 @@ void *own_part(const pgas_allocation_t *allocation);
 /* `count` elements in a row, in the allocation and in each buffer that is not NULL. */
 pgas_transfer_t row(pgas_op_t op, pgas_type_t type, int64_t offset, int64_t count, void *value,
                     void *result);
+/* One element, by the binder's own fast path. It gives PGAS_REMOTE for a PE on another node. */
+pgas_status_t on_node(const pgas_allocation_t *allocation, int32_t target, int64_t offset,
+                      pgas_op_t op, pgas_type_t type, void *value, void *result);
 /* To any node. It adds the sequence numbers that stand for it. */
 pgas_status_t start(const pgas_allocation_t *allocation, int32_t target, pgas_transfer_t transfer,
                     pgas_sequences_t *sequences);

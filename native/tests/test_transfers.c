@@ -140,8 +140,8 @@ TEST(a_finished_put_is_ordered_before_a_later_load, "2") {
         for (int64_t i = 0; i < N_PAIRS; i++) {
             int64_t pair = pe->me == 0 ? i : N_PAIRS - 1 - i;
             uint64_t seen;
-            pgas_put(flags, pe->me, pair * SPACING, &turn, 8);
-            pgas_atomic(flags, pe->right, pair * SPACING, PGAS_FETCH, U64, 0, 0, &seen);
+            on_node(flags, pe->me, pair * SPACING, PGAS_PUT, U64, &turn, NULL);
+            on_node(flags, pe->right, pair * SPACING, PGAS_FETCH, U64, NULL, &seen);
             missed[pe->me][pair] = seen != turn;
         }
         line_up();

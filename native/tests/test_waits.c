@@ -23,7 +23,7 @@ TEST(a_put_wakes_a_loop_that_never_spins, "2 1+1") {
         pgas_watch_t watch;
         watch_word(&watch, flag, 0, PGAS_EQ, turn);
         if (pe->me == 1) CHECK_EQUAL(await_parked(pe, &watch.operation), PGAS_OK);
-        pgas_status_t status = pgas_put(flag, pe->right, 0, &turn, 8);
+        pgas_status_t status = on_node(flag, pe->right, 0, PGAS_PUT, U64, &turn, NULL);
         if (status == PGAS_REMOTE)
             status = transfer(pe, flag, pe->right, row(PGAS_PUT, U64, 0, 1, &turn, NULL));
         CHECK_EQUAL(status, PGAS_OK);
@@ -69,7 +69,7 @@ TEST(a_failure_ends_every_wait_and_is_named, "4 2+2 1+2+1") {
     const char *note;
     CHECK_EQUAL(pgas_node_dropout(&pe->node, &note), 3);
     CHECK(strcmp(note, "it broke") == 0);
-    CHECK_EQUAL(pgas_put(flag, pe->me, 0, "", 1), PGAS_PEER_FAILED);
+    CHECK_EQUAL(on_node(flag, pe->me, 0, PGAS_PUT, U64, &(uint64_t){0}, NULL), PGAS_PEER_FAILED);
 }
 
 TEST(a_failure_leaves_the_note_of_an_earlier_exit_alone, "2") {

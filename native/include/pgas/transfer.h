@@ -100,16 +100,4 @@ bool pgas_transfer_is_crowded(const pgas_transfer_t *transfer);
  * `scratch` once it has run or sent the result. */
 pgas_status_t pgas_transfer_condense(pgas_transfer_t *transfer, void **scratch);
 
-/* ---- Descriptors of the simplest kind, checked and run ---- */
-
-/* Contiguous bytes, which may overlap. */
-pgas_status_t pgas_put(const pgas_allocation_t *allocation, int64_t pe, int64_t offset,
-                       const void *value, int64_t nbytes);
-pgas_status_t pgas_get(const pgas_allocation_t *allocation, int64_t pe, int64_t offset,
-                       void *result, int64_t nbytes);
-/* One element. Numbers travel as their bits, zero-extended. */
-pgas_status_t pgas_atomic(const pgas_allocation_t *allocation, int64_t pe, int64_t offset,
-                          pgas_op_t op, pgas_type_t type, uint64_t value, uint64_t expected,
-                          uint64_t *old);
-
 #endif
