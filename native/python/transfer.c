@@ -123,22 +123,14 @@ static PyObject *put_signal(call_t *call) {
 
 /* clang-format off */
 #define TRANSFER(name, handler, operation) {.key = "SymmetricArray." name, handler, &ArrayBaseType, operation}
-#define BOTH_FORMS(name, op) TRANSFER("atomic_" name, apply, op), TRANSFER("atomic_fetch_" name, fetch_apply, op)
+#define ATOMIC(name, op, n_operands, fetches) \
+    TRANSFER(name, (n_operands) == 0 ? fetch : (n_operands) == 2 ? compare_swap : (fetches) ? fetch_apply : apply, op)
 /* clang-format on */
 
 const method_spec_t transfer_methods[] = {
     TRANSFER("put", put, PGAS_PUT),
     TRANSFER("get", get, PGAS_GET),
     TRANSFER("put_signal", put_signal, PGAS_PUT),
-    TRANSFER("atomic_fetch", fetch, PGAS_FETCH),
-    TRANSFER("atomic_compare_swap", compare_swap, PGAS_COMPARE_SWAP),
-    TRANSFER("atomic_set", apply, PGAS_SWAP),
-    TRANSFER("atomic_swap", fetch_apply, PGAS_SWAP),
-    BOTH_FORMS("add", PGAS_ADD),
-    BOTH_FORMS("min", PGAS_MIN),
-    BOTH_FORMS("max", PGAS_MAX),
-    BOTH_FORMS("and", PGAS_AND),
-    BOTH_FORMS("or", PGAS_OR),
-    BOTH_FORMS("xor", PGAS_XOR),
+    EACH_ATOMIC(ATOMIC),
     {0},
 };

@@ -239,23 +239,13 @@ static PyObject *transfer(call_t *call) {
 }
 
 /* clang-format off */
-#define TRANSFER(name, op, fetches, n_operands) \
+#define TRANSFER(name, op, n_operands, fetches) \
     {.key = "Selection." name, transfer, &SelectionBaseType, op, fetches, .variant = (n_operands)}
-#define BOTH_FORMS(name, op) TRANSFER("atomic_" name, op, false, 1), TRANSFER("atomic_fetch_" name, op, true, 1)
 /* clang-format on */
 
 const method_spec_t selection_methods[] = {
-    TRANSFER("put", PGAS_PUT, false, 1),
-    TRANSFER("get", PGAS_GET, true, 0),
-    TRANSFER("atomic_fetch", PGAS_FETCH, true, 0),
-    TRANSFER("atomic_compare_swap", PGAS_COMPARE_SWAP, true, 2),
-    TRANSFER("atomic_set", PGAS_SWAP, false, 1),
-    TRANSFER("atomic_swap", PGAS_SWAP, true, 1),
-    BOTH_FORMS("add", PGAS_ADD),
-    BOTH_FORMS("min", PGAS_MIN),
-    BOTH_FORMS("max", PGAS_MAX),
-    BOTH_FORMS("and", PGAS_AND),
-    BOTH_FORMS("or", PGAS_OR),
-    BOTH_FORMS("xor", PGAS_XOR),
+    TRANSFER("put", PGAS_PUT, 1, false),
+    TRANSFER("get", PGAS_GET, 0, true),
+    EACH_ATOMIC(TRANSFER),
     {0},
 };

@@ -6,23 +6,14 @@
 static verdict_t decline(const kernel_call_t *Py_UNUSED(call)) { return DECLINED; }
 
 /* clang-format off */
-#define BOTH_FORMS(name, op) {"atomic_" name, attempt_transfer, op, 1, false}, {"atomic_fetch_" name, attempt_transfer, op, 1, true}
+#define ATOMIC(name, op, n_operands, fetches) {name, attempt_transfer, op, n_operands, fetches}
 /* clang-format on */
 
 static const kernel_function_t functions[] = {
     {"put", attempt_transfer, PGAS_PUT, 1, false},
     {"get", attempt_transfer, PGAS_GET, 0, true},
     {"put_signal", attempt_put_signal, PGAS_PUT, 1, false},
-    {"atomic_fetch", attempt_transfer, PGAS_FETCH, 0, true},
-    {"atomic_compare_swap", attempt_transfer, PGAS_COMPARE_SWAP, 2, true},
-    {"atomic_set", attempt_transfer, PGAS_SWAP, 1, false},
-    {"atomic_swap", attempt_transfer, PGAS_SWAP, 1, true},
-    BOTH_FORMS("add", PGAS_ADD),
-    BOTH_FORMS("min", PGAS_MIN),
-    BOTH_FORMS("max", PGAS_MAX),
-    BOTH_FORMS("and", PGAS_AND),
-    BOTH_FORMS("or", PGAS_OR),
-    BOTH_FORMS("xor", PGAS_XOR),
+    EACH_ATOMIC(ATOMIC),
     {.name = "wait_until", attempt_wait},
     {.name = "test", attempt_test},
     {.name = "quiet", decline}, /* once pgas_kernel_quiet has */
