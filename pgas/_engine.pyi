@@ -89,6 +89,8 @@ class SelectionBase:
     @property
     def _shape(self) -> _Shape: ...
 
+SLOT_HEADER_NBYTES: int
+
 class HaloBase:
     def depart(self, why: int, /) -> None: ...
 

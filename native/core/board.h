@@ -7,8 +7,6 @@
 
 #include "pgas.h"
 
-#define PGAS_CACHE_LINE 64
-#define PGAS_ALL_TOPICS UINT64_MAX
 #define PGAS_N_BUCKETS 4096
 #define PGAS_WHOLE_PART INT64_MAX /* as the length of a write */
 

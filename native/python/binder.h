@@ -203,6 +203,8 @@ bool reductions_prepare(void);
 
 extern PyTypeObject BlocksBaseType, SelectionBaseType, HaloBaseType;
 extern const method_spec_t blocks_methods[], selection_methods[], halo_methods[];
+/* What comes before the data, in each slot of a halo's inbox */
+extern const long slot_header_nbytes;
 
 extern PyMethodDef refusal_functions[], method_functions[], value_functions[], view_functions[],
     request_functions[], progress_functions[], source_functions[], completion_functions[],

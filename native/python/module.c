@@ -50,5 +50,7 @@ PyMODINIT_FUNC PyInit__engine(void) {
         if (PyModule_AddFunctions(module, *table) < 0) Py_CLEAR(module);
     for (PyTypeObject **type = types; module && *type; type++)
         if (PyModule_AddType(module, *type) < 0) Py_CLEAR(module);
+    if (module && PyModule_AddIntConstant(module, "SLOT_HEADER_NBYTES", slot_header_nbytes) < 0)
+        Py_CLEAR(module);
     return module;
 }

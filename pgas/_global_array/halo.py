@@ -17,8 +17,6 @@ from . import errors
 from .blocks import Blocks
 from .layout import Layout
 
-_SLOT_HEADER_NBYTES = 16  # of a slot_t
-
 
 class _Stretch(NamedTuple):
     """Along one axis, what a padded block has of one block. Starts count in padded blocks."""
@@ -93,7 +91,7 @@ class Plan:
         return self._itemsize * sum(math.prod(box[self._ndim :]) for box in boxes)
 
     def _slot_nbytes(self, boxes: Iterable[Shape]) -> int:
-        return round_up(_SLOT_HEADER_NBYTES + self._nbytes(boxes), CACHE_LINE)
+        return round_up(engine.SLOT_HEADER_NBYTES + self._nbytes(boxes), CACHE_LINE)
 
 
 class Exchange(engine.HaloBase):

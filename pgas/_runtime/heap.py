@@ -24,7 +24,7 @@ from .node import Node
 # An extent as a buffer. It pins the extent for as long as anything refers to it.
 Pin: TypeAlias = Any
 
-CACHE_LINE = 64
+CACHE_LINE: int = lib.PGAS_CACHE_LINE
 _ID_BITS = 40
 _SLAB = 8 << 20
 _LARGEST_IN_A_SLAB = 512 << 10

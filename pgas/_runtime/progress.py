@@ -9,7 +9,7 @@ from .._errors import MismatchError, PgasError, label
 from .network import Network
 from .node import Node
 
-ALL_TOPICS = 2**64 - 1
+ALL_TOPICS: int = lib.PGAS_ALL_TOPICS
 # Seconds. Plain stores ring no bell, so a wait also polls on a timer, which backs off.
 FIRST_NAP = 0.001
 LONGEST_NAP = 0.02

@@ -5,9 +5,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define PGAS_CACHE_LINE 64
 #define PGAS_MAX_ALIGN 2097152
 #define PGAS_NOTE_CAPACITY 440
 #define PGAS_NET_TOPIC 1 /* is rung when a sequence number finishes */
+#define PGAS_ALL_TOPICS 0xFFFFFFFFFFFFFFFF
 
 typedef enum {
     PGAS_OK,

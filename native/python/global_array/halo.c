@@ -22,6 +22,8 @@ typedef struct {
     char data[];
 } slot_t;
 
+const long slot_header_nbytes = offsetof(slot_t, data);
+
 typedef struct {
     const int64_t *boxes; /* each is its first element's place in the padded block, and its shape */
     int64_t n_boxes, nbytes;
