@@ -11,6 +11,7 @@ import numpy as np
 
 from ._arguments.array_spec import as_array_spec
 from ._arguments.plain import choose
+from ._arguments.refusals import dtype_with_pointers
 from ._arguments.values import (
     Array,
     Comparison,
@@ -60,6 +61,7 @@ __all__ = [
     "available_memory",
     "choose",
     "describe_network",
+    "dtype_with_pointers",
     "engine",
     "flush_output",
     "is_mapped",

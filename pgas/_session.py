@@ -185,12 +185,11 @@ class Session:
             if orderly:
                 for team in list(job_teams):
                     team._queue.depart(exits=True)
-        elif orderly:
-            self._is_exiting = True
-            lib.pgas_net_drop_out(core.net, orderly, note)
-            return
         else:
+            self._is_exiting |= orderly
             lib.pgas_net_drop_out(core.net, orderly, note)
+            if orderly:
+                return
         self._free_everything()
 
     def _free_everything(self) -> None:

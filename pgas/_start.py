@@ -21,6 +21,7 @@ from ._bootstrap import links
 from ._bootstrap.links import Joining, Link, block_on
 from ._errors import DTypeError, PeerError, StateError, label, operation
 from ._joining import join
+from ._mail.post import LEAVING
 from ._runtime.node import FORKED
 from ._runtime.runtime import Runtime
 from ._session import Session
@@ -88,7 +89,7 @@ class _Membership:
                 session.report_leftovers()
         except BaseException as failure:
             if error is None or not isinstance(failure, PeerError):  # else it has its own way out
-                session.drop_out(label(failure, "leaving the job"))
+                session.drop_out(label(failure, LEAVING))
                 raise
         finally:
             self.session = None

@@ -9,7 +9,7 @@ import numpy as np
 from .._binding import engine, lib
 from .._errors import ArgumentError, ShapeError
 from . import normal_forms
-from .values import SEQUENCES, Array, DType, Shape, unwrap
+from .values import SEQUENCES, Array, DType, Shape, is_many, unwrap
 from .wording import show
 
 
@@ -32,8 +32,7 @@ _name_of = functools.lru_cache(str)  # NumPy takes longer over that than over an
 
 
 def as_array_spec(shape: Any, dtype: Any, align: Any) -> ArraySpec:
-    is_many = isinstance(shape, SEQUENCES) or (isinstance(shape, np.ndarray) and shape.ndim > 0)
-    given = shape if is_many else [shape]
+    given = shape if is_many(shape) else [shape]
     lengths = tuple(engine.as_integer(n, "a shape's length") for n in given)
     element = engine.as_dtype(dtype)
     lengths += element.shape  # as in NumPy, a dtype's own axes join the array's

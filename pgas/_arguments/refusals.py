@@ -409,7 +409,7 @@ def too_long(what: str, nbytes: int, most: int) -> Exception:
     return ArgumentError(f"{what} may have at most {most} bytes, and this has {nbytes}")
 
 
-def has_exited(pe: int) -> Exception:
+def has_exited(pe: int) -> PgasError:
     return PeerError(f"PE {pe} has dropped out of the job with SystemExit")
 
 

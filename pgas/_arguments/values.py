@@ -48,6 +48,11 @@ NUMERIC = "biufc"
 SEQUENCES = (list, tuple, range)
 
 
+def is_many(given: object) -> bool:
+    """For an argument that is either one value, or one for each axis."""
+    return isinstance(given, SEQUENCES) or (isinstance(given, np.ndarray) and given.ndim > 0)
+
+
 def unwrap(value: Any) -> Any:
     """A symmetric array stands for its local part."""
     return value.local if isinstance(value, engine.ArrayBase) else value

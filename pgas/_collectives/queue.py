@@ -7,8 +7,9 @@ from typing import Any
 from pgas_protocol import settings
 
 from .._arguments.plain import setting
+from .._arguments.refusals import has_exited
 from .._binding import Request, engine, ffi, lib
-from .._errors import MismatchError, PeerError, PgasError
+from .._errors import MismatchError, PgasError
 from .._runtime.allocation import Allocation
 from .._runtime.progress import fail
 from .allocating import Allocating, Order
@@ -106,7 +107,7 @@ class CollectiveQueue(engine.QueueBase):
         if status != lib.PGAS_MEMBER_GONE:
             error, why = self.allocation.node.error_for(status, "team"), 0
         elif (why - 1) % 2:
-            error = PeerError(f"PE {(why - 1) // 2} has dropped out of the job with SystemExit")
+            error = has_exited((why - 1) // 2)
         else:
             error = MismatchError(
                 f"PE {(why - 1) // 2} has left the job or given up on this team, while PE "

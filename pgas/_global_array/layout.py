@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .._arguments import refusals
-from .._arguments.values import SEQUENCES, Shape
+from .._arguments.values import Shape, is_many
 from .._binding import engine
 from . import errors
 
@@ -92,20 +92,16 @@ NO_WISHES = Wishes(None, 0, False)
 
 def read_wishes(grid: Any, halo: Any, periodic: Any) -> Wishes:
     if grid is not None:
-        if not _is_many(grid):
+        if not is_many(grid):
             raise errors.grid_is_no_sequence(grid)
         grid = tuple(engine.as_integer(count, "an entry of grid") for count in grid)
         if any(count < 1 and count != -1 for count in grid):
             raise errors.bad_block_count(grid)
     return Wishes(
         grid,
-        tuple(map(_as_width, halo)) if _is_many(halo) else _as_width(halo),
-        tuple(map(_as_truth, periodic)) if _is_many(periodic) else _as_truth(periodic),
+        tuple(map(_as_width, halo)) if is_many(halo) else _as_width(halo),
+        tuple(map(_as_truth, periodic)) if is_many(periodic) else _as_truth(periodic),
     )
-
-
-def _is_many(given: object) -> bool:
-    return isinstance(given, SEQUENCES) or (isinstance(given, np.ndarray) and given.ndim > 0)
 
 
 def _as_width(given: object) -> int:

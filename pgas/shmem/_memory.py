@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .. import DTypeError, ShapeError
+from .. import ShapeError
 from .._internal import (
     CACHE_LINE,
     Array,
@@ -18,6 +18,7 @@ from .._internal import (
     ShapeLike,
     as_array_spec,
     choose,
+    dtype_with_pointers,
     engine,
     lib,
     show,
@@ -39,7 +40,7 @@ def _as_shape(shape: ShapeLike) -> Shape:
 def _as_dtype(description: DTypeLike | None) -> DType:
     dtype: DType = np.dtype(float if description is None else description)
     if dtype.hasobject:
-        raise DTypeError(f"dtype {dtype} holds pointers, which mean nothing on another PE")
+        raise dtype_with_pointers(dtype)
     return np.empty(0, dtype).dtype if dtype.itemsize == 0 else dtype
 
 

@@ -3,19 +3,20 @@
 from pathlib import Path
 
 _SYSFS = Path("/sys/class")
+_DRIVER_LINKS = "infiniband/*/device/driver"
 _DRIVERS_FOR_LIBFABRIC = ("efa", "hfi1")  # Slingshot's cards have a class of their own
 
 
 def names() -> list[str]:
     """Without those whose link is down, and those that software imitates, which have no driver."""
-    driven = [link.parent.parent.name for link in _SYSFS.glob("infiniband/*/device/driver")]
+    driven = [link.parent.parent.name for link in _SYSFS.glob(_DRIVER_LINKS)]
     up = [card for card in driven if active_ports(card) or not ports(card)]
     return sorted([*up, *(card.name for card in _SYSFS.glob("cxi/*"))])
 
 
 def need_libfabric() -> bool:
     """Whether libfabric is the native way onto one of them."""
-    drivers = (link.resolve().name for link in _SYSFS.glob("infiniband/*/device/driver"))
+    drivers = (link.resolve().name for link in _SYSFS.glob(_DRIVER_LINKS))
     return has_slingshot() or any(name in _DRIVERS_FOR_LIBFABRIC for name in drivers)
 
 
