@@ -17,9 +17,8 @@ def check_unmasked(array: Array) -> None:
     masked = sys.modules.get("numpy.ma")  # NumPy loads it only on demand
     if masked is None or not isinstance(array, masked.MaskedArray):
         return
-    if (
-        np.ascontiguousarray(masked.getmask(array)).view(bool).any()
-    ):  # a record has one for each field
+    mask = np.ascontiguousarray(masked.getmask(array))
+    if mask.view(bool).any():  # a record has one for each field
         raise refusals.masked_elements()
 
 

@@ -133,9 +133,8 @@ class Saving(_File):
 
         token, *_ = yield new_token()
         self._draft = Draft(self._real_path, token)
-        self._undo.append(
-            self._draft.discard
-        )  # on every member, since any may be the last one left
+        # On every member, since any may be the last one left
+        self._undo.append(self._draft.discard)
         yield from together(by_the_first(self._begin))
         yield from together(in_a_thread(team, self._write))
         yield from together(by_the_first(self._publish))

@@ -37,9 +37,8 @@ class _OwnSession:
         self._joined = init().__enter__()
         if self._pid is None:
             self._pid = os.getpid()
-            self._last_handlers = (
-                take_over_exit()
-            )  # the launcher and network are needed to the last
+            # The launcher and the network are needed to the last.
+            self._last_handlers = take_over_exit()
             atexit.register(lambda _: None, _AfterExitHandlers(self))
             _exit_status.watch(self._on_failing_exit)
 
