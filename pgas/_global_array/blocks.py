@@ -32,7 +32,9 @@ class Blocks(engine.BlocksBase):
         size = math.prod(layout.padded_shape_of(0))
         part = np.ndarray(size, dtype, allocation.pin(), allocation.own_start)
         storage = engine.make_array(SymmetricArray, team, allocation, part, False)
-        axes = tuple(zip(layout.shape, layout.grid, layout.halo, strict=True))
+        axes = tuple(
+            (n, *layout.cut(axis), layout.halo[axis]) for axis, n in enumerate(layout.grid)
+        )
         blocks = cls._make(storage, axes, Selection)
         blocks._layout = layout
         return blocks

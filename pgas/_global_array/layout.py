@@ -36,8 +36,12 @@ class Layout(NamedTuple):
     def pe_at(self, place: Shape) -> int:
         return sum(block * math.prod(self.grid[i + 1 :]) for i, block in enumerate(place))
 
+    def cut(self, axis: int) -> tuple[int, int]:
+        """As by np.array_split: a block's length, and how many of the first have one more."""
+        return divmod(self.shape[axis], self.grid[axis])
+
     def span(self, axis: int, block: int) -> range:
-        shorter, n_longer = divmod(self.shape[axis], self.grid[axis])
+        shorter, n_longer = self.cut(axis)
         start = block * shorter + min(block, n_longer)
         return range(start, start + shorter + (block < n_longer))
 

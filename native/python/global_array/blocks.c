@@ -49,23 +49,20 @@ static bool read_cuts(blocks_t *blocks, PyObject *axes) {
     array_t *whole = &blocks->whole;
     npy_intp stride = 1;
     for (int axis = whole->ndim - 1; axis >= 0; axis--) {
-        npy_intp length, n_blocks, halo;
-        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(axes, axis), "nnn", &length, &n_blocks, &halo))
+        cut_t *cut = &blocks->cuts[axis];
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(axes, axis), "nnnn", &cut->n_blocks, &cut->shorter,
+                              &cut->n_longer, &cut->halo))
             return false;
-        int64_t shorter = length / n_blocks;
-        blocks->cuts[axis] = (cut_t){n_blocks,
-                                     shorter,
-                                     length % n_blocks,
-                                     halo,
-                                     divisor_for(shorter + 1, length),
-                                     divisor_for(Py_MAX(shorter, 1), length)};
+        int64_t length = block_start(cut, cut->n_blocks);
+        cut->by_longer = divisor_for(cut->shorter + 1, length);
+        cut->by_shorter = divisor_for(Py_MAX(cut->shorter, 1), length);
         whole->shape[axis] = length, whole->strides[axis] = stride;
         stride *= Py_MAX(1, length);
     }
     return true;
 }
 
-/* (storage, a tuple of each axis's (length, blocks, halo), the class of its selections) */
+/* (storage, a tuple of each axis's (n_blocks, shorter, n_longer, halo), its selections' class) */
 static int blocks_init(PyObject *self, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
     blocks_t *blocks = (blocks_t *)self;
     array_t *storage;

@@ -15,7 +15,7 @@ typedef struct {
     uint64_t reciprocal; /* 0 if the axis is too long for one to be exact */
 } divisor_t;
 
-/* One axis, as np.array_split cuts it: the first `n_longer` blocks have one element more. */
+/* One axis, as Layout.cut gives it: the first `n_longer` blocks have one element more. */
 typedef struct {
     int64_t n_blocks, shorter, n_longer, halo;
     divisor_t by_longer, by_shorter;
