@@ -41,6 +41,7 @@ from ._errors import (
 )
 from ._launch import launch, launch_async
 from ._lock import Lock
+from ._notes import publish as _publish
 from ._start import current_world, init, run
 from ._symmetric_object import SymmetricObject
 from ._team import Team
@@ -92,8 +93,4 @@ __all__ = [
     "span",
 ]
 
-# Tracebacks and reprs should show the names that users type.
-for _name in __all__:
-    if _name not in ("GlobalArray", "Request", "__version__"):
-        globals()[_name].__module__ = __name__
-del _name
+_publish(*(globals()[n] for n in __all__ if n not in ("GlobalArray", "Request", "__version__")))

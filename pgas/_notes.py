@@ -1,4 +1,4 @@
-"""The paragraphs that the docstrings of a family of calls have in common."""
+"""What `help` shows: public names, and the paragraphs that a family of calls has in common."""
 
 import inspect
 from collections.abc import Callable
@@ -16,6 +16,27 @@ def with_notes(*notes: str) -> Callable[[Documented], Documented]:
         return documented
 
     return append
+
+
+def publish(*exported: object) -> None:
+    """Tracebacks, reprs and `help` should show the names that users type.
+
+    So a class also takes the methods and properties of its private bases as its own. They stay
+    the same objects, and a call costs the same.
+    """
+    for each in exported:
+        each.__module__ = "pgas"
+    for cls in filter(inspect.isclass, exported):
+        for base in cls.__bases__:
+            _take_members(cls, base)
+
+
+def _take_members(cls: type, base: type) -> None:
+    if base.__module__.startswith("pgas._"):
+        for name, member in vars(base).items():
+            if name not in vars(cls) and (callable(member) or hasattr(member, "__get__")):
+                setattr(cls, name, member)
+        _take_members(cls, base.__bases__[0])
 
 
 VALUE = """\

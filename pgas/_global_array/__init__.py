@@ -4,8 +4,9 @@ Imports point down this list: array; making, files; moving, halo; blocks; select
 drafts, together; errors.
 """
 
+from .._notes import publish
 from .array import GlobalArray
 
 __all__ = ["GlobalArray"]
 
-GlobalArray.__module__ = "pgas"
+publish(GlobalArray)

@@ -51,6 +51,12 @@ def test_every_public_name_has_a_docstring(module):
     assert python("-c", code) == "[]\n"
 
 
+@pytest.mark.parametrize("name", pgas.__all__)
+def test_help_files_no_member_under_a_private_class(name):
+    page = pydoc.plaintext.document(getattr(pgas, name))
+    assert "inherited from pgas._" not in page
+
+
 def test_a_docstring_explains_the_keyword_only_parameters():
     unexplained = [
         (name, parameter.name)
