@@ -19,6 +19,8 @@
 #endif
 #include <numpy/arrayobject.h>
 
+#include <sched.h>
+
 #include "../core/transfer.h"
 
 static inline bool is_omitted(const PyObject *argument) {
@@ -38,6 +40,26 @@ static inline PyObject *none_if(bool has_worked) { return has_worked ? Py_NewRef
 static inline bool discard(PyObject *result) {
     Py_XDECREF(result);
     return result != NULL;
+}
+
+static inline PyThreadState *release_gil_if(bool is_large) {
+    return is_large ? PyEval_SaveThread() : NULL;
+}
+
+static inline void take_gil(PyThreadState *thread) {
+    if (thread) PyEval_RestoreThread(thread);
+}
+
+/* Lets other threads have the GIL, and other processes the core. */
+static inline void give_way(void) {
+    PyThreadState *thread = PyEval_SaveThread();
+    sched_yield();
+    PyEval_RestoreThread(thread);
+}
+
+/* Where a block begins, if the first `n_longer` have one element more than the others. */
+static inline int64_t edge_of_block(int64_t shorter, int64_t n_longer, int64_t block) {
+    return block * shorter + Py_MIN(block, n_longer);
 }
 
 #define NEW_REF(object) ((__typeof__(object))Py_NewRef((PyObject *)(object)))

@@ -10,14 +10,6 @@ int64_t transfer_nbytes(const pgas_transfer_t *core) {
                : nbytes;
 }
 
-static PyThreadState *release_gil_if(bool is_large) {
-    return is_large ? PyEval_SaveThread() : NULL;
-}
-
-static void take_gil(PyThreadState *thread) {
-    if (thread) PyEval_RestoreThread(thread);
-}
-
 /* ---- Results ---- */
 
 enum { KEPT_RESULT, KEPT_OUT_ARRAY, KEPT_OUT, KEPT_VALUE };

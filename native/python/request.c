@@ -3,7 +3,6 @@
 #include "diagnosis.h"
 
 #include <pthread.h>
-#include <sched.h>
 
 /* Most requests die before the next is made, so one spare saves nearly every allocation. */
 static request_t *spare;
@@ -121,11 +120,8 @@ static void conclude(request_t *request, pgas_status_t status) {
 
 static PGAS_OUT_OF_LINE void wait_for_concluder(const request_t *request) {
     while (is_pending(request) && request->concluder &&
-           request->concluder != (unsigned long)pthread_self()) {
-        PyThreadState *thread = PyEval_SaveThread();
-        sched_yield();
-        PyEval_RestoreThread(thread);
-    }
+           request->concluder != (unsigned long)pthread_self())
+        give_way();
 }
 
 /* ---- Prerequisites. Meanwhile the operation has a kind that waits for nothing of its own. ---- */

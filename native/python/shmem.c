@@ -2,15 +2,7 @@
  * methods do, and then blocks for as long as OpenSHMEM says. */
 #include "shmem.h"
 
-#include <sched.h>
-
 /* ---- Blocking ---- */
-
-static PyObject *wait_for_result(request_t *request) {
-    PyObject *result = request_block(request, INFINITY);
-    Py_DECREF(request);
-    return result;
-}
 
 static PyObject *wait_until_complete(request_t *request) {
     return none_if(discard(wait_for_result(request)));
@@ -199,12 +191,8 @@ static PyObject *test(call_t *call) {
     allocation_t *allocation = bind_watch(&watch, call);
     bool is_met = false, is_sound = allocation && watch_test(&watch, dtype_of_ivar(call), &is_met);
     Py_XDECREF(allocation);
-    if (is_sound && !is_met) { /* the caller will ask again at once, and the PE that it waits for
-                                  may need this core */
-        PyThreadState *thread = PyEval_SaveThread();
-        sched_yield();
-        PyEval_RestoreThread(thread);
-    }
+    /* The caller will ask again at once, and the PE that it waits for may need this core. */
+    if (is_sound && !is_met) give_way();
     return is_sound && advance_the_others() ? PyBool_FromLong(is_met) : NULL;
 }
 

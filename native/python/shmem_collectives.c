@@ -14,10 +14,9 @@ static PyObject *flat_view(PyArrayObject *array, npy_intp count, npy_intp step) 
     return (PyObject *)view;
 }
 
-/* Steals the request. */
+/* For a request that may be NULL after an error. */
 static PyObject *wait_for(PyObject *request) {
-    if (request) Py_SETREF(request, request_block((request_t *)request, INFINITY));
-    return request;
+    return request ? wait_for_result((request_t *)request) : NULL;
 }
 
 static team_t *find_team(PyObject *given) {

@@ -46,6 +46,8 @@ static PyObject *fetch_apply(call_t *call) {
 
 /* ---- Signals ---- */
 
+const char *const signal_op_names[] = {"add", "set", NULL};
+
 /* A member's number in the signal's team. */
 static bool translate(const pgas_allocation_t *data, int64_t pe, const pgas_allocation_t *signal,
                       int64_t *theirs) {
@@ -79,15 +81,14 @@ static bool list_distinct_pes(const selection_t *selection, selection_t *signal)
 
 static bool bind_signal(transfer_t *signal, const transfer_t *data, PyObject *given, PyObject *op,
                         PyObject *value) {
-    static const char *const op_names[] = {"add", "set", NULL};
     const array_t *array = (array_t *)given;
     if (!is_instance(given, &ArrayBaseType) || (array->type.kind != 'i' && array->type.kind != 'u'))
         return refuse("not_a_signal", "(O)", given);
     if (PyArray_MultiplyList(array->shape, array->ndim) != 1)
         return refuse("signal_is_not_one_element", "(N)", shape_tuple(array->ndim, array->shape));
-    int chosen = op ? choose_word(op, "signal_op", op_names) : 0;
+    int chosen = op ? choose_word(op, "signal_op", signal_op_names) : 0;
     if (chosen < 0) return false;
-    transfer_begin(signal, chosen == 0 ? PGAS_ADD : PGAS_SWAP, data->pe);
+    transfer_begin(signal, signal_op(chosen), data->pe);
     selection_begin(&signal->selection, array->allocation, array->dtype, array->type,
                     array->offset);
 

@@ -91,6 +91,10 @@ static PGAS_INLINE bool bind_result(transfer_t *transfer, PyObject *out) {
 
 bool find_runs(transfer_t *transfer);
 
+extern const char *const signal_op_names[];
+/* For a position among those. */
+static inline pgas_op_t signal_op(int word) { return word == 0 ? PGAS_ADD : PGAS_SWAP; }
+
 /* What comes between the selection and the operands. `ctx` may be NULL. */
 static PGAS_INLINE bool bind_terms(transfer_t *transfer, pgas_op_t op, PyObject *ctx) {
     selection_t *selection = &transfer->selection;

@@ -356,7 +356,7 @@ bool plan_alltoallv(collective_t *collective);
 PyObject *conclude_alltoallv(collective_t *collective);
 /* Where block `pe` begins, as np.array_split cuts. */
 static inline npy_intp split_edge(npy_intp length, int64_t n_pes, int64_t pe) {
-    return pe * (length / n_pes) + Py_MIN(pe, length % n_pes);
+    return edge_of_block(length / n_pes, length % n_pes, pe);
 }
 
 extern const char *const op_names[];

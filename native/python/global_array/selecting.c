@@ -82,12 +82,12 @@ static bool allocate_columns(global_selection_t *selected, int64_t count) {
 
 static bool list_targets(global_selection_t *selected, const selection_t *selection) {
     if (!allocate_columns(selected, selection->targets.count)) return false;
-    PyThreadState *thread = selection->targets.count >= LARGE_NBYTES ? PyEval_SaveThread() : NULL;
+    PyThreadState *thread = release_gil_if(selection->targets.count >= LARGE_NBYTES);
     pgas_status_t status = PGAS_OK;
     /* The core says which is at fault, unless another thread has mended it meanwhile. */
     while (status == PGAS_OK && !locate(selected, selection))
         status = pgas_targets_check(&selection->core);
-    if (thread) PyEval_RestoreThread(thread);
+    take_gil(thread);
     return status == PGAS_OK || refuse_selection(selection, status, NULL);
 }
 

@@ -258,11 +258,10 @@ verdict_t attempt_transfer(const kernel_call_t *call) {
 /* One on which the PE has the same number. */
 static bool bind_signal(bound_t *signal, const pgas_transfer_t *data, const argument_t *given) {
     enum { SIGNAL = 4, SIGNAL_VALUE, SIGNAL_OP };
-    static const char *const op_names[] = {"add", "set", NULL};
     pgas_transfer_t *core = &signal->core;
-    int chosen = argument_word(&given[SIGNAL_OP], op_names);
+    int chosen = argument_word(&given[SIGNAL_OP], signal_op_names);
     int64_t kind = given[SIGNAL_VALUE].kind;
-    core->op = chosen == 0 ? PGAS_ADD : PGAS_SWAP, core->pe = data->pe;
+    core->op = signal_op(chosen), core->pe = data->pe;
     return chosen >= 0 && (kind == 'i' || kind == 'u') &&
            argument_select(subject_of(&given[SIGNAL]), &(argument_t){.form = ELLIPSIS}, core) &&
            core->type.kind != 'f' && has_one_element(core) &&
