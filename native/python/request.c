@@ -3,7 +3,6 @@
 #include "diagnosis.h"
 
 #include <pthread.h>
-#include <sched.h>
 
 /* Most requests die before the next is made, so one spare saves nearly every allocation. */
 static request_t *spare;
@@ -121,11 +120,8 @@ static void conclude(request_t *request, pgas_status_t status) {
 
 static PGAS_OUT_OF_LINE void wait_for_concluder(const request_t *request) {
     while (is_pending(request) && request->concluder &&
-           request->concluder != (unsigned long)pthread_self()) {
-        PyThreadState *thread = PyEval_SaveThread();
-        sched_yield();
-        PyEval_RestoreThread(thread);
-    }
+           request->concluder != (unsigned long)pthread_self())
+        give_way();
 }
 
 /* ---- Prerequisites. Meanwhile the operation has a kind that waits for nothing of its own. ---- */
@@ -268,10 +264,6 @@ static request_t *as_request(PyObject *object) {
     return NULL;
 }
 
-static PyObject *py_finished(PyObject *Py_UNUSED(module), PyObject *result) {
-    return request_finished(Py_NewRef(result));
-}
-
 const char *request_state_name(const request_t *request) {
     return request->state == REQUEST_FAILED ? "failed"
            : is_pending(request)            ? "pending"
@@ -310,7 +302,6 @@ static PyObject *py_has_succeeded(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 PyMethodDef request_functions[] = {
-    {"finished", py_finished, METH_O, NULL},
     {"state_of", py_state_of, METH_O, NULL},
     {"name_of", py_name_of, METH_O, NULL},
     {"is_retrieved", py_is_retrieved, METH_O, NULL},

@@ -15,7 +15,7 @@ typedef struct {
     uint64_t reciprocal; /* 0 if the axis is too long for one to be exact */
 } divisor_t;
 
-/* One axis, as np.array_split cuts it: the first `n_longer` blocks have one element more. */
+/* One axis, as Layout.cut gives it: the first `n_longer` blocks have one element more. */
 typedef struct {
     int64_t n_blocks, shorter, n_longer, halo;
     divisor_t by_longer, by_shorter;
@@ -45,7 +45,7 @@ static inline int64_t block_of(const cut_t *cut, int64_t position) {
 }
 
 static inline int64_t block_start(const cut_t *cut, int64_t block) {
-    return block * cut->shorter + Py_MIN(block, cut->n_longer);
+    return edge_of_block(cut->shorter, cut->n_longer, block);
 }
 
 static inline int64_t block_length(const cut_t *cut, int64_t block) {
