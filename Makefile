@@ -34,12 +34,8 @@ test-nodes: .venv/test-tools
 	$(BIN)/pytest --between-nodes
 
 # Needs libfabric's headers. The last line has the tests that name their nodes, as in "2+1".
-# Loading libfabric doubles a job's start, so it leaves out the many jobs that only try the launcher
-# or a tool; `NOT_ON_OFI=` runs those too.
 FI_PROVIDER ?= tcp
-NOT_ON_OFI ?= benchmarks chaos docs examples launcher libraries manners pytest_plugin scaling trace
-ON_OFI = PGAS_TRANSPORT=ofi FI_PROVIDER='$(FI_PROVIDER)' $(BIN)/pytest \
-         $(NOT_ON_OFI:%=--ignore-glob '*/test_%.py')
+ON_OFI = PGAS_TRANSPORT=ofi FI_PROVIDER='$(FI_PROVIDER)' $(BIN)/pytest
 test-ofi: .venv/test-tools
 	$(BIN)/pytest -m ofi tests/native/ofi
 	$(ON_OFI) --between-nodes

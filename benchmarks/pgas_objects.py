@@ -1,7 +1,6 @@
 """The pgas side of objects.py."""
 
 import objects
-
 import pgas
 
 

@@ -18,8 +18,6 @@ pgas_status_t pgas_allocation_state(const pgas_allocation_t *allocation) {
     return pgas_check_open(allocation);
 }
 
-int64_t pgas_index_position(int64_t length, int64_t index) { return pgas_position(length, index); }
-
 int64_t pgas_slice_count(int64_t length, const pgas_slice_t *slice, int64_t *first) {
     if (slice->step == 0) return -1;
     /* Going backwards, a slice ends just before position 0. */

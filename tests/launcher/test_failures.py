@@ -1,7 +1,6 @@
 """When a PE fails, the job ends, and says which PE and why."""
 
 import contextlib
-import itertools
 import os
 import re
 import select
@@ -48,16 +47,8 @@ FAILURES = {  # the code, the exit status, a part of the traceback, and the verd
 }
 
 
-@pytest.mark.parametrize(
-    ("how", "others"),
-    [
-        *itertools.product(["raises", "exits", "is killed", "crashes"], ["barrier", "get", "lock"]),
-        ("raises", "sleep"),
-        ("lingers", "sleep"),
-        ("vanishes", "get"),
-        ("slips away", "barrier"),
-    ],
-)
+@pytest.mark.parametrize("others", WAITS)
+@pytest.mark.parametrize("how", FAILURES)
 def test_the_first_cause_leads_the_report_at_once(how, others):
     failure, status, evidence, verdict = FAILURES[how]
     job = run_program(3, f"""

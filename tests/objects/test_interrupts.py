@@ -12,10 +12,10 @@ from functools import partial
 
 import numpy as np
 import pytest
-from objects.storm import Storm
 
 import pgas
 from harness import BOTH_LOOPS, left_of, on_pes, right_of
+from objects.storm import Storm
 from strategies import repetitions
 
 # Each scenario is a generator that yields after every round.

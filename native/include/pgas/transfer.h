@@ -13,8 +13,6 @@ typedef struct {
     int64_t start, stop, step;
 } pgas_slice_t;
 
-/* The position that an index names, or -1 if there is none. */
-int64_t pgas_index_position(int64_t length, int64_t index);
 /* How many positions a slice names, and the first; -1 if it reaches past an end. */
 int64_t pgas_slice_count(int64_t length, const pgas_slice_t *slice, int64_t *first);
 

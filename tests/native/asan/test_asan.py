@@ -158,7 +158,11 @@ def test_leaks_of_the_core_and_of_ucx_are_noticed(sanitized):
     ("call", "complaint"),
     [
         ("pgas_node_has_failed(ffi.cast('void *', ffi.new('char[1]')))", "heap-"),
-        ("pgas_index_position(-(2**63), -1)", "signed integer overflow"),
+        (
+            "pgas_slice_count(-(2**63), ffi.new('pgas_slice_t *', {'step': -1}), "
+            "ffi.new('int64_t *'))",
+            "signed integer overflow",
+        ),
     ],
 )
 def test_a_fault_in_the_core_is_noticed(sanitized, call, complaint):
