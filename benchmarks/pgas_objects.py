@@ -1,6 +1,7 @@
 """The pgas side of objects.py."""
 
 import objects
+
 import pgas
 
 

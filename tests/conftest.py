@@ -3,7 +3,10 @@ import os
 import re
 import signal
 
+import pytest
+
 import harness
+import pgas
 from pgasrun.planning import scheduler
 
 # For --between-nodes. In these folders, a test that names several nodes has had that run already.
@@ -104,5 +107,12 @@ def pytest_collection_modifyitems(config, items):
 
 def layout_of(item):
     """The plugin keeps only a few sets of PEs running, so the tests of a layout go together."""
-    marker = item.get_closest_marker("pgas")
-    return (marker.kwargs["n_pes"], marker.kwargs["nodes"] or "") if marker else (0, "")
+    marker = item.get_closest_marker("xdist_group")
+    return marker.args if marker else ()
+
+
+@pytest.fixture
+def shared_path(tmp_path):
+    """One folder for all PEs, each of which has a `tmp_path` of its own."""
+    with pgas.init() as world:
+        return world.broadcast_object(tmp_path).wait()

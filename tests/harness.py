@@ -54,10 +54,13 @@ def options_for(layout):
     return ["-n", str(sum(sizes)), *nodes]
 
 
-def _marker_for(layout):
+def _marks_for(layout):
     sizes = _node_sizes(layout)
-    nodes = "+".join(map(str, sizes)) if len(sizes) > 1 else None
-    return pytest.mark.pgas(n_pes=sum(sizes), nodes=nodes, timeout=DEADLINE)
+    name = "+".join(map(str, sizes))
+    return [
+        pytest.mark.pgas(n_pes=sum(sizes), nodes=name if len(sizes) > 1 else 1, timeout=DEADLINE),
+        pytest.mark.xdist_group(name),  # one worker runs them in a row, on the same PEs
+    ]
 
 
 def launch(*arguments, timeout=DEADLINE, text=True, env=None, **options):
@@ -145,7 +148,7 @@ def on_pes(*layouts, loops=None):
         names = ["layout", "loop", "capfd", "caplog", *list(inspect.signature(body).parameters)[1:]]
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         test.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in names])
-        marked = [pytest.param(layout, loop, marks=_marker_for(layout)) for layout, loop in cases]
+        marked = [pytest.param(layout, loop, marks=_marks_for(layout)) for layout, loop in cases]
         return pytest.mark.parametrize(("layout", "loop"), marked)(test)
 
     return decorate

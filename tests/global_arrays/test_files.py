@@ -23,13 +23,13 @@ def native(array):
 
 
 @on_pes(1, 2, 4, "2+1+3")
-def test_save_and_load(world, tmp_path):
+def test_save_and_load(world, shared_path):
     teams = teams_of(world)
 
     @for_examples(30)
     def _(draw):
         team = draw_team(draw, teams)
-        path = tmp_path / f"of team {teams.index(team)} {team.translate(0, world)}"
+        path = shared_path / f"of team {teams.index(team)} {team.translate(0, world)}"
         g, model = draw_array(draw, team, STORABLE)
         order, byte_order = draw(st.sampled_from("CF")), draw(st.sampled_from("=S"))
         with pytest.MonkeyPatch.context() as patch:  # so that small arrays go every way
@@ -47,63 +47,63 @@ def test_save_and_load(world, tmp_path):
         loaded.free().wait()
 
     world.sync().wait()
-    assert not list(tmp_path.glob(".*"))
+    assert not list(shared_path.glob(".*"))
 
 
 @on_pes(2)
-async def test_large_files_need_little_memory_and_outlast_a_free(world, tmp_path):
+async def test_large_files_need_little_memory_and_outlast_a_free(world, shared_path):
     for shape in ((500, 4200), (700_000, 3)):
         model = np.arange(2_100_000).reshape(shape)
         g = await pgas.GlobalArray.zeros(world, shape, int, grid=(1, -1))
         if world.my_pe == 0:
             g[...].put(model)
         tracemalloc.start()
-        await asyncio.gather(g.save(tmp_path / "g"), g.free())
-        loaded = await pgas.GlobalArray.load(world, tmp_path / "g", grid=(1, -1), halo=(1, 0))
+        await asyncio.gather(g.save(shared_path / "g"), g.free())
+        loaded = await pgas.GlobalArray.load(world, shared_path / "g", grid=(1, -1), halo=(1, 0))
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         assert peak < model.nbytes / 3, peak
-        assert np.array_equal(np.load(tmp_path / "g"), model)
+        assert np.array_equal(np.load(shared_path / "g"), model)
         assert np.array_equal(loaded.local, model[loaded.slices()])
 
 
 @on_pes(2)
-async def test_every_version_of_the_format(world, tmp_path):
+async def test_every_version_of_the_format(world, shared_path):
     for version, field in (((1, 0), "é"), ((2, 0), "x"), ((3, 0), "温度\\é")):
         model = np.array([(1, 2.5), (3, 4.5), (5, 6.5)], [(field, ">i2"), ("y", "<f4")])
         if world.my_pe == 1:
-            with open(tmp_path / "theirs", "wb") as file:
+            with open(shared_path / "theirs", "wb") as file:
                 np.lib.format.write_array(file, model, version)
                 file.write(b"NumPy ignores what follows")
-        g = await pgas.GlobalArray.load(world, tmp_path / "theirs")
+        g = await pgas.GlobalArray.load(world, shared_path / "theirs")
         assert_holds(g, native(model))
-        await g.save(tmp_path / "ours")
-        np.testing.assert_array_equal(np.load(tmp_path / "ours"), native(model), strict=True)
+        await g.save(shared_path / "ours")
+        np.testing.assert_array_equal(np.load(shared_path / "ours"), native(model), strict=True)
 
 
 @on_pes(2)
-async def test_a_record_of_many_fields_is_loaded_as_it_was_saved(world, tmp_path):
+async def test_a_record_of_many_fields_is_loaded_as_it_was_saved(world, shared_path):
     model = np.arange(3 * 700, dtype="f4").view([(f"field{i}", "f4") for i in range(700)])
-    await (await pgas.GlobalArray.scatter(world, model)).save(tmp_path / "g")
-    assert np.array_equal(np.load(tmp_path / "g", max_header_size=20_000), model)
-    assert_holds(await pgas.GlobalArray.load(world, tmp_path / "g"), model)
+    await (await pgas.GlobalArray.scatter(world, model)).save(shared_path / "g")
+    assert np.array_equal(np.load(shared_path / "g", max_header_size=20_000), model)
+    assert_holds(await pgas.GlobalArray.load(world, shared_path / "g"), model)
 
     too_long = np.zeros(2, [("x" * 2**20, "f4")])
     g = await pgas.GlobalArray.scatter(world, too_long)
     with pytest.raises(pgas.DTypeError, match="header would be over 1048576 bytes"):
-        await g.save(tmp_path / "g")
+        await g.save(shared_path / "g")
     if world.my_pe == 0:
-        with open(tmp_path / "theirs", "wb") as file:
+        with open(shared_path / "theirs", "wb") as file:
             np.lib.format.write_array(file, too_long, (2, 0))
     with pytest.raises(ValueError, match="the limit is 1048576"):
-        await pgas.GlobalArray.load(world, tmp_path / "theirs")
+        await pgas.GlobalArray.load(world, shared_path / "theirs")
 
 
 @on_pes(3)
-async def test_a_bad_file_raises_on_every_member(world, tmp_path):
+async def test_a_bad_file_raises_on_every_member(world, shared_path):
     if world.my_pe == 0:
-        np.save(tmp_path / "whole.npy", np.arange(100))
-        whole = (tmp_path / "whole.npy").read_bytes()
+        np.save(shared_path / "whole.npy", np.arange(100))
+        whole = (shared_path / "whole.npy").read_bytes()
         contents = {
             "short": whole[:-1],
             "headless": whole[:40],
@@ -112,11 +112,11 @@ async def test_a_bad_file_raises_on_every_member(world, tmp_path):
         }
         contents |= {"pickle": pickle.dumps([1]), "damaged": whole.replace(b"}", b"(", 1)}
         for name, data in contents.items():
-            (tmp_path / name).write_bytes(data)
-        np.save(tmp_path / "objects.npy", np.array([{}]))
-        np.save(tmp_path / "scalar.npy", 1)
-        np.savez(tmp_path / "many.npz", [1])
-        os.mkfifo(tmp_path / "pipe")
+            (shared_path / name).write_bytes(data)
+        np.save(shared_path / "objects.npy", np.array([{}]))
+        np.save(shared_path / "scalar.npy", 1)
+        np.savez(shared_path / "many.npz", [1])
+        os.mkfifo(shared_path / "pipe")
     cases = {
         "missing": (FileNotFoundError, "cannot read .*missing': No such file"),
         "": (IsADirectoryError, "Is a directory"),
@@ -133,17 +133,17 @@ async def test_a_bad_file_raises_on_every_member(world, tmp_path):
     }
     for name, (kind, message) in cases.items():
         with pytest.raises(kind, match=f"^PE {world.my_pe}: load: .*{message}") as caught:
-            await pgas.GlobalArray.load(world, tmp_path / name)
+            await pgas.GlobalArray.load(world, shared_path / name)
         assert isinstance(caught.value, pgas.PgasError)
         assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
     with pytest.raises(pgas.MismatchError, match="whole"):
-        await pgas.GlobalArray.load(world, tmp_path / ("short" if world.my_pe else "whole.npy"))
-    assert_holds(await pgas.GlobalArray.load(world, tmp_path / "whole.npy"), np.arange(100))
+        await pgas.GlobalArray.load(world, shared_path / ("short" if world.my_pe else "whole.npy"))
+    assert_holds(await pgas.GlobalArray.load(world, shared_path / "whole.npy"), np.arange(100))
 
 
 @on_pes(3)
-async def test_a_save_that_fails_on_one_member_leaves_the_old_file(world, tmp_path):
-    g, path = await pgas.GlobalArray.zeros(world, 30_000), tmp_path / "g.npy"
+async def test_a_save_that_fails_on_one_member_leaves_the_old_file(world, shared_path):
+    g, path = await pgas.GlobalArray.zeros(world, 30_000), shared_path / "g.npy"
     await g.save(path)
     g.local[...] = 1
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -153,22 +153,22 @@ async def test_a_save_that_fails_on_one_member_leaves_the_old_file(world, tmp_pa
         await g.save(path)
     resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert caught.value.errno == errno.EFBIG
-    for bad, kind in ((tmp_path / "no/g", FileNotFoundError), (tmp_path, IsADirectoryError)):
+    for bad, kind in ((shared_path / "no/g", FileNotFoundError), (shared_path, IsADirectoryError)):
         with pytest.raises(kind):
             await g.save(bad)
-    assert os.listdir(tmp_path) == ["g.npy"]
+    assert os.listdir(shared_path) == ["g.npy"]
     assert np.array_equal(np.load(path), np.zeros(30_000))
 
 
 @on_pes(2)
-async def test_save_follows_a_link_and_keeps_the_mode(world, tmp_path):
+async def test_save_follows_a_link_and_keeps_the_mode(world, shared_path):
     if world.my_pe == 0:
-        (tmp_path / "file").touch(0o640)
-        (tmp_path / "link").symlink_to("file")
+        (shared_path / "file").touch(0o640)
+        (shared_path / "link").symlink_to("file")
     await world.sync()
-    await (await pgas.GlobalArray.scatter(world, [1, 2, 3])).save(tmp_path / "link")
-    assert np.load(tmp_path / "file").tolist() == [1, 2, 3]
-    assert (tmp_path / "file").stat().st_mode & 0o777 == 0o640
+    await (await pgas.GlobalArray.scatter(world, [1, 2, 3])).save(shared_path / "link")
+    assert np.load(shared_path / "file").tolist() == [1, 2, 3]
+    assert (shared_path / "file").stat().st_mode & 0o777 == 0o640
 
 
 @pytest.mark.parametrize("victim", [0, 1])
@@ -200,8 +200,8 @@ def test_a_pe_that_is_killed_during_a_save_leaves_the_old_file_and_no_lasting_dr
 
 
 @on_pes(2)
-async def test_a_save_spares_the_draft_of_one_that_is_under_way(world, tmp_path):
-    alone, path = await world.split(world.my_pe), tmp_path / "g.npy"
+async def test_a_save_spares_the_draft_of_one_that_is_under_way(world, shared_path):
+    alone, path = await world.split(world.my_pe), shared_path / "g.npy"
     g = await pgas.GlobalArray.scatter(alone, [world.my_pe])
     replace = os.replace
 
@@ -215,7 +215,7 @@ async def test_a_save_spares_the_draft_of_one_that_is_under_way(world, tmp_path)
             patch.setattr(os, "replace", replace_after_the_other_save)
             await g.save(path)
         assert np.load(path).tolist() == [1]
-        assert os.listdir(tmp_path) == ["g.npy"]
+        assert os.listdir(shared_path) == ["g.npy"]
     else:
         await world.sync()
         await g.save(path)

@@ -126,7 +126,7 @@ async def test_bad_layouts(world):
 
 
 @on_pes(2)
-async def test_members_that_disagree(world, tmp_path):
+async def test_members_that_disagree(world, shared_path):
     me, g = world.my_pe, await GlobalArray.scatter(world, np.eye(4))
     outs = [await GlobalArray.zeros(world, (4, 4)) for _ in range(2)]
     cases = [
@@ -137,12 +137,12 @@ async def test_members_that_disagree(world, tmp_path):
         (lambda: GlobalArray.scatter(world, [1], me), "root=1"),
         (lambda: g.redistribute(grid=(1 + me, -1)), r"grid=\(1, 2\)"),
         (lambda: g.redistribute(out=outs[me]), "out=allocation"),
-        (lambda: g.save(tmp_path / f"of_{me}"), "of_1"),
+        (lambda: g.save(shared_path / f"of_{me}"), "of_1"),
     ]
     for call, message in cases:
         with pytest.raises(MismatchError, match=message):
             await call()
-    assert not list(tmp_path.iterdir())
+    assert not list(shared_path.iterdir())
     for out in outs:
         assert_holds(out, np.zeros((4, 4)))
     spelled = {"grid": (2, 1), "halo": (1, 1)} if me else {"halo": 1}
@@ -150,18 +150,18 @@ async def test_members_that_disagree(world, tmp_path):
 
 
 @on_pes(2)
-async def test_each_collective_names_itself_in_a_handler_and_after_a_free(world, tmp_path):
+async def test_each_collective_names_itself_in_a_handler_and_after_a_free(world, shared_path):
     g = await GlobalArray.zeros(world, 4, halo=1)
     methods = {
         "update_halo": g.update_halo,
         "redistribute": g.redistribute,
-        "save": lambda: g.save(tmp_path / "g"),
+        "save": lambda: g.save(shared_path / "g"),
         "free": g.free,
     }
     makers = {
         "zeros": lambda: GlobalArray.zeros(world, 4),
         "scatter": lambda: GlobalArray.scatter(world, [1]),
-        "load": lambda: GlobalArray.load(world, tmp_path / "g"),
+        "load": lambda: GlobalArray.load(world, shared_path / "g"),
     }
     handler = await world.expose(lambda name: (methods | makers)[name]())
     for name in methods | makers:

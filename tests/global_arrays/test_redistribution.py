@@ -52,12 +52,12 @@ async def test_a_large_one_begins_as_a_barrier_and_outlasts_a_free(world):
 
 
 @on_pes(2)
-async def test_free_returns_the_memory(world, tmp_path):
+async def test_free_returns_the_memory(world, shared_path):
     gc.disable()
     try:
         g = await pgas.GlobalArray.zeros(world, (512, 512), halo=1)
         await g.update_halo()
-        await g.save(tmp_path / "g.npy")
+        await g.save(shared_path / "g.npy")
         await g.redistribute(out=g)
         pin, selection = weakref.ref(g._storage._allocation.memory), g[0]
         await g.free()

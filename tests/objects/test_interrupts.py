@@ -15,7 +15,7 @@ import pytest
 
 import pgas
 from harness import BOTH_LOOPS, left_of, on_pes, right_of
-from objects.storm import Storm
+from storm import Storm
 from strategies import repetitions
 
 # Each scenario is a generator that yields after every round.
