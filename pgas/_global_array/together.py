@@ -47,12 +47,14 @@ def in_a_thread(team: Team, function: Callable[[], T]) -> Script[T]:
             outcome.set_exception(error)
         lib.pgas_bell_ring_own(team._progress.node.core, team._queue.topics)
 
+    thread = threading.Thread(target=run, name="pgas-file")
     try:
-        threading.Thread(target=run, name="pgas-file").start()
+        thread.start()
     except RuntimeError:  # there is no room for a thread
         return function()
     while not outcome.done():
         yield False
+    thread.join()  # it has only to ring, but until it ends it keeps the array's memory
     return outcome.result()
 
 
