@@ -3,6 +3,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
+# One job at a time leaves a core idle while it starts and ends.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 C_FILES := $(wildcard native/*/*.[ch] native/*/*/*.[ch] tests/native/*/*.[ch])
 EXTENSION_FILES := $(filter-out native/tests/% tests/%,$(C_FILES))
 
@@ -19,30 +21,30 @@ COMMAND_TESTS := tests/launcher tests/bootstrap tests/bench
 # These are built on the engine, and would do so too.
 LIBRARY_TESTS := tests/global_arrays tests/jit tests/shmem
 test: .venv/test-tools
-	$(BIN)/pytest $(addprefix --ignore ,$(COMMAND_TESTS) $(LIBRARY_TESTS) tests/project)
+	$(PYTEST) $(addprefix --ignore ,$(COMMAND_TESTS) $(LIBRARY_TESTS) tests/project)
 
 test-project: .venv/test-tools .venv/lint-tools
-	$(BIN)/pytest tests/project
+	$(PYTEST) tests/project
 
 test-libraries: .venv/test-tools
-	$(BIN)/pytest $(LIBRARY_TESTS)
+	$(PYTEST) $(LIBRARY_TESTS)
 
 test-commands: .venv/test-tools
-	$(BIN)/pytest $(COMMAND_TESTS)
+	$(PYTEST) $(COMMAND_TESTS)
 
 test-nodes: .venv/test-tools
-	$(BIN)/pytest --between-nodes
+	$(PYTEST) --between-nodes
 
 # Needs libfabric's headers. The last line has the tests that name their nodes, as in "2+1".
 FI_PROVIDER ?= tcp
-ON_OFI = PGAS_TRANSPORT=ofi FI_PROVIDER='$(FI_PROVIDER)' $(BIN)/pytest
+ON_OFI = PGAS_TRANSPORT=ofi FI_PROVIDER='$(FI_PROVIDER)' $(PYTEST)
 test-ofi: .venv/test-tools
-	$(BIN)/pytest -m ofi tests/native/ofi
+	$(PYTEST) -m ofi tests/native/ofi
 	$(ON_OFI) --between-nodes
 	$(ON_OFI) -k +
 
 test-chaos: .venv/test-tools
-	$(BIN)/pytest --under-chaos 1
+	$(PYTEST) --under-chaos 1
 
 # Needs root, and the launchers and daemons that .ci/run installs. Neither Debian 12 nor a wheel has
 # libpmix 6, so its one test needs micromamba too.
@@ -53,6 +55,7 @@ cluster-tools: .venv/open-mpi-5 .venv/shmem4py $(if $(MICROMAMBA),.venv/libpmix-
 test-cluster: .venv/test-tools cluster-tools
 	$(BIN)/pytest -m cluster $(if $(MICROMAMBA),,$(WITHOUT_LIBPMIX_6))
 
+# One at a time, for the memory's sake.
 test-heavy: .venv/test-tools
 	$(BIN)/pytest -m heavy
 

@@ -1,3 +1,4 @@
+import gc
 import inspect
 import os
 import re
@@ -75,6 +76,7 @@ def feels_chaos(item):
 def pytest_collection_modifyitems(config, items):
     """The tests that would run just as they do on one node are not run a second time."""
     if config.pluginmanager.has_plugin("pgas-pe"):  # which runs what it is told to
+        gc.freeze()  # or each collection, and its exit, would go through all of pytest
         return
     with_own_nodes = {
         item.function
