@@ -36,7 +36,7 @@ typedef struct {
     uint32_t kind;
 } wire_header_t;
 
-/* These follow pgas_op_t and pgas_control message_t. Like control messages, they have one entry and
+/* These follow pgas_op_t and pgas_control_t. Like control messages, they have one entry and
  * fetch nothing. */
 enum { WIRE_NOTICE = PGAS_LOCK_DESERT + 1 };
 

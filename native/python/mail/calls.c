@@ -158,14 +158,10 @@ PyObject *object_call(call_t *call) {
         .refuse_status = refuse_call, .accept = accept_result, .is_acyclic = true};
     static const pgas_operation_kind_t steps = {poll_call, post_subscribe, blame_target, drop_call};
     object_t *object = (object_t *)call->given[OBJECT];
-    int64_t member;
-    if (!check_open(object->team->allocation, "object") ||
-        !allocation_read_pe(object->team->allocation, call->given[PE], "pe", &member))
-        return NULL;
-    int32_t pe = object->team->allocation->core.world_pes[member];
-    outgoing_t *outgoing =
-        post_reach(pe) ? pack_call(call->given[NAME], call->given[ARGS], call->given[KWARGS], pe)
-                       : NULL;
+    int32_t pe;
+    int64_t member = post_read_peer(object->team, "object", call->given[PE], &pe);
+    if (member < 0) return NULL;
+    outgoing_t *outgoing = pack_call(call->given[NAME], call->given[ARGS], call->given[KWARGS], pe);
     if (outgoing == NULL) return NULL;
     int is_delayed = post_show(call, pe, outgoing) ? post_ask_for_delay() : -1;
     if (is_delayed >= 0 && post.contacts[pe]->calls.first && pgas_mailbox_has_news(post.mailbox))

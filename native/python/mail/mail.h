@@ -48,6 +48,8 @@ outgoing_t *pack(pgas_heading_t heading, pgas_bytes_t label, PyObject *object, i
 void outgoing_free(outgoing_t *outgoing);
 /* Takes the letter. `what` it is goes into an error, as in "the message". */
 PyObject *unpack(pgas_letter_t *letter, const char *what);
+/* With its heading and its enclosures */
+int64_t outgoing_nbytes(const outgoing_t *outgoing);
 /* What a letter counts for against a limit. Its sender and its receiver get the same. */
 int64_t outgoing_charge(const outgoing_t *outgoing);
 int64_t letter_charge(const pgas_letter_t *letter);
@@ -114,6 +116,8 @@ contact_t *contact_of(int32_t pe);
 bool post_start(void);
 /* Before a letter to that PE, or a wait for one from it. */
 bool post_reach(int32_t pe);
+/* Reads the argument `pe`, and reaches that PE. Its number in the team, or -1 for an error. */
+int64_t post_read_peer(const team_t *team, const char *subject, PyObject *given, int32_t *pe);
 /* Whether chaos wants the next letter delayed; -1 for an error. */
 int post_ask_for_delay(void);
 void post_send_credit(pgas_heading_t heading, pgas_bytes_t label, int32_t pe);

@@ -44,15 +44,6 @@ static bool read_tag(PyObject *given, tag_t *tag) {
     return is_set;
 }
 
-static bool read_peer(const team_t *team, PyObject *given, int32_t *pe) {
-    int64_t member;
-    if (!check_open(team->allocation, "team") ||
-        !allocation_read_pe(team->allocation, given, "pe", &member))
-        return false;
-    *pe = team->allocation->core.world_pes[member];
-    return post_reach(*pe);
-}
-
 /* After the last step that may have let other threads run. */
 static bool join_lane(request_t *request, const tag_t *tag, int32_t pe) {
     const team_t *team = (team_t *)request->kept[0];
@@ -122,7 +113,8 @@ PyObject *team_send(call_t *call) {
                               .number = (uint64_t)allocation->my_pe};
     tag_t tag;
     int32_t pe;
-    if (!read_peer(team, call->given[PE], &pe) || !read_tag(call->given[TAG], &tag)) return NULL;
+    if (post_read_peer(team, "team", call->given[PE], &pe) < 0 || !read_tag(call->given[TAG], &tag))
+        return NULL;
     outgoing_t *outgoing = pack(heading, tag.bytes, call->given[OBJ], pe, false);
     if (outgoing == NULL) return NULL;
     int is_delayed = post_show(call, pe, outgoing) ? post_ask_for_delay() : -1;
@@ -304,7 +296,7 @@ static PyObject *receive(const call_t *call, int32_t pe, PyObject *given_tag) {
 PyObject *team_recv(call_t *call) {
     enum { TEAM, PE, TAG };
     int32_t pe;
-    return read_peer((team_t *)call->given[TEAM], call->given[PE], &pe)
+    return post_read_peer((team_t *)call->given[TEAM], "team", call->given[PE], &pe) >= 0
                ? receive(call, pe, call->given[TAG])
                : NULL;
 }

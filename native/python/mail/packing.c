@@ -109,12 +109,14 @@ void outgoing_free(outgoing_t *outgoing) {
     PyMem_Free(outgoing);
 }
 
-int64_t outgoing_charge(const outgoing_t *outgoing) {
-    int64_t charge = OVERHEAD + outgoing->nbytes;
+int64_t outgoing_nbytes(const outgoing_t *outgoing) {
+    int64_t nbytes = outgoing->nbytes;
     for (uint32_t i = 0; i < outgoing->heading.n_enclosures; i++)
-        charge += outgoing->enclosed->items[i].nbytes;
-    return charge;
+        nbytes += outgoing->enclosed->items[i].nbytes;
+    return nbytes;
 }
+
+int64_t outgoing_charge(const outgoing_t *outgoing) { return OVERHEAD + outgoing_nbytes(outgoing); }
 
 int64_t letter_charge(const pgas_letter_t *letter) {
     int64_t charge = OVERHEAD + letter->nbytes;

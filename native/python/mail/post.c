@@ -34,6 +34,15 @@ bool post_reach(int32_t pe) {
     return post.contacts[pe]->is_reached = true;
 }
 
+int64_t post_read_peer(const team_t *team, const char *subject, PyObject *given, int32_t *pe) {
+    int64_t member;
+    if (!check_open(team->allocation, subject) ||
+        !allocation_read_pe(team->allocation, given, "pe", &member))
+        return -1;
+    *pe = team->allocation->core.world_pes[member];
+    return post_reach(*pe) ? member : -1;
+}
+
 void post_send_credit(pgas_heading_t heading, pgas_bytes_t label, int32_t pe) {
     contact_t *contact = contact_of(pe);
     outgoing_t *credit = contact ? pack(heading, label, NULL, pe, false) : NULL;
@@ -51,10 +60,9 @@ int post_ask_for_delay(void) {
 }
 
 bool post_show(call_t *call, int32_t pe, const outgoing_t *outgoing) {
-    int64_t nbytes = outgoing->nbytes - (int64_t)sizeof outgoing->heading;
-    for (uint32_t i = 0; observer && i < outgoing->heading.n_enclosures; i++)
-        nbytes += outgoing->enclosed->items[i].nbytes;
-    return !observer || (call->transfer = Py_BuildValue("iL", pe, (long long)nbytes));
+    if (observer == NULL) return true;
+    int64_t nbytes = outgoing_nbytes(outgoing) - (int64_t)sizeof outgoing->heading;
+    return (call->transfer = Py_BuildValue("iL", pe, (long long)nbytes)) != NULL;
 }
 
 /* ---- Advancing ---- */
