@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import pgas
 
 _PE_PLUGIN = "pgas-pe"
+_CONDUCTOR_PLUGIN = "pgas-conductor"
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -25,12 +26,12 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     plugins = session.config.pluginmanager
-    if plugins.has_plugin(_PE_PLUGIN) or plugins.has_plugin("pgas-conductor"):
+    if plugins.has_plugin(_PE_PLUGIN) or plugins.has_plugin(_CONDUCTOR_PLUGIN):
         return
     if any(item.get_closest_marker("pgas") for item in session.items):
         from ._conductor import Conductor  # noqa: PLC0415
 
-        plugins.register(Conductor(session), "pgas-conductor")
+        plugins.register(Conductor(session), _CONDUCTOR_PLUGIN)
 
 
 @pytest.fixture

@@ -69,6 +69,7 @@ class Conductor:
         crew = self._crew_for(shape, [item, *later])
         run = crew.run(Order(name_of(item), name_of(later[0]) if later else None), timeout)
         self._runs[item] = run
+        item.add_report_section("setup", "stderr of pgasrun", run.remarks)
         # What a failure has left behind in the PEs must not reach the next test.
         if run.trouble or not later or any(phase.has_raised for _, phase in run.phases):
             self._crews.pop(shape).dismiss()

@@ -41,6 +41,7 @@ class Run(NamedTuple):
     warnings: list[Warned]
     output: list[tuple[str, str]]  # as a report's sections
     trouble: str | None  # a timeout or a crash
+    remarks: str  # what pgasrun has said besides, as of a stall
 
 
 class _LostError(Exception):
@@ -56,6 +57,7 @@ class Crew:
         self._n_pes = shape.n_pes
         self._output = Output(folder, shape.n_pes, is_live)
         self._launcher_log = folder / "pgasrun.log"
+        self._n_reported = 0  # of its characters
         self._lines: dict[Connection, int] = {}
         self._phases: list[tuple[int, Phase]] = []
         self._warnings: list[Warned] = []
@@ -90,11 +92,16 @@ class Crew:
             trouble = f"{heading} {limit:g} s:\n{self._stop_and_say_what_each_does()}"
         except _LostError:
             self.dismiss()
-            trouble = self._launcher_words() or "a PE ended with status 0 before the test did"
+            trouble = (
+                self._launcher_words().rstrip() or "a PE ended with status 0 before the test did"
+            )
         except BaseException:
             self.dismiss(signal.SIGINT)
             raise
-        return Run(self._phases, self._warnings, self._output.take(), trouble)
+        has_raised = any(phase.has_raised for _, phase in self._phases)
+        remarks = "" if trouble or has_raised else self._launcher_words()
+        self._n_reported += len(remarks)
+        return Run(self._phases, self._warnings, self._output.take(), trouble, remarks)
 
     @property
     def is_running(self) -> bool:
@@ -164,9 +171,11 @@ class Crew:
                     break
         finally:
             self.dismiss(signal.SIGTERM)
-        return self._launcher_words().replace(_STATUS_HEADING, "").replace("pgasrun:  ", " ")
+        words = self._launcher_words().rstrip()
+        return words.replace(_STATUS_HEADING, "").replace("pgasrun:  ", " ")
 
     def _launcher_words(self) -> str:
+        """Since the last test."""
         outcome = self._job.poll()
         report = outcome.report if outcome else ""
-        return (self._launcher_log.read_text(errors="replace") + report).rstrip()
+        return (self._launcher_log.read_text(errors="replace") + report)[self._n_reported :]

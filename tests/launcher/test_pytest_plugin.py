@@ -371,6 +371,32 @@ def test_a_crash_and_a_timeout(project):
     )
 
 
+def test_a_stall_is_reported_with_the_test_that_had_it(project, monkeypatch):
+    monkeypatch.setenv("PGAS_STALL", "0.1")
+    write(
+        project,
+        """
+        pytestmark = pytest.mark.pgas(n_pes=1)
+
+        async def test_stalls(world, tmp_path):
+            flag, log = await world.zeros((), int), tmp_path.parents[1] / "pgasrun.log"
+            signal.signal(signal.SIGALRM, lambda *_: log.read_text() and flag.put(1, 0))
+            signal.setitimer(signal.ITIMER_REAL, 0.5, 0.5)
+            await flag.wait_until("==", 1)  # stalls
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+        def test_next(world):
+            pass
+        """,
+    )
+    result = run(project, *ALONE, "-rP")
+    result.assert_outcomes(passed=2)
+    result.stdout.fnmatch_lines(
+        ["*_ test_stalls _*", "*Captured stderr of pgasrun*", f"*{at(project, 'stalls')}*"]
+    )
+    assert result.stdout.str().count("Captured stderr of pgasrun") == 1
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
 def test_no_pe_outlives_pytest(project, number):
     write(
