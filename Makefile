@@ -41,7 +41,7 @@ ON_OFI = PGAS_TRANSPORT=ofi FI_PROVIDER='$(FI_PROVIDER)' $(PYTEST)
 test-ofi: .venv/test-tools
 	$(PYTEST) -m ofi tests/native/ofi
 	$(ON_OFI) --between-nodes
-	$(ON_OFI) -k +
+	$(ON_OFI) -k '+ or own_nodes'
 
 test-chaos: .venv/test-tools
 	$(PYTEST) --under-chaos 1

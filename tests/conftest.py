@@ -8,6 +8,7 @@ import pytest
 
 import harness
 import pgas
+import pytest_pgas
 from pgasrun.planning import scheduler
 
 # For --between-nodes. In these folders, a test that names several nodes has had that run already.
@@ -75,7 +76,7 @@ def feels_chaos(item):
 
 def pytest_collection_modifyitems(config, items):
     """The tests that would run just as they do on one node are not run a second time."""
-    if config.pluginmanager.has_plugin("pgas-pe"):  # which runs what it is told to
+    if config.pluginmanager.has_plugin(pytest_pgas._PE_PLUGIN):  # which runs what it is told to
         gc.freeze()  # or each collection, and its exit, would go through all of pytest
         return
     with_own_nodes = {
@@ -94,7 +95,7 @@ def pytest_collection_modifyitems(config, items):
         if "layout" in item.fixturenames:
             return item.callspec.params["layout"] in harness.NODES_FOR
         names = item.function.__code__.co_names
-        return not {"run_program", "succeeds", "options_for"}.isdisjoint(names)
+        return not {"run_program", "succeeds", "options_for", "status_of"}.isdisjoint(names)
 
     def runs(item):
         if config.getoption("under_chaos") and not feels_chaos(item):
@@ -111,6 +112,16 @@ def layout_of(item):
     """The plugin keeps only a few sets of PEs running, so the tests of a layout go together."""
     marker = item.get_closest_marker("xdist_group")
     return marker.args if marker else ()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Like the PEs of an `on_pes` test, pgasrun must say nothing: not that they have stalled."""
+    report = yield
+    remarks = [text for title, text in report.sections if "stderr of pgasrun" in title]
+    if remarks and report.when == "setup":
+        report.outcome, report.longrepr = "failed", "".join(remarks)
+    return report
 
 
 @pytest.fixture

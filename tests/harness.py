@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import inspect
 import os
 import select
@@ -143,6 +144,7 @@ def on_pes(*layouts, loops=None):
         @functools.wraps(body)
         def test(layout, loop, capfd, caplog, **parameters):
             _WAYS_TO_JOIN[loop](functools.partial(body, **parameters))
+            gc.collect()  # only then does asyncio complain of a lost task
             assert (*capfd.readouterr(), caplog.text) == ("", "", "")
 
         names = ["layout", "loop", "capfd", "caplog", *list(inspect.signature(body).parameters)[1:]]

@@ -26,6 +26,9 @@ from harness import (
 )
 from remote_shell import Cluster
 
+# So that the one with 64 PEs does not run beside those with a deadline
+pytestmark = pytest.mark.xdist_group("failures")
+
 SLOW_EXIT = "import atexit; atexit.register(time.sleep, 1000)"
 
 

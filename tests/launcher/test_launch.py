@@ -226,6 +226,7 @@ def test_a_large_argument_is_copied_neither_in_the_caller_nor_on_the_pes(nbytes)
     assert [(total, private < nbytes) for total, private in results] == [(3, True)] * 2
 
 
+@pytest.mark.own_nodes
 def test_arguments_results_and_failures_cross_hosts(cluster):
     async def main(world, array):
         return os.environ.get("HOST"), array + world.my_pe
@@ -290,7 +291,7 @@ def test_local_classes_and_functions_stay_the_same_objects():
     assert Point.double is method
 
 
-@pytest.mark.parametrize("virtual_nodes", [1, 2])
+@pytest.mark.parametrize("virtual_nodes", [1, pytest.param(2, marks=pytest.mark.own_nodes)])
 def test_a_local_class_in_messages_calls_and_their_exceptions(virtual_nodes):
     @dataclasses.dataclass
     class Block:

@@ -32,7 +32,7 @@ def test_it_exposes_each_mistake_with_nine_seeds_of_ten():
     assert all(exposed[name] >= 9 for name in MISTAKES), exposed
 
 
-@pytest.mark.parametrize("n_nodes", [1, 2])
+@pytest.mark.parametrize("n_nodes", [1, pytest.param(2, marks=pytest.mark.own_nodes)])
 def test_it_keeps_the_promises(n_nodes):
     job = launch("-n", 3, "--virtual-nodes", n_nodes, "--chaos", 5, PROGRAMS / "promises.py")
     assert job.returncode == 0, job.stderr

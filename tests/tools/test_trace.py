@@ -472,6 +472,7 @@ def check_marks_are_aligned(traced, job):
     return errors
 
 
+@pytest.mark.own_nodes
 def test_hosts_with_other_clocks_are_aligned(tmp_path):
     cluster, traced = Cluster(tmp_path / "home"), Traced(tmp_path, MEETING)
     for host, skew in (("a", HOUR), ("b", 5 * HOUR)):
