@@ -114,7 +114,7 @@ def test_calls_and_waits_have_their_sizes_targets_and_lines(tmp_path, layout):
                     pass
                 waits = [flag.wait_until(">", 0) for _ in range(3)]  # tasks
                 tasks = [asyncio.ensure_future(wait) for wait in waits]
-                await asyncio.sleep(0)
+                await asyncio.sleep(0.2)  # only time in which the PE has nothing to do counts
                 late = flag.wait_until(">", 0)
                 try:
                     await asyncio.to_thread(lambda: late.wait(0.01))  # thread
@@ -162,9 +162,9 @@ def test_calls_and_waits_have_their_sizes_targets_and_lines(tmp_path, layout):
     assert len({event["tid"] for event in [*waits, in_thread]}) == 4
     assert in_thread["dur"] >= 10_000
     # Waits that overlap count once in the PE's total.
-    assert 10_000 <= traced.pes[0]["waited_us"] < sum(
-        place["waited_us"] for place in traced.pes[0]["places"]
-    ) - 20_000  # fmt: skip
+    of_places = sum(place["waited_us"] for place in traced.pes[0]["places"])
+    of_tasks = traced.totals("tasks", 0)["waited_us"]  # two thirds of it overlap
+    assert 10_000 <= traced.pes[0]["waited_us"] < of_places - max(20_000, of_tasks / 2)
 
 
 @pytest.mark.parametrize("run", ["pgas.run(main)", "asyncio.run(joined())"], ids=BOTH_LOOPS)
