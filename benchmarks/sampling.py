@@ -1,6 +1,7 @@
 """The loop that times a case, and the options for it, in pgas and in mpi4py alike."""
 
 import argparse
+import json
 import statistics
 import time
 from collections.abc import Awaitable, Callable, Collection
@@ -10,6 +11,7 @@ SAMPLES, MICRO_SAMPLES = 5, 7
 
 Barrier: TypeAlias = Callable[[], Awaitable[object]]
 Loop: TypeAlias = Callable[[int], Awaitable[None]]  # takes the number of repeats
+BlockingLoop: TypeAlias = Callable[[int], None]
 
 
 def make_parser(description: str | None) -> argparse.ArgumentParser:
@@ -58,3 +60,34 @@ async def median_nanoseconds(
             await after()
         samples.append((time.perf_counter_ns() - began) / repeats)
     return round(statistics.median(samples), 1)
+
+
+def time_blocking_cases(
+    parser: argparse.ArgumentParser,
+    me: int,
+    barrier: Callable[[], object],
+    one_sided: dict[BlockingLoop, int],
+    together: dict[BlockingLoop, int],
+) -> None:
+    """Prints the medians of a program with no event loop. Each case comes with its repeats."""
+    cases = {case.__name__: (case, repeats) for case, repeats in (one_sided | together).items()}
+    options = parse_with_cases(parser, cases)
+
+    async def before() -> None:
+        barrier()
+
+    async def loop(n: int) -> None:
+        if me == 0 or case in together:
+            case(n)
+
+    nanoseconds = {}
+    for name in options.cases:
+        case, repeats = cases[name]
+        timing = median_nanoseconds(loop, repeats // options.divide, before, None, MICRO_SAMPLES)
+        try:
+            timing.send(None)  # which runs it to its end, since nothing in it suspends
+        except StopIteration as end:
+            nanoseconds[name] = end.value
+    barrier()
+    if me == 0:
+        print(json.dumps(nanoseconds))

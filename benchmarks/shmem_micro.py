@@ -5,20 +5,13 @@ one JSON object of median nanoseconds per completed operation, Python loop inclu
 runs K times fewer repeats. compare.py runs it.
 """
 
-import argparse
-import json
-import statistics
-import time
-
 import numpy as np
+from sampling import BlockingLoop, make_parser, time_blocking_cases
 from shmem4py import shmem
 
 MIB = 1 << 20
 
 me, n_pes = shmem.my_pe(), shmem.n_pes()
-parser = argparse.ArgumentParser()
-parser.add_argument("--divide", type=int, default=1)
-options = parser.parse_args()
 word, flag = shmem.zeros(1, np.int64), shmem.zeros(1, np.int64)
 one, old = shmem.ones(1, np.int64), shmem.zeros(1, np.int64)
 block, block_out = shmem.ones(MIB // 8), shmem.zeros(MIB // 8)
@@ -103,22 +96,14 @@ def alltoall1m(n: int) -> None:
         shmem.alltoall(block_out, block, len(block) // n_pes)
 
 
-ONE_SIDED = {put8: 50_000, get8: 50_000, fetch_add: 50_000, put1m: 1000}
-TOGETHER = {barrier: 50_000, pingpong: 20_000, reduce8: 20_000, reduce1m: 200}
+ONE_SIDED: dict[BlockingLoop, int] = {put8: 50_000, get8: 50_000, fetch_add: 50_000, put1m: 1000}
+TOGETHER: dict[BlockingLoop, int] = {
+    barrier: 50_000,
+    pingpong: 20_000,
+    reduce8: 20_000,
+    reduce1m: 200,
+}
 TOGETHER |= dict.fromkeys([broadcast8, fcollect512, collect512, alltoall512], 10_000)
 TOGETHER |= {broadcast1m: 200, alltoall1m: 200}
 
-nanoseconds = {}
-for case, repeats in {**ONE_SIDED, **TOGETHER}.items():
-    n = max(1, repeats // options.divide)
-    samples = []
-    for _ in range(7):
-        shmem.barrier_all()
-        began = time.perf_counter_ns()
-        if me == 0 or case in TOGETHER:
-            case(n)
-        samples.append((time.perf_counter_ns() - began) / n)
-    nanoseconds[case.__name__] = round(statistics.median(samples))
-shmem.barrier_all()
-if me == 0:
-    print(json.dumps(nanoseconds))
+time_blocking_cases(make_parser(__doc__), me, shmem.barrier_all, ONE_SIDED, TOGETHER)

@@ -98,21 +98,15 @@ bool pgas_net_expect_nothing(pgas_net_t *net, uint64_t id) {
 static pgas_status_t send_data(peer_t *peer, uint64_t id, const char *data, int64_t nbytes,
                                pgas_sequences_t *lent) {
     bool is_bulk = nbytes >= SMALLEST_BULK;
-    wire_record_t record = {id, PGAS_TAG_DATA, .op = PGAS_LETTER,
-                            .flags = WIRE_DENSE | (is_bulk ? WIRE_BULK : 0)};
-    /* Its place is made first, so that it cannot be left out. */
-    if (is_bulk && !pgas_sequences_add(lent, (pgas_sequence_t){peer->pe, 0})) return PGAS_NO_MEMORY;
+    wire_record_t record = {.allocation = id, .offset = PGAS_TAG_DATA};
     int64_t n_letters = is_bulk ? 1 : (nbytes + WIRE_LARGEST_ELEMENT - 1) / WIRE_LARGEST_ELEMENT;
     for (int64_t sent = 0; sent < nbytes; sent += record.size) {
         record.size = (nbytes - sent) / n_letters--;
-        pgas_status_t status =
-            requests_add(peer, &record, (pgas_cursor_t){.value = (char *)data + sent});
+        pgas_status_t status = letter_add(peer, record, data + sent, is_bulk ? lent : NULL);
         if (status != PGAS_OK) return status;
-        peer->net->counts.letters_sent++;
         peer->n_urgent = peer->n_made;
         requests_push(peer);
     }
-    if (is_bulk) pgas_sequences_add(lent, (pgas_sequence_t){peer->pe, peer->n_made});
     return PGAS_OK;
 }
 

@@ -126,20 +126,27 @@ void pgas_letter_free(pgas_letter_t *letter) {
     }
 }
 
+pgas_status_t letter_add(peer_t *peer, wire_record_t record, const char *data,
+                         pgas_sequences_t *lent) {
+    record.op = PGAS_LETTER;
+    record.flags = WIRE_DENSE | (lent ? WIRE_BULK : 0);
+    /* Its place is made first, so that it cannot be left out. */
+    if (lent && !pgas_sequences_add(lent, (pgas_sequence_t){peer->pe, 0})) return PGAS_NO_MEMORY;
+    pgas_status_t status = requests_add(peer, &record, (pgas_cursor_t){.value = (char *)data});
+    if (status != PGAS_OK) return status;
+    peer->net->counts.letters_sent++;
+    if (lent) pgas_sequences_add(lent, (pgas_sequence_t){peer->pe, peer->n_made});
+    return PGAS_OK;
+}
+
 static int64_t post(peer_t *peer, wire_record_t record, const char *data, pgas_haste_t haste,
                     pgas_sequences_t *lent) {
     enum { LONGEST_BULK = 16 << 20 }; /* all else to that PE waits behind it */
     bool is_bulk = lent && record.size >= SMALLEST_BULK;
     int64_t most = is_bulk ? LONGEST_BULK : WIRE_LARGEST_ELEMENT;
     if (record.size > most) record.size = most;
-    record.flags = WIRE_DENSE | (is_bulk ? WIRE_BULK : 0);
-    /* Its place is made first, so that it cannot be left out. */
-    if (is_bulk && (!requests_have_room(peer->net, peer) ||
-                    !pgas_sequences_add(lent, (pgas_sequence_t){peer->pe, 0})))
-        return 0;
-    if (requests_add(peer, &record, (pgas_cursor_t){.value = (char *)data}) != PGAS_OK) return 0;
-    peer->net->counts.letters_sent++;
-    if (is_bulk) pgas_sequences_add(lent, (pgas_sequence_t){peer->pe, peer->n_made});
+    if (is_bulk && !requests_have_room(peer->net, peer)) return 0;
+    if (letter_add(peer, record, data, is_bulk ? lent : NULL) != PGAS_OK) return 0;
     if (haste == PGAS_BEFORE_BARRIERS)
         peer->sequences[PGAS_FOR_BARRIER] = peer->sequences[PGAS_FOR_FREE] = peer->n_made;
     if (haste >= PGAS_AT_ONCE) peer->n_urgent = peer->n_made;
@@ -153,7 +160,7 @@ int64_t pgas_net_post(pgas_net_t *net, int32_t pe, uint64_t id, int64_t tag, con
     if (net_enter(net) != PGAS_OK) return 0;
     thread_stand_by(net);
     peer_t *peer = peer_get(net, pe);
-    wire_record_t record = {id, tag, nbytes, .op = PGAS_LETTER};
+    wire_record_t record = {.allocation = id, .offset = tag, .size = nbytes};
     int64_t n_sent = peer ? post(peer, record, data, haste, lent) : 0;
     net_leave(net);
     return n_sent;

@@ -58,6 +58,9 @@ exposure_t *exposure_look_up(const pgas_net_t *net, uint64_t id);
 void *exposure_registration(exposure_t *exposure, const char *start, int64_t nbytes);
 void exposure_free(void *exposure);
 letter_t *letter_new(int32_t source, int64_t tag, const void *data, int64_t nbytes);
+/* Adds a letter to a peer's requests. With `lent`, it goes in bulk from where it lies. */
+pgas_status_t letter_add(peer_t *peer, wire_record_t record, const char *data,
+                         pgas_sequences_t *lent);
 /* Takes the letter. One for an exposure that is gone is dropped. */
 void letter_deliver(pgas_net_t *net, uint64_t exposure, letter_t *letter);
 letter_t *letter_find(exposure_t *exposure, int32_t source, int64_t tag);

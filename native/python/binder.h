@@ -105,7 +105,9 @@ bool is_pgas_error(PyObject *exception);
 void *refuse_status(pgas_status_t status, const char *subject);
 /* Makes the exception that is set name this PE and the call. */
 void label_exception(PyObject *labeller, PyObject *name);
-/* The position of a str in a list that ends with NULL, or -1 with no exception. */
+/* The position of a text in a list that ends with NULL, or -1. It needs no GIL. */
+int find_text(const char *text, int64_t length, const char *const *words);
+/* The same for a str, with no exception. */
 int find_word(PyObject *word, const char *const *words);
 PyObject *list_of_words(const char *const *words);
 /* As find_word, but it refuses any other. */

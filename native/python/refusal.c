@@ -30,15 +30,18 @@ void label_exception(PyObject *labeller, PyObject *name) {
     Py_DECREF(exception);
 }
 
-int find_word(PyObject *word, const char *const *words) {
-    if (!PyUnicode_Check(word) || !PyUnicode_IS_ASCII(word)) return -1;
-    const char *text = PyUnicode_DATA(word); /* which ends with a 0 */
+int find_text(const char *text, int64_t length, const char *const *words) {
     for (int i = 0; words[i] != NULL; i++) {
-        Py_ssize_t same = 0;
-        while (words[i][same] && words[i][same] == text[same]) same++;
-        if (!words[i][same] && same == PyUnicode_GET_LENGTH(word)) return i;
+        int64_t same = 0;
+        while (same < length && words[i][same] && words[i][same] == text[same]) same++;
+        if (same == length && !words[i][same]) return i;
     }
     return -1;
+}
+
+int find_word(PyObject *word, const char *const *words) {
+    if (!PyUnicode_Check(word) || !PyUnicode_IS_ASCII(word)) return -1;
+    return find_text(PyUnicode_DATA(word), PyUnicode_GET_LENGTH(word), words);
 }
 
 PyObject *list_of_words(const char *const *words) {

@@ -10,13 +10,7 @@ bool argument_integer(const argument_t *argument, int64_t *integer) {
 
 int argument_word(const argument_t *argument, const char *const *words) {
     if (argument->form != TEXT || argument->size != 1) return -1;
-    const char *text = argument->data;
-    for (int i = 0; words[i] != NULL; i++) {
-        int64_t same = 0;
-        while (same < argument->count && words[i][same] && words[i][same] == text[same]) same++;
-        if (same == argument->count && !words[i][same]) return i;
-    }
-    return -1;
+    return find_text(argument->data, argument->count, words);
 }
 
 /* Numba writes the extreme integers for None. A start of 0 may have been None too. */
