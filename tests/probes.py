@@ -3,9 +3,10 @@
 import contextlib
 import signal
 import subprocess
+import time
 from pathlib import Path
 
-from harness import PGASRUN, options_for, read_until
+from harness import DEADLINE, PGASRUN, options_for, read_until
 
 MIB, GIB = 1 << 20, 1 << 30
 
@@ -39,10 +40,10 @@ def status_of(layout, code, expected):
         stack.enter_context(job)
         stack.callback(job.kill)
         job.stdout.readline()
-        for _ in range(10):
+        deadline = time.monotonic() + DEADLINE / 6  # so that the lines show, not a timeout
+        while True:
             job.send_signal(signal.SIGQUIT)
             heading, *lines = read_until(job.stderr.fileno(), b"\n").decode().splitlines()
             assert (heading, job.poll()) == ("pgasrun: status:", None)
-            if lines == expected:
-                break
-        return lines, expected
+            if lines == expected or time.monotonic() > deadline:
+                return lines, expected
