@@ -1,5 +1,6 @@
 """Transfers against a NumPy model, in which G is the stack of all PEs' arrays."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -338,7 +339,9 @@ def test_rows_in_a_list_fit_exactly_if_each_of_their_numbers_does(world):
 def test_a_time_of_another_unit_is_cast_as_numpy_does(world):
     for kind in (np.datetime64, np.timedelta64):
         a = world.zeros(1, kind(0, "s").dtype).wait()
-        for value in [kind("NaT"), kind(-3, "D"), kind(7, "10s"), kind(5, "M"), kind(1, "ms")] * 2:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            no_unit = kind("NaT")  # NumPy 2.5 deprecates it, but programs have it
+        for value in [no_unit, kind(-3, "D"), kind(7, "10s"), kind(5, "M"), kind(1, "ms")] * 2:
             if np.can_cast(value.dtype, a.dtype):
                 a.put(value, 0, index=0).wait()
                 assert a.local.tobytes() == value.astype(a.dtype).tobytes()
