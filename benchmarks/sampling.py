@@ -63,7 +63,7 @@ async def median_nanoseconds(
 
 
 def time_blocking_cases(
-    parser: argparse.ArgumentParser,
+    options: argparse.Namespace,
     me: int,
     barrier: Callable[[], object],
     one_sided: dict[BlockingLoop, int],
@@ -71,7 +71,6 @@ def time_blocking_cases(
 ) -> None:
     """Prints the medians of a program with no event loop. Each case comes with its repeats."""
     cases = {case.__name__: (case, repeats) for case, repeats in (one_sided | together).items()}
-    options = parse_with_cases(parser, cases)
 
     async def before() -> None:
         barrier()

@@ -6,7 +6,7 @@ runs K times fewer repeats. compare.py runs it.
 """
 
 import numpy as np
-from sampling import BlockingLoop, make_parser, time_blocking_cases
+from sampling import BlockingLoop, make_parser, parse_with_cases, time_blocking_cases
 from shmem4py import shmem
 
 MIB = 1 << 20
@@ -106,4 +106,5 @@ TOGETHER: dict[BlockingLoop, int] = {
 TOGETHER |= dict.fromkeys([broadcast8, fcollect512, collect512, alltoall512], 10_000)
 TOGETHER |= {broadcast1m: 200, alltoall1m: 200}
 
-time_blocking_cases(make_parser(__doc__), me, shmem.barrier_all, ONE_SIDED, TOGETHER)
+options = parse_with_cases(make_parser(__doc__), [case.__name__ for case in ONE_SIDED | TOGETHER])
+time_blocking_cases(options, me, shmem.barrier_all, ONE_SIDED, TOGETHER)
