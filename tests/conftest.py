@@ -129,3 +129,8 @@ def shared_path(tmp_path):
     """One folder for all PEs, each of which has a `tmp_path` of its own."""
     with pgas.init() as world:
         return world.broadcast_object(tmp_path).wait()
+
+
+@pytest.fixture
+def no_virtual_nodes(monkeypatch):
+    monkeypatch.delenv("PGAS_VIRTUAL_NODES", raising=False)
